@@ -1,0 +1,1 @@
+"""A calibrated probability that a language model's answer is right."""

@@ -1,0 +1,1 @@
+"""Records, readers, tasks and graders."""

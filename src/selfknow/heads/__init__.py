@@ -1,0 +1,1 @@
+"""Correctness heads and the signals that they read."""

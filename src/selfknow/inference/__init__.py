@@ -1,0 +1,1 @@
+"""Generation engines, judges, asking and scoring."""

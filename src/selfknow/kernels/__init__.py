@@ -1,0 +1,1 @@
+"""Attention and logit statistics."""

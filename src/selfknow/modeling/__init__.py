@@ -1,0 +1,1 @@
+"""Model classes, the attention tap and checkpoints."""

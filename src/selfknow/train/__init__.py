@@ -1,0 +1,1 @@
+"""All fitting: heads, calibrators and trained baselines."""
