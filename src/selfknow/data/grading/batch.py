@@ -1,0 +1,122 @@
+"""Label many records, and count what happened."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tqdm import tqdm
+
+from selfknow.data.grading.builtin import gold_answers, grade_response
+from selfknow.data.grading.custom import Grader
+from selfknow.data.records import Record, task_of
+from selfknow.errors import SelfKnowError
+
+Outcome = bool | Exception | None
+
+
+@dataclass
+class GradingSummary:
+    """`correct`, `wrong` and `ungraded` add up to the number of rows."""
+
+    correct: int = 0
+    wrong: int = 0
+    ungraded: int = 0
+    failed: int = 0  # Of the ungraded: the grader raised or timed out.
+    kept: int = 0  # Of the correct and wrong: the label came with the row.
+    first_failure: str | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.correct:,} correct, {self.wrong:,} wrong, {self.ungraded:,} ungraded"
+        if self.kept:
+            text += f"; {self.kept:,} kept the label they came with"
+        if self.failed:
+            text += f"; the grader failed on {self.failed:,}, first on {self.first_failure}"
+        return text
+
+
+def grade_records(
+    records: Iterable[Record],
+    *,
+    task: str | None = None,
+    grader: Grader | None = None,
+    regrade: bool = False,
+) -> GradingSummary:
+    """Set each record's `correct` to True, False or None, in place.
+
+    Args:
+        records: Rows with a `response`.
+        task: The task of rows that name none.
+        grader: Replaces the built-in graders. It gets a copy of each row, with `task` filled in,
+            from as many threads as its `concurrency` attribute says, if it has one.
+        regrade: Replace existing labels too, except on rows with no gold answer.
+    """
+    if grader is not None and not callable(grader):
+        raise SelfKnowError(f"A grader must be callable, but this is a {type(grader).__name__}.")
+    rows = list(records)
+    pending = [
+        i
+        for i, row in enumerate(rows)
+        if row.get("correct") is None or (regrade and gold_answers(row))
+    ]
+    for i in pending:  # Refuse bad input before any row changes.
+        task_of(rows[i], task)
+        if not isinstance(rows[i].get("response"), str | None):
+            raise SelfKnowError(f"The response of {_name(rows[i], i)} is not text.")
+
+    summary = GradingSummary(kept=len(rows) - len(pending))
+    work = partial(_outcome, task=task, grader=grader)
+    outcomes = _map(work, [rows[i] for i in pending], _concurrency(grader))
+    progress = tqdm(outcomes, "Grading", len(pending), leave=False, unit="row", delay=2)
+    for outcome, i in zip(progress, pending, strict=True):
+        if isinstance(outcome, Exception):
+            summary.failed += 1
+            message = f"{_name(rows[i], i)}: {type(outcome).__name__}: {outcome}"
+            summary.first_failure = summary.first_failure or message
+            outcome = None
+        rows[i]["correct"] = outcome
+    summary.ungraded = sum(row["correct"] is None for row in rows)
+    summary.correct = sum(bool(row["correct"]) for row in rows)
+    summary.wrong = len(rows) - summary.ungraded - summary.correct
+    return summary
+
+
+def _name(row: Record, index: int) -> str:
+    return f"row {index + 1}" + (f" (id {row['id']})" if row.get("id") is not None else "")
+
+
+def _concurrency(grader: Grader | None) -> int:
+    threads = getattr(grader, "concurrency", None)
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise SelfKnowError(f"A grader's concurrency must be 1 or more, not {threads!r}.")
+    return threads or 1
+
+
+def _outcome(row: Record, task: str | None, grader: Grader | None) -> Outcome:
+    try:
+        if grader is None:
+            return grade_response(row, task)
+        return _as_label(grader(copy.deepcopy(row) | {"task": task_of(row, task)}))
+    except Exception as error:
+        return error
+
+
+def _as_label(verdict: Any) -> bool | None:
+    if verdict is None:
+        return None
+    if verdict in (0, 1):
+        return bool(verdict)
+    raise TypeError(f"a grader must return True, False or None, not {verdict!r:.80}")
+
+
+def _map(work: Callable[[Record], Outcome], rows: list[Record], threads: int) -> Iterator[Outcome]:
+    if threads == 1:
+        yield from map(work, rows)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from pool.map(work, rows)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the queue.

@@ -1,0 +1,47 @@
+"""Numbers written as English words or Roman numerals."""
+
+from collections.abc import Sequence
+
+_CARDINALS = """zero one two three four five six seven eight nine ten eleven twelve thirteen
+    fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy
+    eighty ninety"""
+_ORDINALS = """zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh
+    twelfth thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth
+    thirtieth fortieth fiftieth sixtieth seventieth eightieth ninetieth"""
+_VALUES = [*range(20), *range(20, 100, 10)]
+CARDINALS = dict(zip(_CARDINALS.split(), _VALUES, strict=True))
+ORDINALS = dict(zip(_ORDINALS.split(), _VALUES, strict=True))
+SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_ROMAN_UNITS = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"]
+ROMAN = {"X" * (n // 10) + _ROMAN_UNITS[n % 10]: n for n in range(1, 40)}
+_LONGEST = 24  # Words in one number.
+
+
+def read_number(words: Sequence[str], start: int) -> tuple[str, int]:
+    """Read lower-case number words from `start`: the digits ("21", "21th") and where they end.
+
+    The word at `start` must be in CARDINALS, ORDINALS or SCALES.
+    """
+    total = group = 0
+    room = 100  # The next word must be worth less: "twenty one" is one number, "one two" is two.
+    end = start
+    for i in range(start, min(len(words), start + _LONGEST)):
+        word = words[i]
+        value = CARDINALS.get(word, ORDINALS.get(word))
+        if word in SCALES:
+            group, room = (group or 1) * SCALES[word], 100
+            if word != "hundred":
+                total, group = total + group, 0
+        elif word == "and" and room == 100:
+            continue
+        elif value is not None and value < room:
+            group, room = group + value, 10 if value >= 20 else 0
+        elif word in CARDINALS and i == start + 1 and 10 < group <= 20 and CARDINALS[word] >= 10:
+            group = group * 100 + CARDINALS[word]  # A year: "nineteen sixty six".
+            room = 10 if CARDINALS[word] >= 20 else 0
+        else:
+            break
+        end = i + 1
+        if word in ORDINALS:
+            return f"{total + group}th", end
+    return str(total + group), end

@@ -1,0 +1,114 @@
+"""Find the answer in a model's raw output. Every function takes linear time on any input."""
+
+import re
+import unicodedata
+
+_FUNCTION_WORDS = """
+    a an the of in on at to for from by with as into about and or but if so than then there here
+    is are was were be been being am has have had do does did would could should can will
+    it its he she they we you i me us him her them his their our your my this that these those
+    what which who whom whose when where why how also called named known answer question
+"""
+FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+_END_TOKEN = re.compile(
+    r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|return|end|call)\|>"
+    r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>"
+)
+_THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
+_OPEN_AT_END = re.compile(r"(?:<think(?:ing)?>|<\|channel\|>(?:\w+<\|message\|>)?)\Z")
+_FINAL_CHANNEL = re.compile(r"<\|channel\|>\s*+final\b(?:[^<]|<\|constrain\|>){0,40}<\|message\|>")
+_BRACE = re.compile(r"(\\(?:boxed|fbox)\s*+\{)|\\.|[{}]", re.DOTALL)
+_BARE_BOX = re.compile(r"\\boxed +([^\s${}]+)")
+_WRAPPER = re.compile(r"\s*+\\(?:text(?:bf|it|rm|tt)?|math(?:rm|bf|it)|mbox|boxed|fbox)\s*+\{")
+_ACCENT = re.compile("[\u0300-\u036f\u00ad\u200b\ufe0f]")
+_PLAIN = str.maketrans(
+    dict(zip("øØłŁđĐðı’‘ʼ`−–‐⁄", "oOlLdDdi''''---/", strict=True))
+    | {"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "ß": "ss", "♯": "#"}
+)
+_ECHO_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+
+
+def final_text(response: str, prompt: str | None = None) -> str:
+    """The text meant for the user: no thinking, no gpt-oss channels, no end token.
+
+    A response that was cut off while thinking gives "". Pass `prompt` so that a thinking block
+    which the chat template opened is recognised even if it never closes.
+    """
+    if prompt and (opened := _OPEN_AT_END.search(prompt.rstrip()[-64:])):
+        response = opened[0] + response
+    if "<|channel|>" in response:
+        finals = list(_FINAL_CHANNEL.finditer(response))
+        response = response[finals[-1].end() :] if finals else ""
+    return _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
+
+
+def _without_thinking(text: str) -> str:
+    kept: list[str] = []
+    start, thinking = 0, False
+    for tag in _THINK_TAG.finditer(text):
+        closes = bool(tag[1])
+        if closes and not thinking:  # The prompt opened this block.
+            kept.clear()
+        elif not thinking:
+            kept.append(text[start : tag.start()])
+        start, thinking = tag.end(), not closes
+    return "" if thinking else "".join(kept) + text[start:]
+
+
+def last_box(text: str) -> str | None:
+    r"""The content of the last closed, non-empty `\boxed{}`, less wrappers such as `\text{}`."""
+    if "\\boxed" not in text and "\\fbox" not in text:
+        return None
+    stack: list[tuple[int, bool]] = []
+    closing: dict[int, int] = {}  # Where a group's content starts -> where it ends.
+    boxes: list[int] = []
+    for brace in _BRACE.finditer(text):
+        if brace[1] or brace[0] == "{":
+            stack.append((brace.end(), bool(brace[1])))
+        elif brace[0] == "}" and stack:
+            start, is_box = stack.pop()
+            closing[start] = brace.start()
+            if is_box:
+                boxes.append(start)
+    seen_from = len(text)
+    for start in reversed(boxes):
+        if start < seen_from:  # Not inside a box that was found empty.
+            seen_from = start
+            if content := _unwrap(text, start, closing):
+                return content
+    bare = _BARE_BOX.findall(text)
+    return (bare[-1].rstrip(".") or None) if bare else None
+
+
+def _unwrap(text: str, start: int, closing: dict[int, int]) -> str:
+    end = closing[start]
+    while wrapper := _WRAPPER.match(text, start, end):
+        inner_end = closing.get(wrapper.end())
+        if inner_end is None or text[inner_end + 1 : end].strip():
+            break
+        start, end = wrapper.end(), inner_end
+    return text[start:end].strip()
+
+
+def strip_accents(text: str) -> str:
+    """Plain letters, digits, dashes and apostrophes for fancy ones. Letter case is kept."""
+    if text.isascii():
+        return text
+    # In pieces, because normalising sorts a run of combining marks in quadratic time.
+    pieces = (unicodedata.normalize("NFKD", text[i : i + 256]) for i in range(0, len(text), 256))
+    plain = "".join(unicodedata.normalize("NFC", _ACCENT.sub("", piece)) for piece in pieces)
+    return plain.translate(_PLAIN)
+
+
+def echoes_question(question: str, response: str) -> bool:
+    """Whether the final text repeats words of the question and adds no content word."""
+    text = final_text(response)
+    said = _content_words(last_box(text) or text)
+    return bool(said) and said <= _content_words(question)
+
+
+def _content_words(text: str) -> set[str]:
+    words = _ECHO_WORD.findall(strip_accents(text).casefold().replace("'s", ""))
+    content = {word.removesuffix("s") or word for word in words if word not in FUNCTION_WORDS}
+    return content | ({"a", "i"} & set(words[-1:]))  # "Vitamin A", "Charles I"
