@@ -1,0 +1,194 @@
+"""``read_records``: find the sources in ``data``, select their rows and join them."""
+
+import io
+import os
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.readers import hub
+from selfknow.data.readers.columns import Columns, as_mapping
+from selfknow.data.readers.convert import missing_column, to_record
+from selfknow.data.readers.files import path_rows
+from selfknow.data.readers.rows import Rows
+from selfknow.data.readers.values import BadValueError, to_task
+from selfknow.data.records import Record
+from selfknow.errors import SelfKnowError
+
+_KINDS = "a path, a Hub id, a list of dicts, a Dataset, a mapping with a path, or a list of sources"
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where rows come from, and which to take: ``shuffle``, then ``skip``, then ``limit``."""
+
+    path: Any
+    task: str | None = None
+    columns: Mapping[str, str] | str | None = None
+    encoding: str | None = None
+    config: str | None = None
+    split: str | None = None
+    shuffle: bool = False
+    skip: int = 0
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_count("skip", self.skip, 0)
+        _check_count("limit", self.limit, 1)
+        if not isinstance(self.shuffle, bool):
+            raise SelfKnowError(f"shuffle must be true or false, not {self.shuffle!r}.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise SelfKnowError(
+                f"Unknown encoding {self.encoding!r}. Examples: utf-8, utf-16, windows-1250."
+            ) from None
+
+
+def read_records(
+    data: Any,
+    *,
+    need: Sequence[str] = ("question",),
+    columns: Mapping[str, str] | str | None = None,
+    encoding: str | None = None,
+    task: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+) -> list[Record]:
+    """Read ``data`` as a list of records, in order. It is never empty.
+
+    Args:
+        data: A file, a folder, ``owner/name[:config][@split]`` on the Hub, a list of dicts, a
+            ``Dataset``, a mapping with the fields of ``Source``, or a list of paths and mappings.
+        need: Fields that every row must have. "question" is also met by ``messages``, or by a
+            ``prompt`` with a response.
+        columns: The column that holds each field, where its name does not say.
+        encoding: The encoding of text files.
+        task: The task of rows that name none, in sources that name none.
+        limit: The most rows to return. Several sources share it evenly.
+        seed: Orders the sources that ask for ``shuffle``.
+
+    Raises:
+        SelfKnowError: For any fault in the data, naming the place.
+    """
+    _check_count("limit", limit, 1)
+    mapping = as_mapping(columns)
+    need = (need,) if isinstance(need, str) else need
+    sources = _sources(data, Columns(mapping))
+    readers = []
+    for number, source in enumerate(sources, 1):
+        source = replace(
+            source,
+            task=source.task or task,
+            columns=mapping | as_mapping(source.columns),
+            encoding=source.encoding or encoding,
+        )
+        readers.append(_read(source, need, seed, f"{number}-" if len(sources) > 1 else ""))
+    parts: list[list[Record]] = [[] for _ in readers]
+    for index, record in islice(_in_turn(readers), limit):
+        parts[index].append(record)
+    return list(chain.from_iterable(parts))
+
+
+def _check_count(name: str, value: Any, least: int) -> None:
+    if value is not None and (type(value) is not int or value < least):
+        raise SelfKnowError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _in_turn(readers: Sequence[Iterator[Record]]) -> Iterator[tuple[int, Record]]:
+    active = dict(enumerate(readers))
+    while active:
+        for index, reader in list(active.items()):
+            if (record := next(reader, None)) is None:
+                del active[index]
+            else:
+                yield index, record
+
+
+def _sources(data: Any, columns: Columns) -> list[Source]:
+    def is_source(item: Any) -> bool:
+        if isinstance(item, Mapping):  # a row may have a column named path, too
+            return "path" in item and not any(map(columns.is_text, item))
+        return isinstance(item, str | os.PathLike)
+
+    items = data if isinstance(data, list | tuple) and data and is_source(data[0]) else [data]
+    sources = []
+    for item in items:
+        if not isinstance(item, Mapping):
+            sources.append(Source(item))
+            continue
+        known = [field.name for field in fields(Source)]
+        if "path" not in item:
+            raise SelfKnowError(
+                f"The data is a mapping with no path; its keys are {list(item)[:20]}. "
+                "Put a single row in a list, and choose one split of a DatasetDict."
+            )
+        if unknown := [key for key in item if key not in known]:
+            raise SelfKnowError(
+                f"Unknown key {unknown[0]!r} in a data source. The keys are {', '.join(known)}."
+            )
+        settings = {key: value for key, value in item.items() if value is not None}
+        sources.append(Source(settings.pop("path", None), **settings))
+    return sources
+
+
+def _read(source: Source, need: Sequence[str], seed: int, id_prefix: str) -> Iterator[Record]:
+    try:
+        task = to_task(source.task) if source.task else None
+    except BadValueError as error:
+        raise SelfKnowError(f"The task {error}.") from None
+    columns = Columns(as_mapping(source.columns))
+    name, rows, preset_task = _open(source, columns)
+    numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(rows, 1)
+    if source.shuffle:
+        numbered = list(numbered)
+        random.Random(seed).shuffle(numbered)
+
+    first = True
+    stop = source.limit and source.skip + source.limit
+    for number, (where, row) in islice(numbered, source.skip, stop):
+        try:
+            record = to_record(row, columns, need, task or preset_task)
+            if first and (unmatched := columns.unmatched()):
+                raise SelfKnowError(missing_column(unmatched[0], row, columns))
+        except SelfKnowError as error:
+            raise SelfKnowError(f"{where}: {error}") from None
+        first = False
+        yield record if "id" in record else {"id": f"{id_prefix}{number}", **record}
+    if first:
+        skipped = f" after the {source.skip} that are skipped" if source.skip else ""
+        raise SelfKnowError(f"{name} is empty: it has no rows{skipped}.")
+
+
+def _open(source: Source, columns: Columns) -> tuple[str, Rows, str | None]:
+    """The source's name for messages, its rows, and the task of its preset."""
+    if not isinstance(source.path, str | os.PathLike):
+        return "The data", _memory_rows(source.path), None
+    name = os.fspath(source.path)
+    path = Path(os.path.expanduser(name))
+    if name and os.path.exists(path):
+        if path.is_dir() and (source.config or source.split or hub.is_saved_dataset(path)):
+            return name, hub.dataset_rows(str(path), source.config, source.split), None
+        if source.config or source.split:
+            raise SelfKnowError(f"{name} is a file, which has no config or split.")
+        return name, path_rows(path, source.encoding, columns), None
+    reference = hub.parse_reference(name) if isinstance(source.path, str) else None
+    if not reference:
+        raise SelfKnowError(f"No such file or folder: {name or repr(name)}")
+    hub_id, config, split = reference
+    rows = hub.dataset_rows(hub_id, source.config or config, source.split or split)
+    return name, rows, hub.preset_for(hub_id).task
+
+
+def _memory_rows(data: Any) -> Rows:
+    if hasattr(data, "with_format"):  # a Dataset
+        data = data.with_format(None)
+    elif hasattr(data, "iterrows"):  # a DataFrame
+        data = data.to_dict("records")
+    if not isinstance(data, Iterable) or isinstance(data, bytes):
+        raise SelfKnowError(f"The data must be {_KINDS}, not {type(data).__name__}.")
+    for number, row in enumerate(data, 1):
+        yield f"Row {number}", row

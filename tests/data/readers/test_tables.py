@@ -1,0 +1,106 @@
+import pytest
+
+from selfknow.data.readers import read_records
+from selfknow.errors import SelfKnowError
+
+CLEAN = 'question,answer,correct\nCafé for £1?,007,TRUE\n"Two,\nlines; ""x""",NA,0\nWhat?,None,\n'
+SEMICOLONS = (
+    'question;answer;correct\nCafé for £1?;007;WAHR\n"Two,\nlines; ""x""";NA;0\nWhat?;None;\n'
+)
+EXPECTED = [
+    {"id": "1", "question": "Café for £1?", "answers": ["007"], "correct": True},
+    {"id": "2", "question": 'Two,\nlines; "x"', "answers": ["NA"], "correct": False},
+    {"id": "3", "question": "What?", "answers": ["None"], "correct": None},
+]
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": SEMICOLONS.replace("; ", "@").replace(";", "\t").replace("@", "; "),
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "title": "Quiz night, round 2\n\n" + CLEAN,
+    "title that is a column name": "Question,,\nTask:,trivia,\n,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("What?", ",,\n  \nWhat?") + ",,\n\n",
+    "header spelling": CLEAN.replace("question,answer,correct", ' Question ,"ANSWER",Correct '),
+    "trailing separator": CLEAN.replace("correct", "correct,").replace("TRUE", "TRUE,"),
+    "padded": CLEAN.replace(",answer", ", answer").replace(",NA", ', "NA"'),
+    "repeated header": CLEAN.replace("What?", "question,answer,correct\nWhat?"),
+    "crlf": CLEAN.replace("\n", "\r\n").replace("Two,\r", "Two,"),
+    "cr": CLEAN.replace("\n", "\r").replace("Two,\r", "Two,\n"),
+    "decomposed": CLEAN.replace("é", "e\u0301"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_records(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_read_like_the_clean_table(read, form):
+    assert read(FORMS[form], "T.CSV") == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_encodings(read, caplog, encoding):
+    assert read(CLEAN.encode(encoding)) == EXPECTED
+    assert ("Windows-1252" in caplog.text) == (encoding == "cp1252")
+
+
+def test_named_encoding(read, caplog):
+    content = "question\nКто?\n".encode("cp1251")
+    assert read(content, encoding="cp1251")[0]["question"] == "Кто?" and not caplog.text
+    assert read(CLEAN.encode("utf-8-sig"), encoding="utf-8") == EXPECTED
+    for encoding, message in [("utf-8", "is not utf-8"), ("klingon", "Unknown encoding")]:
+        with pytest.raises(SelfKnowError, match=message):
+            read(content, encoding=encoding)
+
+
+def test_mapped_header_under_a_title_with_two_possible_delimiters(read):
+    text = "Quiz\nFrage;Antwort;Preis, netto, EUR\nWer?;ich;1,5\nWo, bitte?;hier;2\nWas?;das;3\n"
+    records = read(text, columns="question=frage,answers=Antwort")
+    assert [r["question"] for r in records] == ["Wer?", "Wo, bitte?", "Was?"]
+    assert records[0]["Preis, netto, EUR"] == "1,5"
+
+
+def test_one_column_keeps_its_commas(read):
+    records = read('question\nWho, me?\n"You, too?"\nA\u2028B\x85C\n')
+    assert [r["question"] for r in records] == ["Who, me?", "You, too?", "A\u2028B\x85C"]
+
+
+def test_plain_tsv_may_open_a_cell_with_a_quote(read):
+    records = read('question\tanswer\n"Emma" is by?\tAusten\n"Open\tx\nNext?\ty\n', "t.tsv")
+    assert [r["question"] for r in records] == ['"Emma" is by?', '"Open', "Next?"]
+
+
+def test_responses_are_verbatim_long_or_empty(read):
+    long = " x" * 100_000
+    records = read(f"question,response\na,{long}\nb,\n", need=("response",))
+    assert [r["response"] for r in records] == [long, ""]
+
+
+def test_unnamed_and_repeated_other_columns_survive(read):
+    (record,) = read(",question,note,note\n7,q,a,b\n")
+    assert record == {"id": "1", "column_1": "7", "question": "q", "note": "a", "column_4": "b"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('T\n\nquestion,answer\n"a\nb",c\n,d\n', "line 6: the question is empty"),
+        ("question,answer\nWho, me?,yes\n", "line 2: 3 cells under 2"),
+        ('question,answer\na,b\n"c,d\ne,f\n', "line 3: a quoted cell"),
+        ("question,question\na,b\n", "two columns are named 'question'"),
+        ("Frage;Antwort\na;b\n", "no column 'question'.*'Frage', 'Antwort'.*--columns question="),
+        ("question,answer\n", "is empty"),
+        ("", "is empty"),
+        (",,,,\n", "is empty"),
+        ("question\nq\n".encode("utf-16-le"), "--encoding utf-16"),
+    ],
+)
+def test_bad_tables(read, content, message):
+    with pytest.raises(SelfKnowError, match=message):
+        read(content)
