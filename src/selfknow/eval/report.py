@@ -1,0 +1,131 @@
+"""report.html: a summary, its plots and the worst mistakes, in one file that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import os
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from selfknow.data.parsing import final_text
+from selfknow.data.records import Record, question_text
+from selfknow.errors import SelfKnowError
+from selfknow.eval import metrics, plots
+from selfknow.eval.summary import (
+    Comparison,
+    Method,
+    Table,
+    format_cost,
+    format_interval,
+    format_value,
+    left_out,
+    slices,
+)
+
+MISTAKES = 20
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    records: Sequence[Record],
+    methods: Sequence[Method],
+    summary: Mapping[str, Any],
+    *,
+    title: str,
+) -> None:
+    """Write the report of `summary`, which `summarise` made from these records and methods."""
+    comparison = Table(records, methods).compare()
+    index = {method.name: i for i, method in enumerate(methods)}
+    page = _template().render(
+        title=title,
+        summary=summary,
+        slices=slices(summary),
+        styles={name: plots.line_style(i) for name, i in index.items()},
+        right_colour=plots.RIGHT,
+        wrong_colour=plots.WRONG,
+        curves=_curves(comparison, index),
+        histograms=_histograms(comparison),
+        judge=next(iter(comparison.scores), None),
+        probabilities=set(comparison.probabilities),
+        mistakes=_mistakes(records, comparison),
+    )
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise SelfKnowError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        value=format_value,
+        interval=format_interval,
+        cost=format_cost,
+        left_out=left_out,
+        png=lambda image: "data:image/png;base64," + base64.b64encode(image).decode(),
+    )
+    source = files("selfknow.eval").joinpath("report.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(source)
+
+
+def _curves(comparison: Comparison, index: Mapping[str, int]) -> dict[str, bytes]:
+    """The plots that these rows define."""
+    y, curves = comparison.correct, {}
+    if comparison.scores and metrics.has_both_classes(y):
+        scores = {index[name]: s for name, s in comparison.scores.items()}
+        curves["roc"] = plots.roc_png(y, scores)
+        curves["risk_coverage"] = plots.risk_coverage_png(y, scores)
+    if comparison.probabilities and len(y):
+        curves["reliability"] = plots.reliability_comparison_png(
+            {index[n]: metrics.reliability_bins(y, p) for n, p in comparison.probabilities.items()}
+        )
+    return curves
+
+
+def _histograms(comparison: Comparison) -> dict[str, bytes]:
+    y, probabilities = comparison.correct, comparison.probabilities
+    return {
+        name: plots.histogram_png(y, values, probability=name in probabilities)
+        for name, values in (comparison.scores | probabilities).items()
+        if len(y)
+    }
+
+
+def _mistakes(records: Sequence[Record], comparison: Comparison) -> list[dict[str, Any]]:
+    """The wrong answers that the first working method scored highest."""
+    if not comparison.scores:
+        return []
+    name, scores = next(iter(comparison.scores.items()))
+    shown = comparison.probabilities.get(name, scores)
+    wrong = np.flatnonzero(~comparison.correct)
+    mistakes = []
+    for i in wrong[np.argsort(-scores[wrong], kind="stable")[:MISTAKES]]:
+        record = records[comparison.rows[i]]
+        response, gold = record.get("response") or "", record.get("answers") or ()
+        gold = [gold] if isinstance(gold, str) else gold
+        mistakes.append(
+            {
+                "row": comparison.rows[i] + 1,
+                "value": shown[i],
+                "question": _shorten(question_text(record), 400),
+                "response": _shorten(final_text(response, record.get("prompt")) or response, 400),
+                "gold": _shorten("; ".join(map(str, gold)), 200),
+                "cut_off": record.get("finish_reason") == "length",
+            }
+        )
+    return mistakes
+
+
+def _shorten(text: str, limit: int) -> str:
+    """Cut from the middle, since a response's answer is at its end."""
+    if len(text) <= limit + 50:
+        return text
+    return f"{text[: limit // 2]} [… {len(text) - limit:,} characters …] {text[-limit // 2 :]}"
