@@ -74,7 +74,9 @@ def pool_attention(
 
 def _run(problem: AttentionProblem, backend: str) -> PooledAttention:
     if backend == "triton":
-        raise SelfKnowError("The Triton back end is not built yet.")
+        from selfknow.kernels.attention_triton import pool_triton  # Triton is slow to import
+
+        return pool_triton(problem)
     return pool_torch(problem) if backend == "torch" else pool_reference(problem)
 
 

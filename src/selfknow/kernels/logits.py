@@ -34,7 +34,9 @@ def logit_stats(logits: Tensor, targets: Tensor, backend: str = "auto") -> Tenso
 
 def _run(logits: Tensor, targets: Tensor, backend: str) -> Tensor:
     if backend == "triton":
-        raise SelfKnowError("The Triton back end is not built yet.")
+        from selfknow.kernels.logits_triton import logit_stats_triton  # Triton is slow to import
+
+        return logit_stats_triton(logits, targets)
     compute = logit_stats_torch if backend == "torch" else logit_stats_reference
     if logits.is_cpu:
         return compute(logits, targets)
