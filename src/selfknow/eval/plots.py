@@ -89,6 +89,7 @@ def histogram_png(y: Labels, values: Floats, *, probability: bool) -> bytes:
         counts, _ = np.histogram(values[rows].clip(low, high), edges)
         axes.stairs(counts, edges, fill=True, facecolor=(colour, 0.3), edgecolor=colour, lw=1)
     axes.locator_params(nbins=4)
+    axes.locator_params(axis="y", integer=True)
     return _png(axes)
 
 
