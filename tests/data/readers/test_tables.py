@@ -82,6 +82,12 @@ def test_responses_are_verbatim_long_or_empty(read):
     assert [r["response"] for r in records] == [long, ""]
 
 
+def test_numbers_in_cells(read):
+    first, second = read("question;sample;p_correct\na;1.0;0,25\nb;;NaN\n")
+    assert (first["sample"], first["p_correct"]) == (1, 0.25)
+    assert second == {"id": "2", "question": "b"}
+
+
 def test_unnamed_and_repeated_other_columns_survive(read):
     (record,) = read(",question,note,note\n7,q,a,b\n")
     assert record == {"id": "1", "column_1": "7", "question": "q", "note": "a", "column_4": "b"}

@@ -51,11 +51,14 @@ def _convert_fields(record: Record, origin: Mapping[str, str], task: str | None)
     try:
         for field in [name for name in record if name in values.CONVERTERS]:
             value = plain(record[field])
-            kept = field == "correct" or (field == "response" and value is not None)
-            if kept or not is_blank(value):
-                record[field] = values.CONVERTERS[field](value)
+            if value is not None and (field == "response" or not is_blank(value)):
+                value = values.CONVERTERS[field](value)
             else:
+                value = None
+            if value is None and field != "correct":
                 del record[field]
+            else:
+                record[field] = value
         if task:
             record.setdefault("task", task)
         if (field := "answers") in record:

@@ -13,13 +13,15 @@ from typing import Any
 from selfknow.data.records import FORMAT_VERSION, TASKS, message_text
 from selfknow.errors import SelfKnowError
 
+_PLAIN = frozenset((str, list, int, bool, type(None)))
+_MISSING = ("", "null", "none", "nan", "na", "n/a")
 _LABELS: dict[str, bool | None] = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "correct", "right"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "incorrect", "wrong"), False),
     # What spreadsheets in other languages write for a boolean.
     **dict.fromkeys(("wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro"), True),
     **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), False),
-    **dict.fromkeys(("", "-1", "-1.0", "-1,0", "null", "none", "nan", "na", "n/a", "ungraded")),
+    **dict.fromkeys((*_MISSING, "-1", "-1.0", "-1,0", "ungraded")),
 }
 _TASK_ALIASES = dict.fromkeys(("gpqa", "science", "mmlu_pro", "multiple_choice"), "choice")
 _GOLD_KEYS = ("value", "matched_wiki_entity_name", "aliases", "text")
@@ -36,7 +38,7 @@ class BadValueError(SelfKnowError):
 
 def plain(value: Any) -> Any:
     """Arrays as lists, their scalars as Python's, and NaN, a data frame's blank, as None."""
-    if type(value) is str:
+    if type(value) in _PLAIN:
         return value
     if hasattr(value, "tolist"):
         value = value.tolist()
@@ -99,6 +101,8 @@ def to_task(value: Any) -> str:
 
 def to_integer(value: Any) -> int:
     """A whole number of at least 0, also from "3" and "3.0"."""
+    if type(value) is int and value >= 0:
+        return value
     if not (match := re.fullmatch(r"(\d{1,18})(?:[.,]0)?", str(value).strip())):
         raise BadValueError("a whole number", value)
     return int(match[1])
@@ -119,7 +123,7 @@ def to_answers(value: Any, number_lists: bool = False) -> list[str]:
         items = _struct_answers(packed)
     else:
         items = list(packed) if isinstance(packed, list | tuple) else [packed]
-    texts = (item.strip() if type(item) is str else _scalar_text(item) for item in items)
+    texts = [item.strip() if type(item) is str else _scalar_text(item) for item in items]
     return list(dict.fromkeys(filter(None, texts)))
 
 
@@ -192,7 +196,9 @@ def _to_token_ids(value: Any) -> list[int]:
     return list(ids)
 
 
-def _to_probability(value: Any) -> float:
+def _to_probability(value: Any) -> float | None:
+    if isinstance(value, str) and value.strip().casefold() in _MISSING:
+        return None
     try:
         if 0 <= (p := float(str(value).replace(",", "."))) <= 1:
             return p
