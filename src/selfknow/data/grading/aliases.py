@@ -1,11 +1,10 @@
 """The forms in which a gold answer may be said."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
-from selfknow.data.grading.words import split_words, stem
+from selfknow.data.grading.words import Word, split_words, stem
 from selfknow.data.parsing import FUNCTION_WORDS, strip_accents
 
 Phrase = tuple[str, ...]
@@ -16,6 +15,7 @@ _TITLE = re.compile(
 )
 _OWNER = re.compile(r"^(?:\w+ ){0,2}\w+'s (?=\"|\S+ \S)")
 _AUTHOR = re.compile(r"(?<=\w) by (?:the )?[A-Z]")
+_PLACE = re.compile(r"([^,]++), [A-Z]\w++")
 _ITEMS = re.compile(r",|&|\band\b", re.IGNORECASE)
 _FEW = 3  # Up to this many aliases were written by a person; more come from Wikipedia's redirects.
 
@@ -40,9 +40,8 @@ class Gold:
         return [phrase(_BRACKETS.sub(" ", alias)) for alias in self.aliases]
 
     @cached_property
-    def counts(self) -> Counter[str]:
-        """How many aliases hold each word."""
-        return Counter(word for words in self.phrases for word in set(words))
+    def vocabulary(self) -> set[str]:
+        return {word for words in self.phrases for word in words}
 
     def share(self, words: Phrase) -> float:
         """The share of aliases that hold all these words: high for the answer's usual name."""
@@ -55,18 +54,35 @@ class Gold:
         if asides := _BRACKETS.findall(alias):
             alias = _BRACKETS.sub(" ", alias).strip()
             # "Change (mathematics)" is a topic within the answer, not a name for it.
-            if self.share(phrase(asides[0]) or ("",)) <= self.share(phrase(alias)):
-                yield phrase(alias)
+            # Nor is a lone "The City (band)" in a long list a reason to accept any "city".
+            share = self.share(bare := phrase(alias))
+            stray = len(bare) == 1 and len(self.aliases) > _FEW and share * len(self.aliases) < 1.5
+            if not stray and self.share(phrase(asides[0]) or ("",)) < share:
+                yield bare
         if title := _TITLE.match(alias):
             yield phrase(alias[title.end() :])
         if len(self.aliases) <= _FEW:
             if owner := _OWNER.match(alias):
                 yield phrase(alias[owner.end() :])
-            if author := _AUTHOR.search(alias):
-                if len(work := phrase(alias[: author.start()])) > 2:
-                    yield work
-            if " or " in alias and alias.count(" ") <= 4:
+            if (author := _AUTHOR.search(alias)) and alias.count(" ", 0, author.start()) > 1:
+                yield phrase(alias[: author.start()])
+            if (place := _PLACE.fullmatch(alias)) and self._all_start(place[1] + ","):
+                yield phrase(place[1])
+            if " or " in alias and alias.count(" ") <= 4 and len(set(self.phrases)) == 1:
                 yield from map(phrase, alias.split(" or "))
+
+    def _all_start(self, text: str) -> bool:
+        """Whether several aliases differ only after `text`, as in "Bodega Bay, CA"."""
+        return len(self.phrases) == len(set(self.phrases)) > 1 and all(
+            alias.startswith(text) for alias in self.aliases
+        )
+
+    def descriptions(self) -> Iterator[list[Word]]:
+        """The content words of each alias that describes the answer rather than naming it."""
+        for alias in self.aliases if len(self.aliases) <= _FEW else ():
+            if alias.count(" ") >= 3 and not _ITEMS.search(alias):
+                words = split_words(_BRACKETS.sub(" ", alias))
+                yield [word for word in words if word.is_content]
 
     def items(self, alias: str) -> list[Phrase]:
         """The members of an alias that is a list, such as "Chile and Argentina"; else none."""

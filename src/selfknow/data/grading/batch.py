@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from selfknow.data.grading.builtin import gold_answers, grade_response
+from selfknow.data.grading.builtin import gold_answers, grade_or_raise
 from selfknow.data.grading.custom import Grader
 from selfknow.data.records import Record, task_of
 from selfknow.errors import SelfKnowError
@@ -97,7 +97,7 @@ def _concurrency(grader: Grader | None) -> int:
 def _outcome(row: Record, task: str | None, grader: Grader | None) -> Outcome:
     try:
         if grader is None:
-            return grade_response(row, task)
+            return grade_or_raise(row, task)
         return _as_label(grader(copy.deepcopy(row) | {"task": task_of(row, task)}))
     except Exception as error:
         return error

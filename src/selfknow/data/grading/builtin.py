@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from selfknow.data.grading.choice import grade_choice, picked_option
+from selfknow.data.grading.math_process import MathError
+from selfknow.data.grading.maths import grade_math, math_key
 from selfknow.data.grading.trivia import grade_trivia, trivia_key
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record, question_text, task_of
@@ -18,18 +21,37 @@ def gold_answers(record: Record) -> list[str]:
 
 
 def grade_response(record: Record, task: str | None = None) -> bool | None:
-    """Whether the record's response is right; None if it has no gold or no response."""
-    task = task_of(record, task)
-    answers = gold_answers(record)
-    if not answers or record.get("response") is None:
+    """Whether the record's response is right.
+
+    None means ungraded: it has no usable gold or no response, or math-verify gave up.
+    """
+    try:
+        return grade_or_raise(record, task)
+    except MathError:
         return None
-    text = final_text(record["response"], record.get("prompt"))
-    asked = record.get("question") or record.get("messages")
-    if task != "trivia":
-        raise SelfKnowError(f"There is no grader for the task {task!r}.")
-    return grade_trivia(question_text(record) if asked else "", text, answers)
+
+
+def grade_or_raise(record: Record, task: str | None) -> bool | None:
+    """`grade_response`, for a caller that counts failures."""
+    task = task_of(record, task)
+    answers, response = gold_answers(record), record.get("response")
+    if not answers or response is None:
+        return None
+    if not isinstance(response, str):
+        raise SelfKnowError(f"A response must be text, not {type(response).__name__}.")
+    question, text = question_text(record), final_text(response, record.get("prompt"))
+    if task == "math":
+        return grade_math(question, text, answers)
+    if task == "choice":
+        return grade_choice(question, text, answers, record.get("choices"))
+    return grade_trivia(question, text, answers)
 
 
 def answer_key(response: str, task: str, choices: Sequence[str] | None = None) -> str:
     """The response's answer in normal form, to compare samples by; "" if it gives none."""
-    return trivia_key(final_text(response))
+    task, text = task_of({"task": task}), final_text(response)
+    if task == "math":
+        return math_key(text)
+    if task == "choice":
+        return picked_option(text, choices)
+    return trivia_key(text)

@@ -14,10 +14,31 @@ _RETRACTION = re.compile(
 _LEAD_IN = re.compile(r"\banswer\b[* ]{0,4}(?:(?:is|was|would be)\b[* ]{0,4}:?|[:=])", re.I)
 _TAGGED = re.compile(r"<answer>([^<]*+)</answer>", re.IGNORECASE)
 _DENIALS = {"not", "never", "neither", "nor", "unlike", "except"}
+_DENYING_PAIRS = {("rather", "than"), ("other", "than"), ("instead", "of"), ("no", "longer")}
+_DENYING_PAIRS |= {("不", "是"), ("并", "非")}
+_DENYING_ENDINGS = ("ではな", "ではあり", "じゃな", "じゃあり")
 _BE = {"is", "was", "are", "were"}
 _VERDICTS = {"wrong", "incorrect"}
+_QUALIFIES = {"only", "just", "in", "on", "at", "far", "very", "too", "to", "as", "always"}
 _BETWEEN = _BE | {"it", "its", "be", "been", "in", "on", "at", "by", "from", "think", "believe"}
-_BETWEEN |= {"actually", "really", "called", "named", "located", "written", "answer", "that", "to"}
+_BETWEEN |= {
+    "actually",
+    "really",
+    "say",
+    "sure",
+    "called",
+    "named",
+    "located",
+    "written",
+    "answer",
+    "that",
+    "to",
+}
+
+
+def after_retractions(text: str) -> str:
+    """What follows the last "no, wait" or the like."""
+    return _RETRACTION.split(text)[-1]
 
 
 def stated_answer(text: str) -> str:
@@ -26,11 +47,12 @@ def stated_answer(text: str) -> str:
         return box
     if tagged := _TAGGED.findall(text):
         return tagged[-1].strip()
-    text = _RETRACTION.split(text)[-1]
+    text = after_retractions(text)
     *before, after = _LEAD_IN.split(text)
     # "Paris. This answer is based on…" goes on in lower case, and states nothing.
     named = not after.lstrip(" *\"'").removeprefix("the ")[:1].islower()
-    if before and after.strip() and (named or len(before[0].split()) < 4):
+    opens = bool(before) and len(before[0].split()) < 4 and "." not in before[0]
+    if before and after.strip() and (named or opens):
         text = after
     return text.strip()
 
@@ -42,14 +64,17 @@ def is_denied(words: list[Word], start: int, end: int) -> bool:
         i -= 1
         word = words[i].text
         pair = (words[i - 1].text, word) if i else ()
-        if pair in (("rather", "than"), ("instead", "of"), ("other", "than")):
+        if pair in _DENYING_PAIRS:
             return True
         if word in _DENIALS and (not words[i].capital or words[i].opens_sentence):
             return True
         # "not Herman Melville" denies Melville, and "not France or Spain" denies Spain.
-        if word not in _BETWEEN and word != "or" and not words[i].capital:
+        of_what = "of" in (word, words[i + 1].text) and start - i <= 2  # "not the city of Lima"
+        if word not in _BETWEEN and word != "or" and not words[i].capital and not of_what:
             break
     after = [word.text for word in words[end : end + 4]]
+    if "".join(after).startswith(_DENYING_ENDINGS):
+        return True
     if after[:1] == ["no"] and words[end].opens_sentence:  # "Lima? No, Cusco."
         return len(after) == 1 or words[end + 1].opens_clause
     if len(after) < 2 or words[end].opens_clause:
@@ -59,4 +84,4 @@ def is_denied(words: list[Word], start: int, end: int) -> bool:
     rest = after[2:] if after[0] in _BE | {"did", "does"} and after[1] == "not" else None
     if after[0] == "not":  # From "isn't" or "didn't".
         rest = after[1:]
-    return rest is not None and not {"only", "just"} & set(rest[:1])
+    return rest is not None and _QUALIFIES.isdisjoint(rest[:1])

@@ -22,12 +22,15 @@ _WORD = re.compile(
     | [{_KATAKANA}]++ | [{_UNSPACED}%&♭]""",
     re.VERBOSE,
 )
-_NOT_WORDS = re.compile(r"\\[A-Za-z]++(?=\{)|\\(?=\W)|\[\d{1,2}\]|^ {0,8}\d{1,2}[.)] (?=\S)", re.M)
+# LaTeX commands, citation marks, and the "or" of an aside, which gives a synonym and not a guess.
+_NOT_WORDS = re.compile(r"\\[A-Za-z]++(?=\{)|\\(?=\W)|\[\d{1,2}\]|(?<=\()or ")
+_LIST_NUMBER = re.compile(r"^ {0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _BREAK = re.compile(r"[,;:.!?()\[\]\n—。、]| - ")
 _STOP = re.compile(r"[;.!?\n。]")
 _SYMBOLS = {"%": "percent", "&": "and", "♭": "flat"}
 _SUFFIXES = {"positive": "+", "plus": "+", "negative": "-", "minus": "-", "sharp": "#"}
-_AFTER_LETTER_A = {"is", "was", "and", "or", "major", "minor", "flat", *_SUFFIXES}
+_SUFFIXES |= {"flat": "♭"}
+_AFTER_LETTER_A = {"is", "was", "and", "or", "major", "minor", *_SUFFIXES}
 _SHORT_FORMS = {"st": "saint", "mt": "mount", "dr": "doctor", "jr": "junior", "sr": "senior"}
 _UNITS = {"m": "metres", "km": "kilometres", "cm": "centimetres", "kg": "kilograms"}
 _UNITS |= {"ft": "feet", "foot": "feet", "lb": "pounds", "lbs": "pounds", "hrs": "hours"}
@@ -65,7 +68,9 @@ class Word:
 def split_words(text: str) -> list[Word]:
     """The words of `text`, without articles and markup."""
     text = _NOT_WORDS.sub(" ", strip_accents(text))
-    found = [match for match in _WORD.finditer(text) if match[0]]
+    if "\n" in text and len(_LIST_NUMBER.findall(text)) > 1:
+        text = _LIST_NUMBER.sub("", text)
+    found = list(_WORD.finditer(text))
     lower = [match[0].casefold() for match in found] + [""]
     words: list[Word] = []
     clause = sentence = True
@@ -98,7 +103,7 @@ def split_words(text: str) -> list[Word]:
         elif word == "cent" and last == "per":
             words[-1].text = "percent"
         else:
-            words.append(Word(word, raw[0].isupper(), clause, sentence))
+            words.append(Word(word, raw[0].isupper() and raw != "NOT", clause, sentence))
             if raw.endswith(("n't", "N'T")) or word == "cannot":
                 words[-1].text = "not"
         i, clause, sentence = end, False, False
@@ -156,9 +161,9 @@ def misspelt(one: str, other: str) -> bool:
         return False
     at = next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one))
     if at == len(one):
-        return other[at:] in ("", "o", one[-1])
+        return other[at:] in ("", one[-1])
     if len(one) < len(other):
         return one[at:] == other[at + 1 :]
     if one[at + 1 :] == other[at + 1 :]:
-        return {one[at], other[at]} <= set("aeiouy") and at < len(one) - 3
+        return {one[at], other[at]} <= set("aeiouy") and 1 < at < len(one) - 3
     return one[at : at + 2] == other[at : at + 2][::-1] and one[at + 2 :] == other[at + 2 :]

@@ -1,0 +1,76 @@
+"""How often the built-in graders agree with reference labels, and how fast trivia is graded.
+
+    python benchmarks/graders.py FOLDER [--rows 200000]
+
+FOLDER holds grader_evouna_triviaqa.jsonl, grader_gsm8k.jsonl and grader_math.jsonl, whose rows have
+`question`, `answers`, `response` and `correct`. Timing also needs triviaqa_train.jsonl.
+"""
+
+import argparse
+import json
+import re
+import time
+import zlib
+from pathlib import Path
+
+from selfknow.data.grading import grade_response
+from selfknow.data.parsing import strip_accents
+
+
+def read(path: Path) -> list[dict]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def whole_words(row: dict) -> bool:
+    """The baseline: an alias occurs in the response, case, accents and articles aside."""
+
+    def normal(text: str) -> str:
+        words = re.findall(r"\w+", strip_accents(text).casefold())
+        return " ".join(word for word in words if word not in ("a", "an", "the"))
+
+    response = f" {normal(row['response'])} "
+    return any(alias and f" {alias} " in response for alias in map(normal, row["answers"]))
+
+
+def report(name: str, rows: list[dict], labels: list[bool | None]) -> None:
+    pairs = [(row["correct"], label) for row, label in zip(rows, labels, strict=True)]
+    agreement = sum(truth == label for truth, label in pairs) / len(pairs)
+    on_wrong = [bool(label) for truth, label in pairs if not truth]
+    print(
+        f"{name:38} {len(rows):5} rows  agreement {agreement:.4f}  accepts {sum(on_wrong)} of "
+        f"{len(on_wrong)} wrong ({sum(on_wrong) / len(on_wrong):.1%})  "
+        f"ungraded {labels.count(None)}"
+    )
+
+
+def time_trivia(questions: list[dict], count: int) -> None:
+    """Every fifth response is one of its question's aliases, and the rest are another's."""
+    start = time.process_time()
+    for i in range(count):
+        row = questions[i % len(questions)]
+        aliases = (row if i % 5 == 0 else questions[i * 7919 % len(questions) - 1])["answers"]
+        grade_response(row | {"response": f"The answer is {aliases[i % len(aliases)]}."})
+    print(f"Trivia, {count:,} rows: {time.process_time() - start:.1f} s of CPU")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows", type=int, nargs="+", default=[], help="time this many rows")
+    args = parser.parse_args()
+
+    evouna = read(args.folder / "grader_evouna_triviaqa.jsonl")
+    for parity, half in enumerate(["development", "held-out"]):
+        rows = [row for row in evouna if zlib.crc32(row["question"].encode()) % 2 == parity]
+        report(f"EVOUNA {half}, whole words", rows, [whole_words(row) for row in rows])
+        report(f"EVOUNA {half}, selfknow", rows, [grade_response(row) for row in rows])
+    for name in ("grader_gsm8k", "grader_math"):
+        rows = read(args.folder / f"{name}.jsonl")
+        report(name, rows, [grade_response(row, "math") for row in rows])
+    for count in args.rows:
+        time_trivia(read(args.folder / "triviaqa_train.jsonl"), count)
+
+
+if __name__ == "__main__":
+    main()

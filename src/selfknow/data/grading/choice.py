@@ -1,0 +1,163 @@
+"""Find which option of a multiple-choice question a response picks."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from selfknow.data.grading.aliases import phrase
+from selfknow.data.grading.statements import after_retractions, is_denied
+from selfknow.data.grading.words import split_words, stem
+from selfknow.data.parsing import last_box, strip_accents
+
+_TAIL = 4000  # Characters at each end of a long response in which its pick is looked for.
+_MARKUP = re.compile(r"\\(?:text\w*+|math\w*+|boxed)|\\(?=\W)|[*`${}\"“”]|</answer>")
+_LEAD_IN = re.compile(
+    r"""<answer>|答案(?:是|为)?:?
+    | \b(?:answer|(?:correct|best|right|final|my)\ (?:option|choice))
+      (?:\ (?:to|for)\ th(?:e|is)\ question|\ here)?
+      \ ?(?:(?:is|(?:would|must|should)\ be|was)\b(?:,?\ (?:therefore|thus|clearly),?)?:?|[:=-]|\n)
+    | \b(?:I|I'd|I'll|I\ would|I\ will|we)\ (?:choose|pick|select|go\ with|say)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LABEL = re.compile(
+    r"\s*+(?i:(?:the )?(?:option|choice|letter) )?[(\[]?([A-Za-z])(?![^\W_]|['+#-]\w|\.\w)([)\]]?)"
+)
+_SECOND = re.compile(
+    r" ?(?:, (?:or |and )?|,|/|&|or |and ) ?(?:option )?\(?[A-Z]\b(?! (?!or|and)[a-z]|')"
+)
+_GOES_ON = re.compile(r" (?:because|since|as|is|was|which|and|or|but|seems|for|with)\b")
+_REJECTED = re.compile(r"(?: \([^()]{0,60}\))? (?:is not|isn't|is wrong|is incorrect|cannot)\b")
+_PRAISED = re.compile(
+    r"(?<![\w'])\(?([A-Z])\)? is (?:the )?(?:correct|right|best|answer)\b(?! that)"
+)
+_MENTION = re.compile(
+    r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b"
+    r"|\b(?:is|be|[Ii]t's|[Ss]o|[Tt]herefore,?) ([A-Z])(?![\w'-]|\.? (?!because|or )[a-z]{2})"
+)
+_OPTION_LINE = re.compile(r"^ *\(?([A-Z])[.):] +(.+)$", re.MULTILINE)
+
+
+def grade_choice(
+    question: str, text: str, answers: Sequence[str], choices: Sequence[str] | None
+) -> bool | None:
+    """Whether the final text picks a gold option; None if no gold names an option."""
+    choices = choices or _listed_options(question)
+    gold = {_opening(answer, choices) for answer in answers} - {""}
+    return picked_option(text, choices) in gold if gold else None
+
+
+def picked_option(text: str, choices: Sequence[str] | None) -> str:
+    """The letter of the one option that the text picks, or "" if there are none or several."""
+    choices = choices or ()
+    if (box := last_box(text)) is not None:
+        return _opening(box, choices) or _by_mention(box, choices)
+    if len(text) > 2 * _TAIL:
+        text = f"{text[:_TAIL]}\n{text[-_TAIL:]}"
+    if letter := _by_label(text, choices, whole=True) or _by_text(text, choices):
+        return letter
+    text = _clean(after_retractions(text))
+    verdicts = [
+        (lead_in.start(), _opening(text[lead_in.end() : lead_in.end() + 500], choices))
+        for lead_in in _LEAD_IN.finditer(text)
+    ]
+    verdicts += [(m.start(), _valid(m[1], choices)) for m in _PRAISED.finditer(text)]
+    if stated := [verdict for verdict in verdicts if verdict[1]]:
+        return max(stated)[1]
+    lines = text.strip().split("\n")
+    if len(lines) > 1 and (letter := _by_label(lines[-1], choices, whole=True)):
+        return letter
+    listed = {match[1] for match in _OPTION_LINE.finditer(text)}
+    if len(listed) > 1:  # The options are being repeated or weighed.
+        text = _OPTION_LINE.sub("", text)
+    elif letter := _opening(text, choices) or "".join(_valid(x, choices) for x in listed):
+        return letter
+    return _by_mention(_LEAD_IN.split(text)[-1], choices)
+
+
+def _listed_options(question: str) -> list[str]:
+    """Options that are written into the question, one a line."""
+    lines = _OPTION_LINE.findall(question)
+    in_order = len(lines) > 1 and ascii_uppercase.startswith("".join(x for x, _ in lines))
+    return [option for _, option in lines] if in_order else []
+
+
+def _clean(text: str) -> str:
+    return _MARKUP.sub("", strip_accents(text))
+
+
+def _valid(letter: str, choices: Sequence[str]) -> str:
+    return letter.upper() if letter.upper() in ascii_uppercase[: len(choices) or 26] else ""
+
+
+def _opening(text: str, choices: Sequence[str]) -> str:
+    """The option that the text opens with. Its text comes before its label, for "E. coli"."""
+    line = text.strip().partition("\n")[0]
+    return (
+        _by_label(line, choices, whole=True) or _by_text(line, choices) or _by_label(line, choices)
+    )
+
+
+def _by_label(text: str, choices: Sequence[str], whole: bool = False) -> str:
+    text = _clean(text)
+    if not (label := _LABEL.match(text)):
+        return ""
+    letter, rest = label[1], text[label.end() :]
+    if not rest.strip(" .:!\n。"):
+        return _valid(letter, choices)
+    if whole or _SECOND.match(rest) or _REJECTED.match(rest):
+        return ""
+    named = _by_text(rest.lstrip(".:- "), choices) == letter.upper()
+    is_word = letter.islower() or letter in "AI"  # Perhaps an article, a pronoun or a variable.
+    if is_word and not (
+        label[2] or named or _GOES_ON.match(rest) or re.match(r"[.:,]| [-(]", rest)
+    ):
+        return ""
+    return _valid(letter, choices)
+
+
+def _by_text(text: str, choices: Sequence[str]) -> str:
+    """The option whose whole text this is."""
+    for form in (str.strip, _squeezed, _wording):
+        said = form(text)
+        same = [x for x, c in zip(ascii_uppercase, choices, strict=False) if form(c) == said]
+        if said and same:
+            return same[0] if len(same) == 1 or form is str.strip else ""
+    return ""
+
+
+def _squeezed(text: str) -> str:
+    return "".join(_clean(text).split()).casefold().rstrip(".")
+
+
+def _wording(text: str) -> str:
+    """Words alone, unless symbols carry meaning, as in "x < 2"."""
+    return "" if re.search(r"[<>=^+\\]", text) else " ".join(phrase(text))
+
+
+def _by_mention(text: str, choices: Sequence[str]) -> str:
+    """The only option that is mentioned, by label or else by text, and not denied."""
+    labels = {
+        _valid(match[match.lastindex or 0], choices)
+        for match in _MENTION.finditer(text)
+        if not re.search(r"(?:not|n't)(?: be)? $", text[max(match.start() - 8, 0) : match.start()])
+        and not _REJECTED.match(text, match.end())
+    } - {""}
+    if labels:
+        several = any(_SECOND.match(text, match.end()) for match in _MENTION.finditer(text))
+        return labels.pop() if len(labels) == 1 and not several else ""
+    words = split_words(text[-2 * _TAIL :])
+    stems = tuple(stem(word.text) for word in words)
+    mentions = [
+        (i, i + len(option), letter)
+        for letter, choice in zip(ascii_uppercase, choices, strict=False)
+        if (option := tuple(_wording(choice).split()))
+        for i in range(len(stems))
+        if stems[i] == option[0] and stems[i : i + len(option)] == option
+    ]
+    picked, covered = set(), (0, 0)
+    for start, end, letter in sorted(mentions, key=lambda m: (m[0], -m[1])):
+        if end > covered[1] or (start, end) == covered:  # Skip "carbon" in "carbon dioxide".
+            covered = (start, end)
+            if not is_denied(words, start, end):
+                picked.add(letter)
+    return picked.pop() if len(picked) == 1 else ""
