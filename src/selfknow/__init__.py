@@ -1,1 +1,45 @@
-"""A calibrated probability that a language model's answer is right."""
+"""A calibrated probability that a language model's answer is right, from its own forward pass."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from selfknow.api import evaluate, export, fit, generate, grade, push, score
+from selfknow.errors import SelfKnowError
+
+if TYPE_CHECKING:
+    from selfknow.inference.asking import Answer, SelfKnow, load
+    from selfknow.modeling.loading import load_model
+
+__version__ = "0.1.0"
+__all__ = [
+    "Answer",
+    "SelfKnow",
+    "SelfKnowError",
+    "evaluate",
+    "export",
+    "fit",
+    "generate",
+    "grade",
+    "load",
+    "load_model",
+    "push",
+    "score",
+]
+
+# These need torch, which takes seconds to import.
+_ON_FIRST_USE = {
+    "Answer": "inference.asking",
+    "SelfKnow": "inference.asking",
+    "load": "inference.asking",
+    "load_model": "modeling.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'selfknow' has no attribute {name!r}")
+    return getattr(import_module(f"selfknow.{_ON_FIRST_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

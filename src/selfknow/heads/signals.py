@@ -125,7 +125,10 @@ class Signals:
             sizes = dict.fromkeys(("hidden_states", "row_stats", "token_confidence"), rows)
             sizes["last_hidden"] = length
             sequences.append(
-                {name: t[i, : sizes[name]] if name in sizes else t[i] for name, t in tensors.items()}
+                {
+                    name: t[i, : sizes[name]] if name in sizes else t[i]
+                    for name, t in tensors.items()
+                }
             )
         return sequences
 

@@ -1,0 +1,74 @@
+"""The versioned `selfknow` block in a checkpoint's config.json. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from selfknow.errors import SelfKnowError
+from selfknow.heads.calibrator import Calibrator
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.texts import TurnMarks
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Backbone:
+    """Whose weights the head reads. `bundled` says that they are in the checkpoint's folder."""
+
+    id: str = ""
+    revision: str | None = None
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    bundled: bool = False
+
+
+@dataclass
+class Block:
+    """Everything in a checkpoint but weights and tokenizer.
+
+    Attributes:
+        head: The head's `kind`, its constructor's `settings` and the `signals` that it reads.
+        tasks: The prompt and decoding of each task that the head was calibrated on. The first is
+            named by `default_task`.
+        baseline_calibrators: For the scores that come free with the head's, fitted on the same
+            held-out rows.
+        results: What training measured, for the model card.
+    """
+
+    backbone: Backbone = field(default_factory=Backbone)
+    head: dict[str, Any] | None = None
+    tasks: dict[str, TaskSettings] = field(default_factory=dict)
+    default_task: str = "trivia"
+    turns: TurnMarks = field(default_factory=TurnMarks)
+    calibrator: Calibrator = field(default_factory=Calibrator)
+    baseline_calibrators: dict[str, Calibrator] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], source: str) -> Block:
+        try:
+            values = dict(stored)
+            version = values.pop("format_version")
+            if version > FORMAT_VERSION:
+                raise SelfKnowError(
+                    f"{source} has checkpoint format version {version}, and this selfknow reads up "
+                    f"to version {FORMAT_VERSION}. Upgrade selfknow to a newer release."
+                )
+            values["backbone"] = Backbone(**values["backbone"])
+            values["tasks"] = {name: TaskSettings(**v) for name, v in values["tasks"].items()}
+            values["turns"] = TurnMarks(**values["turns"])
+            values["calibrator"] = Calibrator(**values["calibrator"])
+            values["baseline_calibrators"] = {
+                name: Calibrator(**v) for name, v in values["baseline_calibrators"].items()
+            }
+            return cls(**values)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise SelfKnowError(
+                f"The selfknow block in the config.json of {source} is damaged ({error!r}). "
+                "Restore the file, or train the head again."
+            ) from error

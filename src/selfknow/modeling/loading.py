@@ -1,0 +1,70 @@
+"""Load a model or its tokenizer by path or Hub id, without remote code."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from selfknow.errors import SelfKnowError
+from selfknow.heads.correctness import CorrectnessHead
+from selfknow.modeling.block import Block
+from selfknow.modeling.families import FAMILIES
+from selfknow.modeling.head_file import find_file
+from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+STARTER = Path(__file__).parent.parent / "starter"
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+
+PathOrId = str | os.PathLike[str] | None
+
+
+def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) -> SelfKnowMixin:
+    """Open a checkpoint as a transformers model with `score`, `signals` and `build_prompt`.
+
+    Args:
+        path: A folder or Hub id: one of our checkpoints or exports, a released Gnosis checkpoint,
+            or a plain backbone. By default, the starter model.
+        new_head: Attach an untrained head, whose scores mean nothing until it is trained.
+        **kwargs: Passed to `from_pretrained`, such as `dtype`, `device_map` and `revision`.
+    """
+    source = _source(path)
+    family = read_config(source, hub_arguments(kwargs)).get("model_type")
+    if family not in FAMILIES:
+        raise SelfKnowError(
+            f"{source} is of the unsupported model family {family!r}. "
+            f"The supported ones are {', '.join(FAMILIES)}."
+        )
+    model = FAMILIES[family].from_pretrained(source, **kwargs)
+    if new_head:
+        old = model.selfknow
+        model.selfknow = Block(old.backbone, turns=old.turns)
+        model.set_head(CorrectnessHead.for_backbone(model.config))
+    return model
+
+
+def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
+    """The checkpoint's tokenizer. The starter ships without one, and takes its backbone's."""
+    source, hub = _source(path), hub_arguments(kwargs)
+    if Path(source) == STARTER:
+        backbone = read_config(source, {})["selfknow"]["backbone"]
+        source, hub = backbone["id"], {**hub, "revision": backbone["revision"]}
+    else:
+        read_config(source, hub)
+    # Given no vocabulary, AutoTokenizer can return an empty tokenizer in silence.
+    if not any(find_file(source, name, hub) for name in _VOCABULARY_FILES):
+        raise SelfKnowError(
+            f"{source} has no tokenizer files. Save the backbone's tokenizer there with "
+            "tokenizer.save_pretrained."
+        )
+    try:
+        return AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
+    except (OSError, ValueError) as error:
+        raise SelfKnowError(f"Cannot read the tokenizer of {source}: {error}") from error
+
+
+def _source(path: PathOrId) -> str:
+    return os.path.expanduser(STARTER if path is None else path)

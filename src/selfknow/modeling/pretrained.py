@@ -1,0 +1,160 @@
+"""Open any checkpoint as one of our classes: plain, full, light or in the Gnosis layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.utils import CONFIG_NAME, is_flash_attn_2_available
+
+from selfknow.errors import MissingPackageError, SelfKnowError
+from selfknow.modeling.block import Backbone, Block
+from selfknow.modeling.fingerprint import first_difference, take_fingerprint
+from selfknow.modeling.head_file import find_file, read_head, read_released_head
+from selfknow.modeling.prompts import gnosis_settings
+
+_HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
+_SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
+
+
+def hub_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: kwargs[key] for key in _HUB_KEYS if kwargs.get(key)}
+
+
+def read_config(source: str, hub: Mapping[str, Any]) -> dict[str, Any]:
+    """A folder's or repository's config.json, as stored."""
+    folder = Path(source)
+    if folder.exists() and not (folder / hub.get("subfolder", "") / CONFIG_NAME).is_file():
+        raise SelfKnowError(f"{source} is not a model folder: it has no {CONFIG_NAME}.")
+    if not folder.exists() and (source.startswith((".", "/", "~")) or source.count("/") > 1):
+        raise SelfKnowError(f"The model folder {source} does not exist.")
+    try:
+        return PreTrainedConfig.get_config_dict(source, **hub)[0]
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise SelfKnowError(f"Cannot open the model {source}: {reason}") from error
+
+
+def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[str, Any]) -> Any:
+    """Load the backbone with the stock `from_pretrained`, check it, and attach the head.
+
+    The head is loaded apart from the backbone, so that it stays float32 and unquantised, and so
+    that a missing tensor is an error and never a random value.
+    """
+    hub = hub_arguments(kwargs)
+    stored = read_config(source, hub)
+    block = Block.from_dict(stored["selfknow"], source) if "selfknow" in stored else None
+    weights, weights_hub = source, hub
+    moved = kwargs.pop("backbone", None)
+    if block and not block.backbone.bundled:
+        if moved:
+            block.backbone = replace(block.backbone, id=_name_of(str(moved)), revision=None)
+        weights = block.backbone.id
+        # The checkpoint's revision and subfolder mean nothing in the backbone's repository.
+        kwargs.update(revision=block.backbone.revision, subfolder="")
+        kwargs.pop("_commit_hash", None)
+        weights_hub = hub_arguments(kwargs)
+        _check_same_shape(stored, weights, weights_hub, source)
+
+    wants_info = kwargs.pop("output_loading_info", False)
+    model, info = _load_backbone(stock_load, weights, _with_defaults(kwargs, stored))
+    fingerprint = take_fingerprint(model.model)
+    if block is None:
+        block = Block(Backbone(_name_of(source), _commit_of(source, hub), fingerprint))
+        if head := read_released_head(source, model.config, hub):
+            block.tasks = gnosis_settings()
+    else:
+        if tensor := first_difference(block.backbone.fingerprint, fingerprint):
+            raise _other_backbone(source, weights, f"the weights differ in {tensor}")
+        head = read_head(source, block, hub) if block.head else None
+    model.selfknow = block
+    model.weights_source = Backbone(
+        _name_of(weights), _commit_of(weights, weights_hub), fingerprint
+    )
+    model.set_head(head)
+    return (model, info) if wants_info else model
+
+
+def backbone_config(backbone: Backbone) -> Any:
+    """The backbone's config as published, untouched by how it happens to be loaded."""
+    return AutoConfig.from_pretrained(backbone.id, revision=backbone.revision)
+
+
+def _with_defaults(kwargs: dict[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    on_gpu = torch.accelerator.is_available() and str(kwargs.get("device_map")) != "cpu"
+    dtype = kwargs.get("dtype") or kwargs.pop("torch_dtype", None)
+    if dtype is None and not on_gpu:
+        # Without bfloat16 instructions, a processor runs bfloat16 several times slower.
+        kwargs["dtype"] = torch.float32
+    elif dtype is not None:
+        kwargs["dtype"] = dtype
+
+    asked = kwargs.get("attn_implementation")
+    asked = asked or getattr(kwargs.get("config"), "_attn_implementation", None)
+    if asked == "flash_attention_2" and not is_flash_attn_2_available():
+        raise MissingPackageError("flash-attn", "Flash attention (on a CUDA GPU)")
+    if dtype in (None, "auto"):
+        dtype = stored.get("dtype") or stored.get("torch_dtype")
+    flash_fits = (
+        on_gpu
+        and kwargs.get("device_map") is not None
+        and str(dtype).endswith("float16")
+        and stored.get("model_type") != "gpt_oss"  # flash-attn 2 has no sinks
+    )
+    if asked is None and flash_fits and is_flash_attn_2_available():
+        kwargs["attn_implementation"] = "flash_attention_2"
+    return {**kwargs, "use_safetensors": True, "output_loading_info": True}
+
+
+def _load_backbone(stock_load: Callable[..., Any], weights: str, kwargs: dict[str, Any]) -> Any:
+    try:
+        model, info = stock_load(weights, **kwargs)
+    except (OSError, SafetensorError) as error:
+        raise SelfKnowError(
+            f"Cannot read the weights of {weights} (safetensors only): {error}"
+        ) from error
+    if missing := sorted(info["missing_keys"]):
+        raise SelfKnowError(
+            f"{weights} lacks {len(missing)} of the backbone's tensors, such as {missing[0]}. "
+            "Copy or download it again."
+        )
+    return model, info
+
+
+def _check_same_shape(
+    stored: Mapping[str, Any], weights: str, hub: Mapping[str, Any], source: str
+) -> None:
+    try:
+        found = read_config(weights, hub)
+    except SelfKnowError as error:
+        raise SelfKnowError(
+            f"{source} holds only a head, and its backbone is out of reach. {error} If it has "
+            "moved, pass backbone=PATH, or change selfknow.backbone.id in config.json."
+        ) from error
+    for key in _SHAPE_KEYS:
+        if key in found and found[key] != stored.get(key):
+            raise _other_backbone(source, weights, f"{key} is {found[key]}, not {stored.get(key)}")
+
+
+def _other_backbone(source: str, weights: str, difference: str) -> SelfKnowError:
+    return SelfKnowError(
+        f"The head in {source} was trained on another backbone than the one in {weights}: "
+        f"{difference}. Use the original backbone, or train a new head with `selfknow train`."
+    )
+
+
+def _name_of(source: str) -> str:
+    return str(Path(source).resolve()) if Path(source).is_dir() else source
+
+
+def _commit_of(source: str, hub: Mapping[str, Any]) -> str | None:
+    """The Hub commit that was loaded, which names its folder in the cache."""
+    if Path(source).is_dir():
+        return None
+    config = find_file(source, CONFIG_NAME, hub)
+    return Path(config).parent.name if config and not hub.get("subfolder") else hub.get("revision")

@@ -1,0 +1,211 @@
+"""How a task's questions are put to the model, and how its answers are decoded.
+
+A head is calibrated for one way of asking, so these settings are stored in its checkpoint.
+"""
+
+from __future__ import annotations
+
+import os
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from selfknow.errors import SelfKnowError
+
+Message = dict[str, str]
+
+GNOSIS_SYSTEM_PROMPTS = {
+    "math": r"Please reason step by step, and put your final answer within \boxed{}.",
+    "trivia": r"This is a trivia question. Put your final answer within \boxed{}.",
+    "choice": (
+        "You are solving multiple-choice questions. Please reason step by step, and put your "
+        r"final answer with only the choice letter within \boxed{}."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    """One task's prompt and decoding.
+
+    Attributes:
+        system_prompt: The system turn; None leaves it to the chat template.
+        examples: Pairs of question and answer, shown as earlier turns.
+        template_kwargs: Passed to the chat template, such as `enable_thinking`.
+        max_new_tokens: The budget for a response.
+        answer_tokens: If that budget ends inside a thinking block, the block is closed and this
+            many more tokens are allowed. 0 turns the second stage off.
+        temperature: 0 is greedy.
+    """
+
+    system_prompt: str | None = None
+    examples: list[list[str]] = field(default_factory=list)
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+    max_new_tokens: int = 512
+    answer_tokens: int = 0
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+
+    def __post_init__(self) -> None:
+        rules = {
+            "max_new_tokens must be at least 1": self.max_new_tokens >= 1,
+            "answer_tokens cannot be negative": self.answer_tokens >= 0,
+            "temperature cannot be negative": self.temperature >= 0,
+            "top_p must be above 0 and at most 1": 0 < self.top_p <= 1,
+            "top_k cannot be negative": self.top_k >= 0,
+            "each of examples must be a question and its answer": all(
+                not isinstance(pair, str) and len(pair) == 2 for pair in self.examples
+            ),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise SelfKnowError(f"{rule}.")
+
+    def messages(
+        self, question: str | Sequence[Message], choices: Sequence[str] | None = None
+    ) -> list[Message]:
+        """A bare question or a lone user message gets this prompt; other chats stay as given."""
+        if not isinstance(question, str):
+            check_conversation(question)
+            if len(question) > 1:
+                return list(question)
+            question = question[0]["content"]
+        if not question.strip():
+            raise SelfKnowError("The question is empty.")
+        turns = [("system", self.system_prompt)] if self.system_prompt else []
+        for asked, answered in self.examples:
+            turns += [("user", asked), ("assistant", answered)]
+        turns.append(("user", with_choices(question, choices)))
+        return [{"role": role, "content": content} for role, content in turns]
+
+    def render(self, tokenizer: Any, messages: Sequence[Message], *, ask: bool = True) -> str:
+        if not tokenizer.chat_template:
+            raise SelfKnowError(
+                f"The tokenizer of {tokenizer.name_or_path} has no chat template. Use an "
+                "instruction-tuned model, or give each record its own `prompt`."
+            )
+        return tokenizer.apply_chat_template(
+            list(messages), tokenize=False, add_generation_prompt=ask, **self.template_kwargs
+        )
+
+
+_DIRECT = {"enable_thinking": False, "reasoning_effort": "low"}
+_DEFAULTS = {
+    # Worked examples keep a small model from echoing the question or writing an essay.
+    "trivia": TaskSettings(
+        system_prompt="You are a trivia expert. Answer each question briefly.",
+        examples=[
+            ["Which planet is known as the Red Planet?", "The answer is Mars."],
+            ["Who painted The Starry Night?", "The answer is Vincent van Gogh."],
+            [
+                "In 1912, which liner sank on her first voyage after hitting an iceberg?",
+                "The answer is The Titanic.",
+            ],
+        ],
+        template_kwargs=_DIRECT,
+        max_new_tokens=32,
+    ),
+    "math": TaskSettings(GNOSIS_SYSTEM_PROMPTS["math"], template_kwargs=_DIRECT),
+    "choice": TaskSettings(
+        system_prompt="Answer each multiple-choice question with the letter of the right option.",
+        examples=[
+            ["Which of these is a metal?\n\nA. Wood\nB. Iron\nC. Glass", "The answer is B. Iron."]
+        ],
+        template_kwargs=_DIRECT,
+        max_new_tokens=32,
+    ),
+}
+_THINKING_TOKENS = 2048
+
+
+def default_settings(task: str, tokenizer: Any) -> TaskSettings:
+    """Short greedy answers, with room to think for a model whose thinking cannot be turned off."""
+    if task not in _DEFAULTS:
+        raise SelfKnowError(f"Unknown task {task!r}: choose from {', '.join(_DEFAULTS)}.")
+    settings = _DEFAULTS[task]
+    if tokenizer.chat_template:
+        prompt = settings.render(tokenizer, settings.messages("?"))
+        if prompt.rstrip().endswith(("<think>", "<|start|>assistant")):
+            return with_thinking(settings, True)
+    return settings
+
+
+def with_thinking(settings: TaskSettings, thinking: bool) -> TaskSettings:
+    """Switch thinking on or off. Switching it on also makes room for it."""
+    kwargs = {**settings.template_kwargs, "enable_thinking": thinking}
+    if not thinking or settings.answer_tokens:
+        return replace(settings, template_kwargs=kwargs)
+    return replace(
+        settings,
+        template_kwargs=kwargs,
+        max_new_tokens=settings.max_new_tokens + _THINKING_TOKENS,
+        answer_tokens=settings.max_new_tokens,
+    )
+
+
+def gnosis_settings() -> dict[str, TaskSettings]:
+    """The prompts and decoding under which the released Gnosis heads were trained."""
+    return {
+        task: TaskSettings(
+            GNOSIS_SYSTEM_PROMPTS[task],
+            template_kwargs={"reasoning_effort": "low"},
+            max_new_tokens=9000,
+            answer_tokens=3000,
+            temperature=0.6,
+            top_p=0.95,
+        )
+        for task in _DEFAULTS
+    }
+
+
+def with_choices(question: str, choices: Sequence[str] | None) -> str:
+    if not choices:
+        return question
+    if isinstance(choices, str) or len(choices) > len(string.ascii_uppercase):
+        raise SelfKnowError("choices must be a list of at most 26 options.")
+    options = zip(string.ascii_uppercase, choices, strict=False)
+    return question + "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)
+
+
+def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> dict[str, Any]:
+    """The fields of `TurnMarks`, read off the chat template by rendering placeholder turns."""
+    ends = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+    if not tokenizer.chat_template:
+        return {"end": ends}
+    first, reply, second = "FIRSTTURN", "REPLYTURN", "SECONDTURN"
+    chat = [
+        {"role": role, "content": content}
+        for role, content in (("user", first), ("assistant", reply), ("user", second))
+    ]
+
+    def ids(text: str) -> list[int]:
+        return tokenizer.encode(text, add_special_tokens=False)
+
+    plain = TaskSettings()
+    text = plain.render(tokenizer, chat)
+    openings = text.partition(first)[0], text.partition(reply)[2].partition(second)[0]
+    user = os.path.commonprefix([ids(opening)[::-1] for opening in openings])  # type: ignore[type-var]
+    leads = {task.render(tokenizer, chat).partition(second)[2] for task in (plain, *tasks)}
+    return {
+        "user": list(user)[::-1],
+        "assistant": sorted(ids(lead) for lead in leads),
+        "closing": ids(plain.render(tokenizer, chat[:2], ask=False).partition(reply)[2]),
+        "end": ends,
+    }
+
+
+def check_conversation(messages: object) -> None:
+    well_formed = isinstance(messages, Sequence) and all(
+        isinstance(m, dict) and isinstance(m.get("role"), str) and isinstance(m.get("content"), str)
+        for m in messages
+    )
+    if not isinstance(messages, Sequence) or not well_formed:
+        raise SelfKnowError(
+            "A question must be text, or a list of messages, each with a role and text content."
+        )
+    if not messages or messages[-1]["role"] != "user":
+        raise SelfKnowError("A conversation must end with a message whose role is 'user'.")
+    if not messages[-1]["content"].strip():
+        raise SelfKnowError("The question is empty.")

@@ -1,0 +1,190 @@
+"""The one backbone wrapper, mixed into each family's stock causal language model."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from selfknow.errors import SelfKnowError
+from selfknow.heads.base import Head
+from selfknow.heads.correctness import default_spec
+from selfknow.heads.gnosis.released import PREFIXES
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.modeling.block import Backbone, Block
+from selfknow.modeling.collect import collect_signals
+from selfknow.modeling.fingerprint import take_fingerprint
+from selfknow.modeling.head_file import describe_head, write_head
+from selfknow.modeling.pretrained import open_pretrained
+from selfknow.modeling.prompts import Message, TaskSettings, default_settings
+from selfknow.modeling.tap import install_tap
+from selfknow.modeling.texts import read_texts
+
+if TYPE_CHECKING:
+    _Stock: Any
+else:
+    _Stock = object
+
+
+class SelfKnowMixin(_Stock):
+    """Adds `signals`, `score` and `build_prompt`. `forward` and `generate` stay the stock ones.
+
+    Attributes:
+        selfknow: The checkpoint's config block.
+        weights_source: Where the backbone's weights were loaded from.
+        correctness_head: None on a plain backbone.
+    """
+
+    _keys_to_ignore_on_load_unexpected = [f"^{re.escape(p)}" for p in PREFIXES]  # noqa: RUF012
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        install_tap(self.model)
+        self.selfknow = Block()
+        self.weights_source = Backbone()
+        self.correctness_head: Head | None = None
+
+    @torch.no_grad()
+    def score(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        response_mask: Tensor | None = None,
+    ) -> Tensor:
+        """The probability that each row's response is right: float32, [batch].
+
+        Args:
+            input_ids: [batch, tokens], prompt and response, padded on either side.
+            attention_mask: 0 on padding.
+            response_mask: 1 on the response. By default, the last assistant turn.
+
+        A row for which the backbone's arithmetic overflowed gives NaN.
+        """
+        spec = self.require_head().spec
+        return self.score_signals(self._signals(input_ids, attention_mask, response_mask, spec))
+
+    def signals(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        response_mask: Tensor | None = None,
+        layers: Sequence[int] | None = None,
+        grid: int | None = None,
+    ) -> Signals:
+        """Hidden states, token confidence, attention row statistics and, given `grid`, maps.
+
+        `layers` count from 0, or from the end if negative. By default they are the head's.
+        """
+        spec = default_spec(self.config)
+        if layers is not None:
+            depth = self.config.num_hidden_layers
+            if not all(-depth <= layer < depth for layer in layers):
+                raise SelfKnowError(f"The model has {depth} layers, so it lacks some of {layers}.")
+            chosen = tuple(layer % depth for layer in layers)
+            spec = SignalSpec(chosen, chosen, confidence=True)
+        elif (head := self.correctness_head) is not None:
+            spec = replace(
+                spec,
+                hidden_layers=head.spec.hidden_layers or spec.hidden_layers,
+                attention_layers=(
+                    head.spec.attention_layers or head.spec.map_layers or spec.attention_layers
+                ),
+                last_hidden=head.spec.last_hidden,
+            )
+        if grid is not None:
+            spec = replace(spec, map_layers=spec.attention_layers, grid=grid)
+        return self._signals(input_ids, attention_mask, response_mask, spec)
+
+    @torch.no_grad()
+    def score_signals(self, signals: Signals) -> Tensor:
+        """`score`, for signals that are already at hand."""
+        head = self.require_head()
+        device = next(head.parameters()).device
+        with torch.autocast(device.type, enabled=False):
+            return self.selfknow.calibrator(head(signals.select(head.spec).to(device)))
+
+    def build_prompt(
+        self,
+        tokenizer: Any,
+        question: str | Sequence[Message],
+        task: str | None = None,
+        choices: Sequence[str] | None = None,
+    ) -> str:
+        """The templated prompt that the head was calibrated on."""
+        task = task or ("choice" if choices else self.selfknow.default_task)
+        settings = self.task_settings(tokenizer, task)
+        return settings.render(tokenizer, settings.messages(question, choices))
+
+    def task_settings(self, tokenizer: Any, task: str) -> TaskSettings:
+        return self.selfknow.tasks.get(task) or default_settings(task, tokenizer)
+
+    def end_tokens(self) -> set[int]:
+        """The token ids that close a response."""
+        ends = set(self.selfknow.turns.end)
+        for config in (self.config, self.generation_config):
+            ids = config.eos_token_id
+            ends.update([ids] if isinstance(ids, int) else ids or ())
+        return ends
+
+    def require_head(self) -> Head:
+        if self.correctness_head is None:
+            raise SelfKnowError(
+                f"{self.name_or_path or 'This model'} has no correctness head. Train one with "
+                "`selfknow train --model MODEL --data QUESTIONS --out FOLDER`."
+            )
+        return self.correctness_head
+
+    def set_head(self, head: Head | None) -> None:
+        """Carry `head`, on the device of the embeddings, where signals are gathered."""
+        if head is not None:
+            device = self.model.device
+            head = head.to("cpu" if device.type == "meta" else device).eval()
+        self.correctness_head = head
+        self.selfknow.head = None if head is None else describe_head(head)
+
+    def train(self, mode: bool = True) -> Any:
+        """The head stays in evaluation mode: it is trained apart, and dropout would move scores."""
+        super().train(mode)
+        if self.correctness_head is not None:
+            self.correctness_head.eval()
+        return self
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Any:
+        """As the stock method. `backbone=` says where a light checkpoint's backbone has moved."""
+        source = os.fspath(pretrained_model_name_or_path)
+        return open_pretrained(super().from_pretrained, source, kwargs)
+
+    def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
+        """Write a full checkpoint: the backbone as the stock method does, and the head beside it."""
+        known = self.selfknow.backbone
+        backbone = replace(
+            known, fingerprint=known.fingerprint or take_fingerprint(self.model), bundled=True
+        )
+        block = replace(self.selfknow, backbone=backbone)
+        self.config.selfknow = block.to_dict()
+        self.config.__dict__.pop("auto_map", None)  # names files that only an export has
+        state = kwargs.pop("state_dict", None) or self.state_dict()
+        state = {name: t for name, t in state.items() if not name.startswith("correctness_head.")}
+        super().save_pretrained(save_directory, state_dict=state, **kwargs)
+        if self.correctness_head is not None and kwargs.get("is_main_process", True):
+            write_head(self.correctness_head, block, Path(save_directory))
+
+    def _signals(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        response_mask: Tensor | None,
+        spec: SignalSpec,
+    ) -> Signals:
+        marks, ends = self.selfknow.turns, self.end_tokens()
+        texts = read_texts(
+            input_ids, attention_mask, response_mask, marks, ends, locate=spec.reads_response
+        )
+        return collect_signals(self, texts, spec)

@@ -1,0 +1,87 @@
+"""The one checkpoint writer: a folder appears whole or not at all, and replaces only our own."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from safetensors import SafetensorError
+
+from selfknow.errors import SelfKnowError
+from selfknow.modeling.head_file import write_head
+from selfknow.modeling.pretrained import backbone_config
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+MANIFEST = "selfknow_files.json"
+
+
+def check_destination(out: Path) -> None:
+    """Refuse a path that holds anything but a checkpoint that this writer made."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise SelfKnowError(f"{out} is a file, and a checkpoint is a folder. Choose another --out.")
+    try:
+        ours = {MANIFEST, *json.loads((out / MANIFEST).read_bytes())}
+    except (OSError, ValueError, TypeError):
+        ours = set()
+    if foreign := sorted(set(_files_in(out)) - ours):
+        raise SelfKnowError(
+            f"{out} holds files that are not part of a selfknow checkpoint, such as {foreign[0]}. "
+            "Choose a new or empty folder for --out."
+        )
+
+
+@contextmanager
+def new_checkpoint(out: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `out` if the block ends without an error."""
+    out = out.resolve()
+    check_destination(out)
+    staging = out.with_name(f".{out.name}.{uuid4().hex[:8]}")
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        (staging / MANIFEST).write_text(json.dumps(sorted(_files_in(staging)), indent=1))
+        check_destination(out)
+        _swap(staging, out)
+    except SafetensorError as error:  # how safetensors reports a full disk
+        raise SelfKnowError(f"Cannot write {out}: {error}") from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_light(model: SelfKnowMixin, folder: Path) -> None:
+    """Write the head and a config that names the backbone, in place of its weights."""
+    source = model.weights_source
+    backbone = replace(model.selfknow.backbone, id=source.id, revision=source.revision)
+    block = replace(model.selfknow, backbone=replace(backbone, bundled=False))
+    config: Any = backbone_config(source)
+    config.__dict__.pop("auto_map", None)
+    config.architectures = [type(model).__name__]
+    config.selfknow = block.to_dict()
+    config.save_pretrained(folder)
+    write_head(model.require_head(), block, folder)
+
+
+def _swap(staging: Path, out: Path) -> None:
+    if not out.exists():
+        staging.rename(out)
+        return
+    old = staging.with_name(f"{staging.name}.old")
+    inside = Path.cwd() == out
+    out.rename(old)
+    staging.rename(out)
+    if inside:
+        os.chdir(out)
+    shutil.rmtree(old)
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    return (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())

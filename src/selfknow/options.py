@@ -1,0 +1,241 @@
+"""Every command's settings. A field is at once a flag, a recipe key and a Python keyword."""
+
+import difflib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+from selfknow.errors import SelfKnowError
+
+
+def option(
+    help: str,
+    default: Any = None,
+    *,
+    kind: type | None = None,
+    choices: tuple[str, ...] | None = None,
+    least: float | None = None,
+    many: bool = False,
+    flag: bool = True,
+) -> Any:
+    """Declare a setting. `kind` is checked if given, or implied by the default."""
+    kind = kind or (None if default is None else type(default))
+    details = {"kind": kind, "choices": choices, "least": least, "many": many, "flag": flag}
+    return field(default=default, metadata={"help": help, **details})
+
+
+@dataclass(kw_only=True)
+class Options:
+    @classmethod
+    def build(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
+        """Take the recipe `config`, and over it whatever is given and not None."""
+        names = [f.name for f in fields(cls)]
+        _check_names(given, names, "Unknown setting")
+        recipe = read_recipe(config) if config else {}
+        values = {key: value for key, value in recipe.items() if key in names}
+        values.update({key: value for key, value in given.items() if value is not None})
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if value is not None:
+                setattr(self, setting.name, _checked(setting.name, value, setting.metadata))
+
+    def required(self, name: str) -> Any:
+        if getattr(self, name) is None:
+            raise SelfKnowError(f"--{name} is required.")
+        return getattr(self, name)
+
+
+@dataclass(kw_only=True)
+class ModelOptions(Options):
+    model: Any = option("a checkpoint folder or Hub id (default: the starter model)")
+    revision: str | None = option("the model's Hub branch, tag or commit", kind=str)
+    dtype: str | None = option(
+        "the backbone's precision (default: float32 on a CPU, as stored on a GPU)",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    device: str | None = option(
+        "cpu, cuda, cuda:1, or auto to spread over GPUs (default: a GPU if there is one)", kind=str
+    )
+    attn_implementation: str | None = option(
+        "sdpa, eager or flash_attention_2 (default: flash attention if installed)", kind=str
+    )
+    batch_size: int = option("the most rows in one pass of the backbone", 64, least=1)
+
+
+@dataclass(kw_only=True)
+class DataOptions(Options):
+    data: Any = option("a file, a folder of shards or a Hub data set; several are mixed", many=True)
+    out: Any = option("where to write")
+    task: str | None = option(
+        "the task of rows that name none", choices=("trivia", "math", "choice")
+    )
+    columns: Any = option("map fields to columns, as in question=Frage,answers=Antwort")
+    encoding: str | None = option("the text encoding of the data", kind=str)
+    limit: int | None = option("read only this many rows", kind=int, least=1)
+    seed: int = option("seeds sampling, splits and training", 0, least=0)
+
+
+@dataclass(kw_only=True)
+class GradeOptions(DataOptions):
+    grader: str | Callable[..., Any] | None = option(
+        "grade with your function, given as package.module:name or file.py:name"
+    )
+    judge: str | None = option("grade with this language model", kind=str)
+    judge_endpoint: str | None = option(
+        "the OpenAI-compatible server that runs the judge (default: load it here)", kind=str
+    )
+    regrade: bool = option("replace the labels that rows bring", False)
+    concurrency: int = option("requests in flight to a server", 16, least=1)
+
+
+@dataclass(kw_only=True)
+class PromptOptions(Options):
+    """These override the checkpoint's prompt and decoding, or the task's defaults."""
+
+    system_prompt: str | None = option("replace the whole prompt by this system turn", kind=str)
+    thinking: bool | None = option("let the model think before it answers", kind=bool)
+    max_new_tokens: int | None = option("the budget for a response", kind=int, least=1)
+    answer_tokens: int | None = option(
+        "if the budget ends mid-thought, close the thought and allow this many more",
+        kind=int,
+        least=0,
+    )
+    temperature: float | None = option("0 is greedy", kind=float, least=0)
+    top_p: float | None = option("sample from this much of the mass", kind=float, least=0)
+    top_k: int | None = option("sample from this many tokens", kind=int, least=0)
+    tasks: Mapping[str, Mapping[str, Any]] | None = option(
+        "prompt and decoding, task by task", kind=Mapping, flag=False
+    )
+
+
+@dataclass(kw_only=True)
+class ScoreOptions(ModelOptions, DataOptions):
+    work_dir: Any = option("where finished rows are kept for a resume (default: OUT.work)")
+
+
+@dataclass(kw_only=True)
+class GenerateOptions(PromptOptions, ScoreOptions, GradeOptions):
+    samples: int = option(
+        "responses to each question; if decoding is greedy, all but the first use temperature 0.7",
+        1,
+        least=1,
+    )
+    endpoint: str | None = option(
+        "generate on this OpenAI-compatible server, such as http://localhost:8000/v1", kind=str
+    )
+    endpoint_model: str | None = option(
+        "the model's name on that server (default: the backbone's id)", kind=str
+    )
+
+
+@dataclass(kw_only=True)
+class TrainOptions(GenerateOptions):
+    head: str = option(
+        "the architecture: ours, Gnosis's, or Gnosis's hidden branch alone",
+        "selfknow",
+        choices=("selfknow", "gnosis", "gnosis-hidden"),
+    )
+    head_settings: Mapping[str, Any] | None = option(
+        "passed to the head's constructor", kind=Mapping, flag=False
+    )
+    cache: str = option(
+        "signals to keep on disk: the head's, those of every layer, or none, which runs the "
+        "frozen backbone in the training loop",
+        "head",
+        choices=("head", "all", "none"),
+    )
+    calibration_share: float = option("the share of questions held out to calibrate", 0.15, least=0)
+    rebalance: str = option(
+        "even out right and wrong answers among the rows that are fitted",
+        "none",
+        choices=("none", "downsample", "upsample"),
+    )
+    epochs: float | None = option("passes over the rows (default: the head's)", kind=float, least=0)
+    learning_rate: float | None = option("the peak rate (default: the head's)", kind=float, least=0)
+    train_batch_size: int | None = option("rows in a step, on each process", kind=int, least=1)
+    gradient_accumulation_steps: int = option("steps in an update", 1, least=1)
+    round_head: bool = option("round the head to 16 bits before calibrating it", False)
+    data_name: str | None = option("what the model card calls the data", kind=str)
+
+
+@dataclass(kw_only=True)
+class EvaluateOptions(GenerateOptions):
+    baselines: Any = option("more baselines, comma-separated, or all; see docs/baselines.md")
+    fit_data: Any = option(
+        "other questions or records, on which to fit the probe and calibrate baselines", many=True
+    )
+    baseline_samples: int = option("sampled answers for the consistency baselines", 10, least=2)
+    nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
+    reward_model: str | None = option("the model for the reward baseline", kind=str)
+    judge_baseline: str | None = option("the model for the judge baseline", kind=str)
+    judge_baseline_endpoint: str | None = option("the server that runs it", kind=str)
+
+
+@dataclass(kw_only=True)
+class PackOptions(Options):
+    model: Any = option("a checkpoint folder or Hub id (default: the starter model)")
+    revision: str | None = option("the model's Hub branch, tag or commit", kind=str)
+    light: bool = option("hold only the head, and name the backbone in place of copying it", False)
+    metrics: Any = option("a metrics.json from `selfknow evaluate`, for the model card")
+
+
+@dataclass(kw_only=True)
+class ExportOptions(PackOptions):
+    out: Any = option("the folder to write")
+
+
+@dataclass(kw_only=True)
+class PushOptions(PackOptions):
+    out: str | None = option("the Hub repository to write, as owner/name", kind=str)
+    private: bool = option("make a new repository private", False)
+
+
+def read_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
+    import yaml
+
+    try:
+        recipe = yaml.safe_load(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise SelfKnowError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise SelfKnowError(f"The recipe {path} is not valid YAML: {error}") from error
+    if not isinstance(recipe, dict):
+        raise SelfKnowError(f"The recipe {path} must map settings to values.")
+    recipe = {str(key).replace("-", "_"): value for key, value in recipe.items()}
+    # One recipe serves several commands, so a key is wrong only if no command knows it.
+    commands = TrainOptions, EvaluateOptions, PushOptions
+    known = [f.name for options in commands for f in fields(options)]
+    _check_names(recipe, known, f"The recipe {path} has the unknown setting")
+    return {key: value for key, value in recipe.items() if value is not None}
+
+
+def _check_names(given: Mapping[str, Any], known: list[str], complaint: str) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise SelfKnowError(f"{complaint} {name!r}." + "".join(f" Try {c!r}." for c in close))
+
+
+def _checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:
+    kind, choices, least = rules["kind"], rules["choices"], rules["least"]
+    if kind is float and isinstance(value, int | str):
+        try:
+            value = float(value)  # YAML reads 1e-4 as text
+        except ValueError:
+            raise SelfKnowError(f"{name} must be a number, not {value!r}.") from None
+    if isinstance(value, os.PathLike) and kind is str:
+        value = os.fspath(value)
+    if choices:
+        value = str(value).removeprefix("torch.")
+        if value not in choices:
+            raise SelfKnowError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    if kind and not isinstance(value, kind):
+        raise SelfKnowError(f"{name} must be of type {kind.__name__}, not {value!r}.")
+    if least is not None and not value >= least:
+        raise SelfKnowError(f"{name} must be at least {least}, not {value}.")
+    return value
