@@ -1,0 +1,86 @@
+"""Run a command: results go to standard output or --out, and all else to standard error."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+import selfknow
+from selfknow import options
+from selfknow.cli.parser import build_parser
+from selfknow.data.records import write_records
+
+_RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {
+    "generate": options.GenerateOptions,
+    "grade": options.GradeOptions,
+    "score": options.ScoreOptions,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = vars(build_parser().parse_args(argv))
+    command = flags.pop("command")
+    speaks = os.environ.get("RANK", "0") == "0"  # one voice, however many processes
+    log = logging.getLogger("selfknow")
+    handler = logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if speaks else logging.ERROR)
+    try:
+        _run(command, flags, speaks)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (selfknow.SelfKnowError, OSError) as error:
+        print(f"selfknow: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("selfknow: interrupted. The same command resumes the run.", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
+    if command == "ask":
+        _ask(flags)
+    elif command in _RECORD_COMMANDS:
+        to_stdout = _RECORD_COMMANDS[command].build(**flags).out is None
+        records = getattr(selfknow, command)(**flags)
+        if to_stdout and speaks:
+            write_records(None, records)
+    elif command == "evaluate":
+        summary = selfknow.evaluate(**flags)
+        if speaks:
+            from selfknow.eval.summary import format_summary
+
+            print(format_summary(summary))
+    else:
+        place = getattr(selfknow, "fit" if command == "train" else command)(**flags)
+        if speaks:
+            print(place)
+
+
+def _ask(flags: dict[str, Any]) -> None:
+    def chosen(group: type[options.Options]) -> dict[str, Any]:
+        given = {f.name: flags.get(f.name) for f in fields(group)}
+        return asdict(group.build(flags["config"], **given))
+
+    if not flags["question"].strip():  # said before the model takes its time to load
+        raise selfknow.SelfKnowError("The question is empty.")
+    decoding = chosen(options.PromptOptions)
+    answer = selfknow.load(**chosen(options.ModelOptions)).ask(
+        flags["question"],
+        task=flags["task"],
+        choices=flags["choices"],
+        seed=flags["seed"],
+        **decoding,
+    )
+    if flags["json"]:
+        print(json.dumps(asdict(answer)))
+    else:
+        cut_off = " [cut off]" if answer.finish_reason == "length" else ""
+        print(f"{answer.text}{cut_off}\np_correct: {answer.p_correct:.3f}")

@@ -1,0 +1,57 @@
+"""The command line's flags, made from the fields of each command's options."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+import selfknow
+from selfknow import options
+
+COMMANDS: dict[str, tuple[str, list[type[options.Options]]]] = {
+    "ask": (
+        "Answer a question, with the probability that the answer is right.",
+        [options.ModelOptions, options.PromptOptions],
+    ),
+    "generate": ("Answer a file of questions, and grade the answers.", [options.GenerateOptions]),
+    "grade": ("Mark stored responses right or wrong.", [options.GradeOptions]),
+    "train": ("Train and calibrate a head for a model.", [options.TrainOptions]),
+    "score": ("Give stored responses their p_correct.", [options.ScoreOptions]),
+    "evaluate": ("Measure a head beside the baselines.", [options.EvaluateOptions]),
+    "export": ("Write a folder that loads with trust_remote_code.", [options.ExportOptions]),
+    "push": ("Upload an export, with its model card, to the Hub.", [options.PushOptions]),
+}
+_FIRST = ("model", "data", "out")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="selfknow", description=selfknow.__doc__)
+    parser.add_argument("--version", action="version", version=f"selfknow {selfknow.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, groups) in COMMANDS.items():
+        # An abbreviation that works today would break when a later flag starts the same way.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        settings = [setting for group in groups for setting in fields(group)]
+        for setting in sorted(settings, key=lambda s: (*_FIRST, s.name).index(s.name)):
+            if setting.metadata["flag"]:
+                _add_flag(command, setting)
+        command.add_argument("--config", help="a YAML recipe of these settings; flags override it")
+        if name == "ask":
+            command.add_argument("question")
+            command.add_argument("--json", action="store_true", help="print one JSON object")
+            command.add_argument("--task", choices=("trivia", "math", "choice"))
+            command.add_argument("--choices", nargs="+", help="the options to choose from")
+            command.add_argument("--seed", type=int, default=0, help="seeds sampling")
+    return parser
+
+
+def _add_flag(command: argparse.ArgumentParser, setting: Any) -> None:
+    rules = setting.metadata
+    shown = "" if setting.default in (None, False) else f" (default: {setting.default})"
+    how: dict[str, Any] = {"help": (rules["help"] + shown).replace("%", "%%")}
+    if rules["kind"] is bool:
+        how["action"] = argparse.BooleanOptionalAction
+    elif rules["many"]:
+        how.update(nargs="+", action="extend")
+    else:
+        how.update(type=rules["kind"], choices=rules["choices"])
+    command.add_argument(f"--{setting.name.replace('_', '-')}", **how)

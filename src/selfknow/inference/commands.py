@@ -1,0 +1,87 @@
+"""The commands that turn records into records: generate, grade and score."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.records import Record
+from selfknow.errors import SelfKnowError
+from selfknow.inference.labels import label, open_grader, read_data
+from selfknow.inference.run_file import describe_generation, describe_grader, read_run, write_run
+from selfknow.options import GenerateOptions, GradeOptions, ScoreOptions
+
+log = logging.getLogger("selfknow")
+
+
+def grade(options: GradeOptions) -> list[Record]:
+    _check_out(options.out)
+    grader = open_grader(options)
+    records = read_data(options, ("response",))
+    label(records, grader, options)
+    if options.out is not None:
+        write_run(
+            options.out, records, read_run(options.data) | {"grader": describe_grader(options)}
+        )
+    return records
+
+
+def generate(options: GenerateOptions) -> list[Record]:
+    from selfknow.inference import processes  # these load torch, which `grade` does without
+    from selfknow.inference.jobs import run_job, with_samples
+    from selfknow.inference.journal import work_folder
+    from selfknow.inference.setup import open_generating_runner
+
+    _check_out(options.out)
+    grader = open_grader(options)
+    records = with_samples(read_data(options), options.samples)
+    if answered := sum(record.get("response") is not None for record in records):
+        log.warning("%d rows have a response already, and keep it.", answered)
+    runner = open_generating_runner(options)
+    rows = runner.rows(records)
+    with work_folder(options.work_dir, options.out, keep=False) as work:
+        run_job(runner, rows, work, None, "Generating")
+        if processes.rank() == 0:
+            _report_cut_off(records)
+            label(records, grader, options)
+            if options.out is not None:
+                run = describe_generation(runner, records) | {"grader": describe_grader(options)}
+                write_run(options.out, records, run)
+    return records
+
+
+def score(options: ScoreOptions) -> list[Record]:
+    from selfknow.inference import processes
+    from selfknow.inference.jobs import run_job, text_key
+    from selfknow.inference.journal import work_folder
+    from selfknow.inference.readings import Readings, head_reader
+    from selfknow.inference.setup import open_runner
+
+    _check_out(options.out)
+    records = read_data(options, ("question", "response"))
+    runner = open_runner(options)
+    readers = {"head": head_reader(runner.model)}
+    rows = runner.rows(records)
+    with work_folder(options.work_dir, options.out, keep=False) as work:
+        readings = Readings(work, readers)
+        run_job(runner, rows, work, readings, "Scoring")
+        for row in rows:
+            row.record["p_correct"] = readings[text_key(runner, row)]["head"][0]
+        if failed := sum(record["p_correct"] is None for record in records):
+            log.warning("%d rows gave NaN, and have no p_correct. Try --dtype float32.", failed)
+        if processes.rank() == 0 and options.out is not None:
+            scorer = {"scored_by": str(options.model or "the starter model")}
+            write_run(options.out, records, read_run(options.data) | scorer)
+    return records
+
+
+def _report_cut_off(records: Sequence[Record]) -> None:
+    if cut := sum(record.get("finish_reason") == "length" for record in records):
+        log.warning("%d of %d responses were cut off by the token budget.", cut, len(records))
+
+
+def _check_out(out: Any) -> None:
+    if out is not None and Path(out).expanduser().is_dir():
+        raise SelfKnowError(f"{out} is a folder. Give --out the name of a JSONL file to write.")

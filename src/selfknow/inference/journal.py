@@ -1,0 +1,88 @@
+"""Finished rows on disk, so that a killed run resumes.
+
+An entry's key is a digest of all that decides its value. A run with other settings therefore
+finds nothing, and can never read a stale entry.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from selfknow.errors import SelfKnowError
+from selfknow.inference import processes
+
+_MARKER = "selfknow.lock"
+
+
+class Journal(dict[str, Any]):
+    """A dict whose additions go to an append-only file, one for each process."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name = folder, f"{name}-v1"
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read what every process has written."""
+        for path in sorted(self._folder.glob(f"{self._name}.*.jsonl")):
+            with path.open("rb") as lines:
+                for line in lines:
+                    with suppress(ValueError):  # a line that a kill or a full disk cut short
+                        key, value = json.loads(line)
+                        self[key] = value
+
+    def add(self, entries: Mapping[str, Any]) -> None:
+        if entries:
+            with (self._folder / f"{self._name}.{processes.rank()}.jsonl").open("a") as file:
+                file.write("".join("\n" + json.dumps(entry) for entry in entries.items()))
+            self.update(entries)
+
+
+@contextmanager
+def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
+    """The folder for a run's finished rows, locked against other runs.
+
+    It is `chosen`, else OUT.work, else temporary. It outlives a failure, and with `keep` or when
+    chosen, a success too.
+    """
+    temporary = chosen is None and (out is None or _is_device(Path(out)))
+    if temporary:
+        folder = Path(processes.on_first(lambda: tempfile.mkdtemp(prefix="selfknow-")))
+    else:
+        folder = Path(chosen or f"{Path(out).expanduser().resolve()}.work").expanduser()
+    lock = FileLock(folder / _MARKER)
+    ours = processes.on_first(lambda: _claim(folder, lock))
+    finished = False
+    try:
+        yield folder
+        processes.barrier()
+        finished = True
+    finally:
+        if processes.rank() == 0:
+            lock.release()
+            unused = not any(path.name != _MARKER for path in folder.iterdir())
+            if temporary or unused or (finished and ours and not keep and chosen is None):
+                shutil.rmtree(folder)
+
+
+def _claim(folder: Path, lock: FileLock) -> bool:
+    """Lock the folder, and say whether it holds nothing but journals."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise SelfKnowError(
+            f"Another run is using {folder}. Wait for it, or choose another --out."
+        ) from None
+    return all(path.name == _MARKER or path.match("*-v1.*.jsonl") for path in folder.iterdir())
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()

@@ -1,0 +1,74 @@
+"""The processes of an `accelerate launch` or `torchrun`, or the single one of an ordinary run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from selfknow.errors import SelfKnowError
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=24)  # one process may generate for much longer than another
+
+
+def join() -> None:
+    """Meet the other processes, if the launcher started any."""
+    if world_size() > 1 and not dist.is_initialized():
+        from accelerate import PartialState
+
+        state = PartialState(cpu=not uses_gpu(), timeout=_PATIENCE)
+        if state.num_processes != world_size():
+            raise SelfKnowError(
+                f"{world_size()} processes were launched, but {state.num_processes} joined."
+            )
+
+
+def uses_gpu() -> bool:
+    forced = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    return torch.cuda.is_available() and not forced
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
+
+
+def default_device() -> str:
+    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if uses_gpu() else "cpu"
+
+
+def barrier() -> None:
+    if world_size() > 1:
+        dist.barrier()
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, by rank."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def on_first(compute: Callable[[], T]) -> T:
+    """Compute on the first process alone, and give all of them its result or its complaint."""
+    if world_size() == 1:
+        return compute()
+    box: list = [None]
+    if rank() == 0:
+        try:
+            box[0] = compute()
+        except SelfKnowError as error:
+            box[0] = SelfKnowError(str(error))
+    dist.broadcast_object_list(box)
+    if isinstance(box[0], SelfKnowError):
+        raise box[0]
+    return box[0]

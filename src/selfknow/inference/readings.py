@@ -1,0 +1,72 @@
+"""Reduce each row's signals to a few named numbers, and keep those in a journal."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.journal import Journal
+from selfknow.inference.runner import digest
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Gives one number a sequence. `version` changes whenever those numbers would."""
+
+    spec: SignalSpec
+    read: Callable[[Signals], Tensor]
+    version: str = ""
+
+
+def head_reader(model: SelfKnowMixin) -> Reader:
+    """Reads `p_correct`."""
+    head = model.require_head()
+    weights = hashlib.sha256()
+    for tensor in head.state_dict().values():
+        weights.update(tensor.cpu().numpy().tobytes())
+    version = digest(weights.hexdigest(), head.settings, model.selfknow.calibrator)
+    return Reader(head.spec, model.score_signals, version)
+
+
+class Readings:
+    """A job's sink. `self[key]` maps each reader's name to its number and the seconds it took.
+
+    A number that is not finite is kept as None.
+    """
+
+    def __init__(self, work: Path, readers: Mapping[str, Reader]) -> None:
+        self._readers = readers
+        self.spec = reduce(or_, (reader.spec for reader in readers.values()))
+        versions = {name: reader.version for name, reader in readers.items()}
+        self._journal = Journal(work, f"readings-{digest(versions)[:12]}")
+
+    def __contains__(self, key: str, /) -> bool:
+        return key in self._journal
+
+    def __getitem__(self, key: str) -> dict[str, tuple[float | None, float]]:
+        return self._journal[key]
+
+    def refresh(self) -> None:
+        self._journal.refresh()
+
+    @torch.no_grad()
+    def add(self, keys: Sequence[str], signals: Signals) -> None:
+        entries: dict[str, dict[str, tuple[float | None, float]]] = {key: {} for key in keys}
+        for name, reader in self._readers.items():
+            start = time.perf_counter()
+            values = reader.read(signals.select(reader.spec)).tolist()
+            seconds = (time.perf_counter() - start) / len(keys)
+            for key, value in zip(keys, values, strict=True):
+                entries[key][name] = value if math.isfinite(value) else None, seconds
+        self._journal.add(entries)

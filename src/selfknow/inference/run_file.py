@@ -1,0 +1,65 @@
+"""The model, sampling settings and grader of a run, saved beside its records as NAME.run.json."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from selfknow.data.records import Record, write_records
+from selfknow.errors import SelfKnowError
+from selfknow.options import GradeOptions
+
+if TYPE_CHECKING:
+    from selfknow.inference.runner import Runner
+
+FORMAT_VERSION = 1
+
+
+def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
+    backbone = runner.model.weights_source
+    tasks = sorted({record["task"] for record in records})
+    return {
+        "model": backbone.id,
+        "revision": backbone.revision,
+        "engine": "server" if runner.engine_name else "transformers",
+        "seed": runner.seed,
+        "tasks": {task: asdict(runner.settings(task)) for task in tasks},
+    }
+
+
+def describe_grader(options: GradeOptions) -> str:
+    if options.judge:
+        return f"the judge {options.judge}"
+    if callable(options.grader):
+        return getattr(options.grader, "__qualname__", type(options.grader).__name__)
+    return Path(options.grader).name if options.grader else "built-in"
+
+
+def read_run(data: Any) -> dict[str, Any]:
+    """What was saved beside the records `data`, if they are a file that one of our runs wrote."""
+    if isinstance(data, list) and len(data) == 1:
+        data = data[0]
+    if not isinstance(data, str | os.PathLike) or not _beside(data).is_file():
+        return {}
+    try:
+        run = json.loads(_beside(data).read_bytes())
+        newer = run.pop("format_version") > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SelfKnowError(f"{_beside(data)} is damaged ({error}). Mend or delete it.") from error
+    if newer:
+        raise SelfKnowError(f"{_beside(data)} has a newer format version. Upgrade selfknow.")
+    return run
+
+
+def write_run(out: Any, records: Sequence[Record], run: dict[str, Any]) -> None:
+    write_records(out, records)
+    if Path(out).expanduser().is_file():
+        _beside(out).write_text(json.dumps({"format_version": FORMAT_VERSION, **run}, indent=1))
+
+
+def _beside(records: str | os.PathLike[str]) -> Path:
+    return Path(f"{os.fspath(records)}.run.json").expanduser()

@@ -1,0 +1,225 @@
+"""Take records through a model: build their prompts, write missing responses, read signals."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from selfknow.data.records import Record, message_text, question_text, task_of
+from selfknow.errors import SelfKnowError
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.engine import Completion, Engine, Request
+from selfknow.inference.local import LocalEngine, decode
+from selfknow.modeling.collect import check_fits, collect_signals
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.texts import Text
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
+_BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
+_END_OF_THOUGHT = "\n</think>\n\n"
+
+
+@dataclass
+class Row:
+    """A record with its prompt tokenised. `key` names the response that the model would write."""
+
+    record: Record
+    request: Request
+    key: str
+
+    @property
+    def answered(self) -> bool:
+        return self.record.get("response") is not None
+
+
+class Runner:
+    """A model, its tokenizer and a way of asking it.
+
+    Args:
+        tasks: Prompts and decoding to use in place of the checkpoint's.
+        engine: Writes the responses; by default, `model` does.
+        engine_name: Tells that engine's responses from another's in caches.
+    """
+
+    def __init__(
+        self,
+        model: SelfKnowMixin,
+        tokenizer: Any,
+        *,
+        tasks: Mapping[str, TaskSettings] | None = None,
+        engine: Engine | None = None,
+        engine_name: str = "",
+        batch_size: int = 64,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self.tasks = dict(tasks or {})
+        self.engine = engine or LocalEngine(model, tokenizer)
+        self.engine_name, self.batch_size, self.seed = engine_name, batch_size, seed
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes with anything about the backbone that would change its outputs."""
+        config = self.model.config
+        quantisation = str(getattr(config, "quantization_config", None))
+        return digest(self.model.weights_source.fingerprint, str(self.model.dtype), quantisation)
+
+    def settings(self, task: str) -> TaskSettings:
+        if task not in self.tasks:
+            self.tasks[task] = self.model.task_settings(self.tokenizer, task)
+        return self.tasks[task]
+
+    def row(self, record: Record) -> Row:
+        """Fill in the record's `task` and `prompt`, and check that it fits the context."""
+        default = None if record.get("choices") else self.model.selfknow.default_task
+        record["task"] = task_of(record, default)
+        settings = self.settings(record["task"])
+        messages = None
+        if not record.get("prompt"):
+            chat = [{**m, "content": message_text(m)} for m in record.get("messages") or ()]
+            messages = settings.messages(chat or question_text(record), record.get("choices"))
+            record["prompt"] = settings.render(self.tokenizer, messages)
+        prompt_ids = self.encode(record["prompt"])
+        check_fits(self.model.config, prompt_ids)
+
+        sample = record.get("sample") or 0
+        if sample and not settings.temperature:
+            settings = replace(settings, temperature=SAMPLE_TEMPERATURE)
+        # Some templates print the date, so a response is filed under the messages.
+        asked = (messages, self._template) if messages else prompt_ids
+        draw = digest(asked, sample, self.seed) if settings.temperature else "0"
+        row = Row(
+            record,
+            Request(record["prompt"], prompt_ids, settings, int(draw[:7], 16), messages),
+            digest(self.engine_name or self.identity, asked, asdict(settings), draw),
+        )
+        if row.answered:
+            check_fits(self.model.config, self.text(row).ids)
+        else:
+            row.request = self._within_context(row.request)
+        return row
+
+    def rows(self, records: Sequence[Record]) -> list[Row]:
+        """`row` for each record. A bad one is named before any work is done."""
+        rows = []
+        for number, record in enumerate(records, start=1):
+            try:
+                rows.append(self.row(record))
+            except SelfKnowError as error:
+                if len(records) == 1:
+                    raise
+                name = f" (id {record['id']})" if "id" in record else ""
+                raise SelfKnowError(f"Row {number}{name}: {error}") from error
+        return rows
+
+    def text(self, row: Row) -> Text:
+        """An answered row's tokens: the very ones that were generated, if they are known."""
+        response, ids = row.record["response"], row.record.get("response_ids")
+        known = ids and min(ids) >= 0 and max(ids) < len(self.tokenizer)
+        if not known or decode(self.tokenizer, ids) != response:
+            ids = self.encode(response)
+        prompt = row.request.prompt_ids
+        whole = prompt + list(ids or ())
+        ends = self.model.end_tokens() | {self.tokenizer.eos_token_id}
+        end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
+        return Text(whole[:end], len(prompt), end)
+
+    def batches(self, rows: Sequence[Row]) -> list[list[int]]:
+        """Indices, grouped by task and length, so that prefixes are shared and padding is small."""
+
+        def length(row: Row) -> int:
+            return len(self.text(row).ids) if row.answered else len(row.request.prompt_ids)
+
+        kinds = [(row.record["task"], row.answered) for row in rows]
+        lengths = [length(row) for row in rows]
+        batches: list[list[int]] = []
+        for i in sorted(range(len(rows)), key=lambda i: (kinds[i], lengths[i])):
+            batch = batches[-1] if batches else []
+            # Responses are seldom as long as their budget.
+            size = lengths[i] + (
+                0 if rows[i].answered else rows[i].request.settings.max_new_tokens // 4
+            )
+            room = self.batch_size * _BATCH_TOKENS // max(size, _BATCH_TOKENS)
+            if batch and kinds[batch[0]] == kinds[i] and len(batch) < room:
+                batch.append(i)
+            else:
+                batches.append([i])
+        return batches
+
+    def run(self, rows: Sequence[Row], spec: SignalSpec | None) -> Signals | None:
+        """Answer the rows that have no response yet, and give every row's signals."""
+        kept: dict[int, dict[str, Tensor]] = {}
+        if unanswered := [i for i, row in enumerate(rows) if not row.answered]:
+            completions = self.complete([rows[i].request for i in unanswered], spec)
+            for i, done in zip(unanswered, completions, strict=True):
+                rows[i].record.update(
+                    response=done.text, response_ids=done.ids, finish_reason=done.finish_reason
+                )
+                if done.signals is not None:
+                    kept[i] = done.signals
+        if spec is None:
+            return None
+        missing = [i for i in range(len(rows)) if i not in kept]
+        for batch in self.batches([rows[i] for i in missing]):
+            chosen = [missing[i] for i in batch]
+            signals = collect_signals(self.model, [self.text(rows[i]) for i in chosen], spec)
+            kept.update(zip(chosen, signals.unbind(), strict=True))
+        return Signals.stack(spec, [kept[i] for i in range(len(rows))])
+
+    def complete(
+        self, requests: Sequence[Request], spec: SignalSpec | None = None
+    ) -> list[Completion]:
+        """Generate, with a second stage for the responses whose budget ended mid-thought."""
+        completions = self.engine.generate(requests, spec)
+        closing = self.encode(_END_OF_THOUGHT)
+        second = {}
+        for i, (request, done) in enumerate(zip(requests, completions, strict=True)):
+            ids = request.prompt_ids + done.ids + closing
+            if (
+                done.finish_reason == "length"
+                and request.settings.answer_tokens
+                and "<think>" in request.prompt.rstrip()[-len("<think>") :] + done.text
+                and "</think>" not in done.text
+                and len(ids) < self.model.config.max_position_embeddings
+            ):
+                settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
+                prompt = request.prompt + done.text + _END_OF_THOUGHT
+                second[i] = self._within_context(Request(prompt, ids, settings, request.seed + 1))
+        if second:
+            for i, rest in zip(second, self.engine.generate(list(second.values())), strict=True):
+                ids = completions[i].ids + closing + rest.ids
+                completions[i] = Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
+        return completions
+
+    def encode(self, text: str) -> list[int]:
+        """A templated prompt holds its special tokens already, so none is added."""
+        try:
+            return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        except TypeError as error:  # how tokenizers refuse a lone surrogate
+            raise SelfKnowError("The text is not valid Unicode.") from error
+
+    @cached_property
+    def _template(self) -> str:
+        return digest(self.tokenizer.chat_template)
+
+    def _within_context(self, request: Request) -> Request:
+        """A response that reaches the context's end stops there, marked as cut off."""
+        context = self.model.config.max_position_embeddings
+        room = context - len(request.prompt_ids)
+        if room < 1:
+            raise SelfKnowError(f"The prompt fills the model's context of {context} tokens.")
+        if room >= request.settings.max_new_tokens:
+            return request
+        return replace(request, settings=replace(request.settings, max_new_tokens=room))
+
+
+def digest(*values: Any) -> str:
+    """A short, stable name for JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -1,0 +1,39 @@
+"""Choose each row's next token, by that row's own settings and random stream."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from random import Random
+
+import torch
+from torch import Tensor
+
+from selfknow.modeling.prompts import TaskSettings
+
+
+def next_tokens(
+    logits: Tensor, settings: Sequence[TaskSettings], streams: Sequence[Random]
+) -> Tensor:
+    """[batch, vocabulary] to [batch]. A row's draw does not depend on the other rows."""
+    tokens = logits.argmax(dim=-1)
+    sampled = [i for i, row in enumerate(settings) if row.temperature > 0]
+    if not sampled:
+        return tokens
+
+    rows = [
+        (settings[i].temperature, settings[i].top_p, settings[i].top_k, streams[i].random())
+        for i in sampled
+    ]
+    temperature, top_p, top_k, draw = torch.tensor(rows, device=logits.device).T[..., None]
+    probabilities = torch.softmax(logits[sampled].float() / temperature, dim=-1)
+    order = None
+    if any(p < 1 or k for _, p, k, _ in rows):
+        probabilities, order = probabilities.sort(dim=-1, descending=True)
+        rank = torch.arange(logits.shape[-1], device=logits.device)
+        probabilities.masked_fill_((top_k > 0) & (rank >= top_k), 0)
+        mass = probabilities.cumsum(dim=-1)
+        probabilities.masked_fill_(mass - probabilities >= top_p * mass[:, -1:], 0)
+    mass = probabilities.cumsum(dim=-1)
+    picks = torch.searchsorted(mass, draw * mass[:, -1:]).clamp(max=logits.shape[-1] - 1)
+    tokens[sampled] = (picks if order is None else order.gather(1, picks))[:, 0]
+    return tokens

@@ -1,0 +1,86 @@
+"""Signals on disk, so that the backbone runs once however often a head is fitted."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from selfknow.errors import SelfKnowError
+from selfknow.heads.signals import Signals, SignalSpec
+
+log = logging.getLogger("selfknow")
+
+
+class SignalCache:
+    """One safetensors file a batch, with tensors named `key/field` in the backbone's dtype.
+
+    Files that hold more than `spec` asks for serve too.
+    """
+
+    def __init__(self, work: Path, spec: SignalSpec) -> None:
+        self.spec = spec
+        self._folder = work / "signals-v1"
+        self._places: dict[str, tuple[Path, SignalSpec, list[str]]] = {}
+        self.refresh()
+
+    def __contains__(self, key: str, /) -> bool:
+        return key in self._places
+
+    def refresh(self) -> None:
+        for path in sorted(self._folder.glob("*.safetensors")):
+            try:
+                self._index(path)
+            except SafetensorError:
+                log.warning("The cache file %s is damaged; its rows will be redone.", path)
+                path.unlink(missing_ok=True)
+
+    def add(self, keys: Sequence[str], signals: Signals) -> None:
+        tensors = {
+            f"{key}/{name}": tensor.contiguous().clone()
+            for key, sequence in zip(keys, signals.to("cpu").unbind(), strict=True)
+            for name, tensor in sequence.items()
+        }
+        self._folder.mkdir(exist_ok=True)
+        partial = self._folder / f"{uuid4().hex}.partial"
+        try:
+            save_file(tensors, partial, metadata={"spec": json.dumps(asdict(signals.spec))})
+            self._index(partial.rename(partial.with_suffix(".safetensors")))
+        except SafetensorError as error:
+            raise SelfKnowError(
+                f"Cannot write the signal cache in {self._folder} ({error}). Free some space and "
+                "run the command again, or add --cache none."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def get(self, key: str, spec: SignalSpec) -> dict[str, Tensor]:
+        """One sequence of `Signals.unbind`, with only what `spec` asks for."""
+        path, held, names = self._places[key]
+        with safe_open(path, framework="pt") as file:
+            tensors = {name: file.get_tensor(f"{key}/{name}")[None] for name in names}
+        return Signals(held, **tensors).select(spec).unbind()[0]
+
+    def _index(self, path: Path) -> None:
+        with safe_open(path, framework="pt") as file:
+            held = SignalSpec.from_dict(json.loads(file.metadata()["spec"]))
+            entries = [name.split("/") for name in file.keys()]  # noqa: SIM118
+        if held.covers(self.spec):
+            names = sorted({name for _, name in entries})
+            self._places.update({key: (path, held, names) for key, _ in entries})
+
+
+def cache_bytes(spec: SignalSpec, config: Any, itemsize: int, rows: int, tokens: int) -> int:
+    """The size of one text's signals, with `rows` as in `Signals` and `tokens` in all."""
+    states = rows * len(spec.hidden_layers) + tokens * spec.last_hidden
+    per_head = rows * len(spec.attention_layers) * 5 + len(spec.map_layers) * (spec.grid or 0) ** 2
+    floats = per_head * config.num_attention_heads + rows * 4 * spec.confidence
+    return states * config.hidden_size * itemsize + floats * 4

@@ -1,0 +1,217 @@
+"""The train command: from questions, or graded records, to a calibrated checkpoint."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from selfknow.data.records import Record, write_records
+from selfknow.data.splits import rebalance, split_by_question
+from selfknow.errors import SelfKnowError
+from selfknow.heads.base import Head
+from selfknow.heads.correctness import CorrectnessHead
+from selfknow.heads.gnosis.head import GnosisHead
+from selfknow.heads.signals import SignalSpec
+from selfknow.inference import processes
+from selfknow.inference.jobs import run_job, text_key, with_samples
+from selfknow.inference.journal import work_folder
+from selfknow.inference.labels import check_gradable, label, open_grader, read_data
+from selfknow.inference.run_file import read_run
+from selfknow.inference.runner import Row, Runner
+from selfknow.inference.setup import open_generating_runner
+from selfknow.modeling.block import Block
+from selfknow.modeling.prompts import template_marks
+from selfknow.modeling.texts import TurnMarks
+from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
+from selfknow.options import TrainOptions
+from selfknow.train import correctness
+from selfknow.train.cache import SignalCache, cache_bytes
+from selfknow.train.examples import Examples
+from selfknow.train.finishing import calibrate_head, describe_training, round_to_half
+from selfknow.train.trainer import Schedule, descend
+
+log = logging.getLogger("selfknow")
+GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
+
+
+def train(options: TrainOptions) -> Path:
+    out = Path(options.required("out")).expanduser()
+    check_destination(out)
+    _check_options(options, out)
+    grader = open_grader(options)
+    records = with_samples(read_data(options), options.samples)
+    check_gradable(records, grader)
+    stored = all(record.get("response") is not None for record in records)
+    if stored:  # grade first, so that hopeless labels are refused before the model runs
+        processes.join()
+        records = processes.on_first(lambda: _graded(records, grader, options))
+        _split(records, options)
+
+    # The head is calibrated for the prompts that its records were written under.
+    options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
+    runner = open_generating_runner(options)
+    model = runner.model
+    head = _new_head(model.config, options)
+    # Every head's cache holds token confidence, on which the free baselines are calibrated.
+    spec = head.spec | SignalSpec(confidence=True)
+    rows = runner.rows(records)
+    _adopt_prompts(runner, rows)
+
+    with work_folder(options.work_dir, out, keep=True) as work:
+        cache = None
+        if options.cache != "none":
+            cache = SignalCache(work, spec | _extra_signals(model.config, options.cache))
+            _announce_cache(runner, rows, cache, work)
+        run_job(runner, rows, work, cache, "Collecting signals" if stored else "Generating")
+        if not stored:
+            labels = processes.on_first(lambda: _labelled(records, grader, options, work))
+            for record, correct in zip(records, labels, strict=True):
+                record["correct"] = correct
+        graded = [row for row in rows if row.record["correct"] is not None]
+        examples = Examples(runner, graded, spec, cache)
+        fitted, held_out = _split([row.record for row in graded], options)
+
+        model.set_head(head)
+        log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
+        if isinstance(head, CorrectnessHead):
+            schedule = correctness.SCHEDULE.overridden(options)
+            correctness.fit_correctness_head(head, examples, fitted, schedule, work)
+        else:
+            descend(head, head, examples, fitted, GNOSIS_SCHEDULE.overridden(options), work)
+        if options.round_head:
+            round_to_half(head)
+        measured = calibrate_head(model, examples, held_out)
+        model.selfknow.results = describe_training(options, records, len(fitted)) | measured
+        processes.on_first(lambda: _write(runner, out))
+    log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
+    return out
+
+
+def _check_options(options: TrainOptions, out: Path) -> None:
+    if not 0 < options.calibration_share < 1:
+        raise SelfKnowError("calibration_share must be above 0 and below 1.")
+    if options.work_dir and Path(options.work_dir).expanduser().resolve().is_relative_to(
+        out.resolve()
+    ):
+        raise SelfKnowError("--work-dir must lie outside --out, which is replaced as a whole.")
+    if (
+        options.model
+        and Path(options.model).resolve() == out.resolve()
+        and any(out.glob("model*.safetensors"))
+    ):
+        raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
+
+
+def _graded(records: list[Record], grader: Any, options: TrainOptions) -> list[Record]:
+    label(records, grader, options)
+    return [record for record in records if record["correct"] is not None]
+
+
+def _labelled(
+    records: list[Record], grader: Any, options: TrainOptions, work: Path
+) -> list[bool | None]:
+    label(records, grader, options)
+    write_records(work / "records.jsonl", records)
+    return [record["correct"] for record in records]
+
+
+def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int], list[int]]:
+    """The rows to fit, rebalanced if asked, and the rows to calibrate on, which never are."""
+    right = sum(bool(record["correct"]) for record in records)
+    counts = f"{right} right and {len(records) - right} wrong answers"
+    if right in (0, len(records)):
+        raise SelfKnowError(
+            f"The training data has only one class: {counts}. A head needs both. Check the gold "
+            "answers and --task, or use more questions, or easier or harder ones."
+        )
+    share = options.calibration_share
+    fitted, held_out = split_by_question(records, [1 - share, share], options.seed)
+    if any(len({records[i]["correct"] for i in part}) < 2 for part in (fitted, held_out)):
+        raise SelfKnowError(
+            f"With {counts}, the rows to fit or those to calibrate on would have only one class. "
+            "Use more questions."
+        )
+    return rebalance(records, fitted, options.rebalance, options.seed), held_out
+
+
+def _new_head(config: Any, options: TrainOptions) -> Head:
+    settings = dict(options.head_settings or {})
+    torch.manual_seed(options.seed)
+    try:
+        if options.head == "selfknow":
+            head: Head = CorrectnessHead.for_backbone(config, **settings)
+        else:
+            head = GnosisHead.for_backbone(config, options.head == "gnosis", **settings)
+    except TypeError as error:
+        raise SelfKnowError(f"Bad head_settings: {error}") from error
+    layers = {*head.spec.hidden_layers, *head.spec.attention_layers, *head.spec.map_layers}
+    if not layers <= set(range(config.num_hidden_layers)):
+        raise SelfKnowError(
+            f"head_settings names layers past the model's {config.num_hidden_layers}."
+        )
+    return head
+
+
+def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
+    """Start the checkpoint's block afresh, with the prompts that this run uses."""
+    used = [row.record["task"] for row in rows]
+    tasks = {task: runner.settings(task) for task in dict.fromkeys(used)}
+    runner.model.selfknow = Block(
+        backbone=runner.model.weights_source,
+        tasks=tasks,
+        default_task=max(
+            (task for task in tasks if task != "choice"), key=used.count, default="trivia"
+        ),
+        turns=TurnMarks(**template_marks(runner.tokenizer, list(tasks.values()))),
+    )
+
+
+def _extra_signals(config: Any, cache: str) -> SignalSpec:
+    layers = tuple(range(config.num_hidden_layers))
+    return SignalSpec(layers, layers, last_hidden=True) if cache == "all" else SignalSpec()
+
+
+def _announce_cache(runner: Runner, rows: Sequence[Row], cache: SignalCache, work: Path) -> None:
+    model, size, certain = runner.model, 0, True
+    for row in rows:
+        prompt = len(row.request.prompt_ids)
+        if not row.answered:
+            settings = row.request.settings
+            response, certain = settings.max_new_tokens + settings.answer_tokens, False
+        elif text_key(runner, row) in cache:
+            continue
+        else:
+            response = len(runner.text(row).ids) - prompt
+        size += cache_bytes(
+            cache.spec, model.config, model.dtype.itemsize, response + 1, prompt + response
+        )
+    free = shutil.disk_usage(work).free
+    amount = f"{'about' if certain else 'at most'} {_in_units(size)} of disk"
+    if size > free and certain:
+        raise SelfKnowError(
+            f"The signal cache would take {amount}, and {work} has {_in_units(free)} free. Choose "
+            "another --work-dir, or run the backbone in the training loop with --cache none."
+        )
+    log.log(
+        logging.WARNING if size > free else logging.INFO,
+        "The signal cache will take %s in %s (%s free). --cache none takes none.",
+        amount,
+        work,
+        _in_units(free),
+    )
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def _write(runner: Runner, out: Path) -> None:
+    with new_checkpoint(out) as folder:
+        write_light(runner.model, folder)
+        runner.tokenizer.save_pretrained(folder)

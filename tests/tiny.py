@@ -1,0 +1,109 @@
+"""Tiny seeded models, a tokenizer and data, made here so that tests need no network."""
+
+import json
+import random
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+FAMILIES = ("qwen3", "gpt_oss", "llama", "qwen2")
+VOCABULARY = 384
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is true %}<think>\n{% endif %}{% endif %}"
+)
+_CORPUS = [
+    "system user assistant You are a trivia expert. Answer each question briefly.",
+    "The answer is red. The answer is blue. What colour is box number? Which planet painted",
+]
+
+
+def tokenizer():
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train_from_iterator(_CORPUS, trainer)
+    core.add_tokens([f"<w{i}>" for i in range(VOCABULARY - core.get_vocab_size())])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        eos_token="<|im_end|>",
+        pad_token="<|endoftext|>",
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+def config(family, **overrides):
+    """Grouped keys everywhere; gpt-oss has sinks, and a window far shorter than any prompt."""
+    settings = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "max_position_embeddings": 1024,
+        "initializer_range": 0.2,
+        "bos_token_id": None,
+        "eos_token_id": 2,
+        "pad_token_id": 0,
+    }
+    if family == "gpt_oss":
+        settings |= {
+            "num_local_experts": 4,
+            "num_experts_per_tok": 2,
+            "sliding_window": 8,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 10000.0},
+        }
+    return AutoConfig.for_model(family, **settings | overrides)
+
+
+def save_backbone(folder, family="qwen3", seed=0, **overrides):
+    torch.manual_seed(seed)
+    AutoModelForCausalLM.from_config(config(family, **overrides)).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def graded_records(count=60, seed=0):
+    """Answers that are right if they say red: something that any head can learn."""
+    rng = random.Random(seed)
+    colours = [rng.choice(["red", "blue"]) for _ in range(count)]
+    return [
+        {
+            "question": f"What colour is box number {seed}{i}?",
+            "answers": ["red"],
+            "response": f"The answer is {colour}.",
+            "correct": colour == "red",
+        }
+        for i, colour in enumerate(colours)
+    ]
+
+
+def questions(count=24):
+    return [
+        {"question": f"What colour is box number {i}?", "answers": ["red"]} for i in range(count)
+    ]
+
+
+def coin_grader(record):
+    """A tiny model is never right, so tests that generate need labels from elsewhere."""
+    return sum(map(ord, record["question"])) % 2 == 0
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    with path.open() as lines:
+        return [json.loads(line) for line in lines]
