@@ -1,36 +1,37 @@
 """`pool_attention` in plain torch, a tile of query rows at a time.
 
-A tile holds whole rows of scores, so no running softmax is needed. On the CPU it is small enough
-to stay in cache through the few passes that read it. The weights are never normalised in full:
-with x = score - max and e = exp(x), a row needs only Σe, Σe·x and a few single entries.
+A tile holds whole rows of scores, so no running softmax is needed. The weights are never
+normalised in full: with x = score - peak and e = exp(x), a row needs only a few sums and entries.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from selfknow.kernels.attention_problem import ROW_STATS, AttentionProblem, PooledAttention
+from selfknow.kernels.attention_problem import AttentionProblem, PooledAttention
+from selfknow.kernels.softmax_sums import softmax_sums
 
-# exp() is many times slower on a CPU where it underflows, and e^-60 adds nothing to a sum of 1.
-EXP_FLOOR = -60.0
-
-_CPU_TILE_ROWS, _CPU_TILE_SCORES = 128, 1 << 18  # the scores are per thread
-_DEVICE_TILE_ROWS, _DEVICE_TILE_SCORES = 1024, 1 << 26
+_CPU_TILE_SCORES = 1 << 18  # per thread
+_DEVICE_TILE_SCORES = 1 << 26
 
 
 def pool_torch(problem: AttentionProblem) -> PooledAttention:
     batch, heads, rows, _ = problem.q.shape
-    kv_heads, tokens = problem.k.shape[1:3]
-    group, grid, device = heads // kv_heads, problem.grid, problem.q.device
+    kv_heads, grid = problem.k.shape[1], problem.grid
+    group = heads // kv_heads
 
-    row_stats = problem.q.new_zeros(batch, heads, rows, len(ROW_STATS), dtype=torch.float32)
-    maps = None if grid is None else row_stats.new_zeros(batch, heads, grid, grid)
+    sums = problem.q.new_zeros(
+        len(_Sums._fields), batch, heads, rows, dtype=problem.working_dtype()
+    )
+    maps = None if grid is None else sums.new_zeros(batch, heads, grid, grid, dtype=torch.float32)
     tiler = _Tiler(problem)
-    with torch.autocast(device.type, enabled=False):
+    with torch.autocast(sums.device.type, enabled=False):
         for sequences in _slices(batch, tiler.sequences):
             part = _select_sequences(problem, sequences)
             cells = None if grid is None else _Cells(part, grid)
@@ -38,27 +39,59 @@ def pool_torch(problem: AttentionProblem) -> PooledAttention:
                 served = slice(kv.start * group, kv.stop * group)
                 tiler.pool(
                     _select_heads(part, served, kv),
+                    sums[:, sequences, served],
                     cells,
-                    row_stats[sequences, served],
                     None if maps is None else maps[sequences, served],
                 )
+    return PooledAttention(maps, _row_stats(problem, _Sums(*sums)))
+
+
+class _Sums(NamedTuple):
+    """What is kept of each row, before normalising. Each is [batch, heads, rows]."""
+
+    peak: Tensor  # the largest score
+    total: Tensor  # Σe
+    moment: Tensor  # Σe·x
+    first: Tensor
+    prompt: Tensor
+    own: Tensor
+    previous: Tensor
+
+    def share(self, sinks: Tensor | None) -> Tensor:
+        """The part of each row's mass that its sink leaves to the keys."""
+        if sinks is None:
+            return torch.ones_like(self.total)
+        return (self.peak - sinks[:, None] + self.total.log()).sigmoid()
+
+
+def _row_stats(problem: AttentionProblem, sums: _Sums) -> Tensor:
+    share = sums.share(problem.sinks)
+    # Scaled by share / total, the entropy is share · (log total - moment / total - log share).
+    entropy = sums.total * sums.total.log() - sums.moment
+    stats = torch.stack([entropy, sums.first, sums.prompt, sums.own, sums.previous], dim=-1)
+    stats *= (share / sums.total)[..., None]
+    if problem.sinks is not None:
+        stats[..., 0] += torch.special.entr(share)
     if problem.lengths is not None:
-        position = torch.arange(tokens - rows, tokens, device=device)
-        row_stats.masked_fill_(position[:, None] >= problem.lengths.view(-1, 1, 1, 1), 0)
-    return PooledAttention(maps, row_stats)
+        rows, tokens = problem.q.shape[2], problem.k.shape[2]
+        position = torch.arange(tokens - rows, tokens, device=stats.device)
+        stats.masked_fill_(position[:, None] >= problem.lengths.view(-1, 1, 1, 1), 0)
+    return stats.float()
 
 
 class _Tiler:
-    """Chooses the shape of a tile, and owns the two buffers that every tile reuses."""
+    """Chooses the shape of a tile, and owns the buffer that every tile reuses."""
 
     def __init__(self, problem: AttentionProblem) -> None:
         batch, heads, rows, _ = problem.q.shape
         kv_heads, tokens = problem.k.shape[1:3]
         group = heads // kv_heads
         if problem.q.is_cpu:
-            height, budget = _CPU_TILE_ROWS, _CPU_TILE_SCORES * torch.get_num_threads()
+            # A taller tile multiplies faster, but wastes more above the diagonal.
+            height = 256 if min(tokens, problem.window) > 2048 else 128
+            budget = _CPU_TILE_SCORES * torch.get_num_threads()
         else:
-            height, budget = _DEVICE_TILE_ROWS, _DEVICE_TILE_SCORES
+            height, budget = 1024, _DEVICE_TILE_SCORES
 
         # Heads that share keys are stacked into one product, so together they fill the height.
         self.rows = min(rows, max(height // group, 16))
@@ -66,52 +99,41 @@ class _Tiler:
         self.kv_heads = min(kv_heads, max(budget // scores, 1))
         self.sequences = min(batch, max(budget // (scores * kv_heads), 1))
         size = self.sequences * self.kv_heads * scores
-        self.buffers = problem.q.new_empty(2, size, dtype=problem.working_dtype())
+        self.buffer = problem.q.new_empty(size, dtype=problem.working_dtype())
         self.future = problem.q.new_ones(self.rows, self.rows, dtype=torch.bool).triu_(1)
 
     def pool(
-        self, problem: AttentionProblem, cells: _Cells | None, stats: Tensor, maps: Tensor | None
+        self, problem: AttentionProblem, sums: Tensor, cells: _Cells | None, maps: Tensor | None
     ) -> None:
-        """Fill `stats` [batch, heads, R, 5] and add to `maps`, for one tile's worth of heads."""
+        """Fill `sums` [7, batch, heads, R] and add to `maps`, for one tile's worth of heads."""
         batch, heads, rows, _ = problem.q.shape
         offset = problem.k.shape[2] - rows
-        rows = max(_length_bounds(problem)[1] - offset, 0)
-        k = problem.k.to(self.buffers.dtype).flatten(0, 1).contiguous()
+        k = problem.k.to(sums.dtype)
+        if rows > self.rows:
+            k = k.contiguous()  # pays only if it is read again
         prompt = _Prompt(problem)
 
-        for tile in _slices(rows, self.rows):
+        for tile in _slices(_length_bounds(problem)[1] - offset, self.rows):
             queries = slice(offset + tile.start, offset + tile.stop)
             keys = slice(max(queries.start - problem.window + 1, 0), queries.stop)
             shape = (batch, heads, tile.stop - tile.start, keys.stop - keys.start)
-            x, e = self.buffers[:, : shape[0] * shape[1] * shape[2] * shape[3]].view(2, *shape)
+            q = problem.q[:, :, tile].to(k.dtype) * problem.scale
+            e = self.buffer[: math.prod(shape)].view(shape)
+            _scores(q, k[:, :, keys], out=e)
+            self._hide(e, problem.window, -torch.inf)
+            whole_rows = softmax_sums(e.view(-1, shape[3]), overwrite=True)
+            sums[:3, ..., tile] = whole_rows.view(3, *shape[:3])
+            self._hide(e, problem.window, 0.0)  # hidden keys are left tiny, but not zero
 
-            q = problem.q[:, :, tile].to(k.dtype).reshape(len(k), -1, k.shape[-1])
-            x.view(len(k), -1, shape[3]).baddbmm_(q, k[:, keys].mT, beta=0, alpha=problem.scale)
-            self._hide(x, problem.window, -torch.inf)
-            peak = x.amax(-1, keepdim=True)
-            torch.exp(x.sub_(peak).clamp_(min=EXP_FLOOR), out=e)
-            self._hide(e, problem.window, 0.0)
-
-            total = e.sum(-1)
-            entropy = total.log() - x.mul_(e).sum(-1) / total
-            norm = total.reciprocal()
-            if problem.sinks is not None:
-                # The keys keep a share of the mass, which scales every weight.
-                share = (peak[..., 0] + total.log() - problem.sinks[:, None]).sigmoid()
-                entropy = share * entropy + torch.special.entr(share)
-                norm *= share
-
-            out, diagonal = stats[:, :, tile], queries.start - keys.start
+            out = _Sums(*sums[..., tile].unbind())
+            diagonal = queries.start - keys.start
+            out.own.copy_(e.diagonal(diagonal, -2, -1))
+            out.previous[..., int(diagonal == 0) :] = e.diagonal(diagonal - 1, -2, -1)
             if keys.start == 0:
-                out[..., 1] = e[..., 0]
-            if problem.prompt_lengths is not None:
-                out[..., 2] = prompt.mass(e, keys)
-            out[..., 3] = e.diagonal(diagonal, -2, -1)
-            out[..., int(diagonal == 0) :, 4] = e.diagonal(diagonal - 1, -2, -1)
-            out *= norm[..., None]
-            out[..., 0] = entropy
+                out.first.copy_(e[..., 0])
+            prompt.sum(e, keys, out.prompt)
             if cells is not None and maps is not None:
-                cells.add(maps, e, norm, queries, keys)
+                cells.add(maps, e, out.share(problem.sinks) / out.total, queries, keys)
 
     def _hide(self, tile: Tensor, window: int, value: float) -> None:
         """Overwrite the two corners of `tile` [..., rows, keys] that its rows cannot see."""
@@ -128,14 +150,16 @@ class _Prompt:
         self.lengths = problem.prompt_lengths
         self.shortest, self.longest = _bounds(self.lengths, problem.k.shape[2])
 
-    def mass(self, e: Tensor, keys: slice) -> Tensor:
-        """[batch, heads, rows] from `e` [batch, heads, rows, keys]."""
+    def sum(self, e: Tensor, keys: slice, out: Tensor) -> None:
+        """Sum `e` [batch, heads, rows, keys] into `out` [batch, heads, rows], which holds zeros."""
+        if self.lengths is None:
+            return
         shared, some = (min(max(n, keys.start), keys.stop) for n in (self.shortest, self.longest))
-        mass = e[..., : shared - keys.start].sum(-1)
-        if self.lengths is not None and some > shared:
+        if shared > keys.start:
+            torch.sum(e[..., : shared - keys.start], -1, out=out)
+        if some > shared:
             inside = torch.arange(shared, some, device=e.device) < self.lengths.view(-1, 1, 1, 1)
-            mass += (e[..., shared - keys.start : some - keys.start] * inside).sum(-1)
-        return mass
+            out += (e[..., shared - keys.start : some - keys.start] * inside).sum(-1)
 
 
 class _Cells:
@@ -166,6 +190,17 @@ class _Cells:
         """The cells that these positions fall in, for any of the sequences."""
         stop = -(-positions.stop * self.grid // max(self.shortest, 1))
         return slice(positions.start * self.grid // self.longest, min(stop, self.grid))
+
+
+def _scores(q: Tensor, k: Tensor, out: Tensor) -> None:
+    """Write q · k to `out` [batch, heads, rows, keys], with one product for each key head."""
+    batch, kv_heads, keys, dim = k.shape
+    q, out = q.reshape(batch, kv_heads, -1, dim), out.view(batch, kv_heads, -1, keys)
+    if k.is_cpu and k.stride(0) != kv_heads * k.stride(1):
+        for i in range(batch):  # merging the two axes would copy k, which costs more than this
+            torch.bmm(q[i], k[i].mT, out=out[i])
+    else:
+        torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT, out=out.flatten(0, 1))
 
 
 def _bounds(counts: Tensor | None, tokens: int) -> tuple[int, int]:

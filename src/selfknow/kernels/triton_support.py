@@ -42,7 +42,7 @@ def require_triton(like: Tensor) -> None:
         raise SelfKnowError(f'backend="triton" cannot read {like.dtype}: use backend="torch".')
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *args: Any, **constants: Any) -> None:
+def launch(kernel: Any, programs: int, first: Tensor, /, *args: Any, **constants: Any) -> None:
     """Run `kernel` on the device of its first argument, which need not be the current one."""
     constants["enable_fp_fusion"] = True  # not the default in every version of Triton
     if first.is_cuda and first.get_device() != torch.cuda.current_device():
