@@ -11,8 +11,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from selfknow.heads.signals import ENTROPY, LOG_PROB, NEXT_ENTROPY, Signals, SignalSpec
+from selfknow.heads.signals import (
+    ENTROPY,
+    LOG_PROB,
+    NEXT_ENTROPY,
+    TOP_LOG_PROB,
+    Signals,
+    SignalSpec,
+)
 from selfknow.inference.readings import Reader
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+_TOP = 50
+_CHUNK = 256  # positions whose logits are held at once
 
 
 def _statistic(signals: Signals, *, channel: int, worst: bool) -> Tensor:
@@ -34,3 +45,39 @@ TOKEN_STATISTICS = {
         ("max_entropy", ENTROPY, True),
     )
 }
+
+
+def _mean_top_probability(signals: Signals) -> Tensor:
+    confidence = signals.token_confidence
+    assert confidence is not None
+    top = response_mean(confidence[..., TOP_LOG_PROB].exp(), signals.rows)
+    return torch.where(signals.rows > 1, top, (-confidence[:, 0, NEXT_ENTROPY]).exp())
+
+
+MEAN_TOP_PROBABILITY = Reader(SignalSpec(confidence=True), _mean_top_probability)
+
+
+def logit_entropy(model: SelfKnowMixin) -> Reader:
+    """Minus the mean of -q ln q over the 50 likeliest tokens, renormalised, and the response."""
+
+    def read(signals: Signals) -> Tensor:
+        assert signals.last_hidden is not None
+        states = [
+            last[length - rows : length][: max(rows - 1, 1)]
+            for last, rows, length in zip(
+                signals.last_hidden, signals.rows.tolist(), signals.lengths.tolist(), strict=True
+            )
+        ]
+        top = [model.lm_head(part).topk(_TOP).values for part in torch.cat(states).split(_CHUNK)]
+        terms = torch.special.entr(torch.cat(top).float().softmax(dim=-1))
+        return -torch.stack([part.mean() for part in terms.split([len(s) for s in states])])
+
+    return Reader(SignalSpec(last_hidden=True), read)
+
+
+def response_mean(values: Tensor, rows: Tensor) -> Tensor:
+    """The mean of [batch, rows, ...] over the response. An empty one gives row 0."""
+    step = torch.arange(values.shape[1], device=values.device)
+    counted = (step < rows[:, None]) & ((step > 0) | (rows[:, None] == 1))
+    weights = counted / counted.sum(dim=1, keepdim=True)
+    return torch.einsum("br,br...->b...", weights, values.float())

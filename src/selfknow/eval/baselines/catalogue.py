@@ -1,0 +1,103 @@
+"""Every baseline by name: which ones a run asks for, and how each is made."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines import token_statistics, trained
+from selfknow.eval.baselines.base import Baseline, Scorer
+from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
+from selfknow.inference.readings import Reader, head_reader
+from selfknow.inference.runner import Runner
+from selfknow.modeling.pretrained import read_config
+from selfknow.options import EvaluateOptions
+
+HEAD, PROBE, OTHER_HEAD = "head", "probe", "head:"
+LABELS = {
+    PROBE: "Linear probe",
+    "mean_log_prob": "Mean log-probability",
+    "min_log_prob": "Minimum log-probability",
+    "mean_entropy": "Mean entropy",
+    "max_entropy": "Largest entropy",
+    "mean_top_prob": "Mean top probability",
+    "logit_entropy": "Logit entropy (top 50)",
+    "chain_of_embedding": "Chain of embedding",
+}
+_PROBABILITIES = {"p_true", "verbalised", "semantic_consistency", "judge"}
+_MODEL_OPTIONS: dict[str, str] = {}
+
+
+def choose_baselines(options: EvaluateOptions) -> list[str]:
+    """The names that a run asks for, checked as far as that needs no model."""
+    asked = _split(options.baselines)
+    heads = [name for name in asked if name.startswith(OTHER_HEAD) and name != OTHER_HEAD]
+    for name in asked:
+        if name not in (*LABELS, *heads, "all"):
+            raise SelfKnowError(
+                f"Unknown baseline {name!r}. Choose from {', '.join(LABELS)}, head:PATH and all."
+            )
+    chosen = {*asked, *token_statistics.TOKEN_STATISTICS}
+    if "all" in chosen:
+        chosen |= LABELS.keys() - {PROBE, *_MODEL_OPTIONS}
+    for name, option in _MODEL_OPTIONS.items():
+        if getattr(options, option) is not None:
+            chosen.add(name)
+        elif name in chosen:
+            raise SelfKnowError(f"The {name} baseline needs --{option.replace('_', '-')}.")
+    for name in heads:
+        read_config(os.path.expanduser(name.removeprefix(OTHER_HEAD)), {})
+    return [*heads, *(name for name in LABELS if name in chosen)]
+
+
+def open_baselines(
+    names: Sequence[str], runner: Runner, options: EvaluateOptions
+) -> list[Baseline]:
+    """The model's head, if it has one, then the baselines. A probe yet to be fitted is absent."""
+    model, opened = runner.model, []
+    if model.correctness_head is not None:
+        opened.append(Baseline(HEAD, "Correctness head", head_reader(model), is_probability=True))
+    paths = [name.removeprefix(OTHER_HEAD) for name in names if name.startswith(OTHER_HEAD)]
+    short = [Path(path).expanduser().resolve().name for path in paths]
+    for i, (path, name) in enumerate(zip(paths, short, strict=True), 1):
+        name = name if short.count(name) == 1 else f"{name}-{i}"
+        reader = trained.other_head(path, model)
+        opened.append(Baseline(OTHER_HEAD + name, f"Head {name}", reader, is_probability=True))
+    if len({b.source.spec.grid for b in opened if isinstance(b.source, Reader)} - {None}) > 1:
+        raise SelfKnowError("These heads pool attention to different grids. Evaluate them apart.")
+
+    sources = _sources(runner, options)
+    if PROBE in names and PROBE not in sources and options.fit_data is None:
+        raise SelfKnowError("This model brings no linear probe. Give --fit-data to fit one.")
+    calibrators = model.selfknow.baseline_calibrators
+    return opened + [
+        Baseline(name, label, sources[name], name in _PROBABILITIES, calibrators.get(name))
+        for name, label in LABELS.items()
+        if name in sources and name in (*names, PROBE)
+    ]
+
+
+def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Scorer]:
+    """Making one costs nothing: a model that it needs is loaded when it has work."""
+    model = runner.model
+    sources: dict[str, Reader | Scorer] = {
+        **token_statistics.TOKEN_STATISTICS,
+        "mean_top_prob": token_statistics.MEAN_TOP_PROBABILITY,
+        "logit_entropy": token_statistics.logit_entropy(model),
+        "chain_of_embedding": chain_of_embedding(model.config),
+    }
+    if probe := trained.checkpoint_probe(model):
+        sources[PROBE] = probe
+    return sources
+
+
+def _split(asked: object) -> list[str]:
+    parts = asked.split(",") if isinstance(asked, str) else () if asked is None else asked
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
+        raise SelfKnowError(f"baselines must be names, comma-separated or a list, not {asked!r}.")
+    names = [part.strip() for part in parts if part.strip()]
+    return list(
+        dict.fromkeys(n if n.startswith(OTHER_HEAD) else n.replace("-", "_") for n in names)
+    )

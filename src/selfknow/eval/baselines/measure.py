@@ -1,0 +1,132 @@
+"""Answer rows, grade them, and run every baseline on them, timing each."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from pathlib import Path
+
+from selfknow.data.records import Record
+from selfknow.eval.baselines.base import Baseline, Timed
+from selfknow.heads.signals import Signals
+from selfknow.inference import processes
+from selfknow.inference.jobs import Sink, run_job, text_key
+from selfknow.inference.journal import Journal
+from selfknow.inference.readings import Reader, Readings
+from selfknow.inference.runner import Row, Runner, digest
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Each baseline's results by its name, and the mean seconds of a generated row, if any."""
+
+    results: dict[str, list[Timed]]
+    generation_seconds: float | None
+
+    def scores(self, name: str) -> list[float | None]:
+        return [result.value for result in self.results[name]]
+
+    def seconds(self, name: str) -> float | None:
+        """The mean over the rows that the baseline finished."""
+        times = [seconds for value, seconds in self.results[name] if value is not None or seconds]
+        return sum(times) / len(times) if times else None
+
+    def cost(self, name: str) -> float | None:
+        seconds, unit = self.seconds(name), self.generation_seconds
+        return seconds / unit if seconds is not None and unit else None
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all the rows of a run share. `label` sets each record's `correct` in place."""
+
+    runner: Runner
+    work: Path
+    label: Callable[[Sequence[Record]], None]
+
+    def measure(
+        self, rows: Sequence[Row], baselines: Sequence[Baseline], also: Sink | None = None
+    ) -> Measurement:
+        """Fill in responses and labels, and score them. `also` gets the signals too."""
+        runner, work = self.runner, self.work
+        readers = {b.name: b.source for b in baselines if isinstance(b.source, Reader)}
+        readings = Readings(work, readers)
+        sinks: list[Sink] = [readings] if also is None else [readings, also]
+
+        # A stored response, or one from a server, needs a pass of its own to give its signals.
+        served = bool(runner.engine_name)
+        needs_pass = [served or row.answered for row in rows]
+        unanswered = [row for row in rows if not row.answered]
+        generation = run_job(
+            runner, unanswered, work, None if served else _Sinks(sinks), "Generating"
+        )
+        passes = _TimedPasses(sinks, work)
+        apart = [row for row, needed in zip(rows, needs_pass, strict=True) if needed]
+        run_job(runner, apart, work, passes, "Scoring")
+        self._grade([row.record for row in rows])
+
+        keys = [text_key(runner, row) for row in rows]
+        extra = [passes.seconds[k] if n else 0.0 for k, n in zip(keys, needs_pass, strict=True)]
+        results = {}
+        for baseline in baselines:
+            if isinstance(baseline.source, Reader):
+                read = [readings[key][baseline.name] for key in keys]
+                timed = [Timed(v, s + more) for (v, s), more in zip(read, extra, strict=True)]
+            else:
+                timed = baseline.source(rows, work)
+            results[baseline.name] = timed
+        return Measurement(results, generation)
+
+    def _grade(self, records: Sequence[Record]) -> None:
+        def labels() -> list[bool | None]:
+            self.label(records)
+            return [record["correct"] for record in records]
+
+        for record, correct in zip(records, processes.on_first(labels), strict=True):
+            record["correct"] = correct
+
+
+class _Sinks:
+    """Several sinks, fed by one pass."""
+
+    def __init__(self, sinks: Sequence[Sink]) -> None:
+        self._sinks = sinks
+        self.spec = reduce(or_, (sink.spec for sink in sinks))
+
+    def __contains__(self, key: str, /) -> bool:
+        return all(key in sink for sink in self._sinks)
+
+    def add(self, keys: Sequence[str], signals: Signals) -> None:
+        for sink in self._sinks:
+            sink.add(keys, signals)
+
+    def refresh(self) -> None:
+        for sink in self._sinks:
+            sink.refresh()
+
+
+class _TimedPasses(_Sinks):
+    """Also keeps how long each batch was waited for, which is the time of its pass."""
+
+    def __init__(self, sinks: Sequence[Sink], work: Path) -> None:
+        super().__init__(sinks)
+        self.seconds = Journal(work, f"passes-{digest(self.spec)[:12]}")
+        self._waiting_since = time.perf_counter()
+
+    def __contains__(self, key: str, /) -> bool:
+        self._waiting_since = time.perf_counter()  # a job asks this just before its first pass
+        return key in self.seconds and super().__contains__(key)
+
+    def add(self, keys: Sequence[str], signals: Signals) -> None:
+        signals.rows.tolist()  # waits for a GPU to finish
+        seconds = (time.perf_counter() - self._waiting_since) / len(keys)
+        self.seconds.add(dict.fromkeys(keys, seconds))
+        super().add(keys, signals)
+        self._waiting_since = time.perf_counter()
+
+    def refresh(self) -> None:
+        self.seconds.refresh()
+        super().refresh()

@@ -1,0 +1,88 @@
+"""Trained scorers that read the shared pass: a linear probe, and another checkpoint's head."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.token_statistics import response_mean
+from selfknow.heads.base import Head
+from selfknow.heads.calibrator import Calibrator
+from selfknow.heads.correctness import CorrectnessHead, probe_layer
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.readings import Reader
+from selfknow.inference.runner import digest
+from selfknow.modeling.block import Block
+from selfknow.modeling.fingerprint import first_difference
+from selfknow.modeling.head_file import read_head, read_released_head
+from selfknow.modeling.pretrained import read_config
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+_SHAPE = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
+
+
+def probe_spec(config: Any) -> SignalSpec:
+    return SignalSpec(hidden_layers=(probe_layer(config),))
+
+
+def probe_features(signals: Signals) -> Tensor:
+    """[batch, width]: the response's mean state, from signals under `probe_spec`."""
+    assert signals.hidden_states is not None
+    states = signals.hidden_states[:, :, 0].float()
+    return response_mean(F.rms_norm(states, states.shape[-1:], eps=1e-6), signals.rows)
+
+
+def linear_probe(config: Any, weight: Tensor, bias: Tensor) -> Reader:
+    def read(signals: Signals) -> Tensor:
+        return probe_features(signals).cpu() @ weight + bias
+
+    return Reader(probe_spec(config), read, _fingerprint([weight, bias]))
+
+
+def checkpoint_probe(model: SelfKnowMixin) -> Reader | None:
+    """The probe inside the model's head, if it has one."""
+    head = model.correctness_head
+    if not isinstance(head, CorrectnessHead):
+        return None
+    return Reader(head.spec, head.probe_logits, _version(head))
+
+
+def other_head(path: str, model: SelfKnowMixin) -> Reader:
+    """The `p_correct` of the checkpoint at `path`, whose backbone is not loaded a second time."""
+    path = os.path.expanduser(path)
+    config = read_config(path, {})
+    block = Block.from_dict(config["selfknow"], path) if "selfknow" in config else None
+    differs = next((k for k in _SHAPE if config.get(k) != getattr(model.config, k)), None)
+    if block and not differs:
+        differs = first_difference(block.backbone.fingerprint, model.weights_source.fingerprint)
+    if differs:
+        raise SelfKnowError(
+            f"The head in {path} belongs to another backbone than --model: they differ in "
+            f"{differs}."
+        )
+    if block is None:
+        head, calibrator = read_released_head(path, model.config, {}), Calibrator()
+    else:
+        head, calibrator = read_head(path, block, {}) if block.head else None, block.calibrator
+    if head is None:
+        raise SelfKnowError(f"{path} has no correctness head to compare.")
+    ready = head.to(model.model.device).eval()
+    version = digest(_version(head), calibrator)
+    return Reader(head.spec, lambda signals: calibrator(ready(signals)), version)
+
+
+def _version(head: Head) -> str:
+    return digest(_fingerprint(head.state_dict().values()), head.settings)
+
+
+def _fingerprint(tensors: Iterable[Tensor]) -> str:
+    summed = hashlib.sha256()
+    for tensor in tensors:
+        summed.update(tensor.cpu().numpy().tobytes())
+    return summed.hexdigest()

@@ -1,0 +1,158 @@
+"""The evaluate command, but for what it fits: score rows with every method, and write it up."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.grading import Grader
+from selfknow.data.readers.sources import Source
+from selfknow.data.records import Record, write_records
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.base import Baseline
+from selfknow.eval.baselines.catalogue import HEAD
+from selfknow.eval.baselines.measure import Bench
+from selfknow.eval.summary import Method, summarise
+from selfknow.inference import processes
+from selfknow.inference.jobs import with_samples
+from selfknow.inference.labels import check_gradable, read_data
+from selfknow.inference.run_file import describe_generation, describe_grader
+from selfknow.inference.runner import Row, Runner
+from selfknow.options import EvaluateOptions
+
+SCORED, METRICS, REPORT = "scored.jsonl", "metrics.json", "report.html"
+
+
+def check_out(options: EvaluateOptions) -> None:
+    """Refuse an --out where the results would land on a model or on the run's own input."""
+    if options.out is None:
+        return
+    out = Path(options.out).expanduser().resolve()
+    if out.exists() and not out.is_dir():
+        raise SelfKnowError(f"{options.out} is a file. Give --out a folder for the results.")
+    if (out / "config.json").exists():
+        raise SelfKnowError(f"{options.out} holds a model. Give --out a folder of its own.")
+    targets = [out / name for name in (SCORED, METRICS, REPORT)]
+    for target in filter(Path.is_dir, targets):
+        raise SelfKnowError(f"{target} is a folder, and a result of that name must be written.")
+    for source in (*_paths(options.data), *_paths(options.fit_data)):
+        if any(place.exists() and place.samefile(source) for place in (out, *targets)):
+            raise SelfKnowError(
+                f"The results in {options.out} would overwrite or join the input {source}. "
+                "Choose another --out."
+            )
+
+
+def read_gradable(options: EvaluateOptions, grader: Grader | None) -> list[Record]:
+    records = with_samples(read_data(options), options.samples)
+    check_gradable(records, None if options.judge else grader)  # a judge needs gold too
+    return records
+
+
+def evaluate(
+    bench: Bench, rows: Sequence[Row], baselines: Sequence[Baseline], options: EvaluateOptions
+) -> dict[str, Any]:
+    """Measure `baselines`, the first of which is the reference. Returns what metrics.json holds."""
+    records = [row.record for row in rows]
+    generated = sum(not row.answered for row in rows)
+    measured = bench.measure(rows, baselines)
+    methods = []
+    for baseline in baselines:
+        name, scores = baseline.name, measured.scores(baseline.name)
+        probabilities = baseline.probabilities(scores)
+        methods.append(Method(name, baseline.label, scores, probabilities, measured.cost(name)))
+
+    def conclude() -> dict[str, Any]:
+        summary = summarise(records, methods, seed=options.seed)
+        summary["run"] = _describe(bench.runner, records, options) | {
+            "generated_rows": generated,
+            "generation_seconds": measured.generation_seconds,
+            "seconds": {method.name: measured.seconds(method.name) for method in methods},
+        }
+        if options.out is not None:
+            _write(Path(options.out).expanduser(), records, methods, summary)
+        return summary
+
+    return processes.on_first(conclude)
+
+
+def public_name(source: Any) -> str:
+    """A name that is fit to publish: a Hub id as it is, and a local path's last part alone."""
+    if isinstance(source, Mapping) and "path" in source:
+        source = source["path"]
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
+    if _lists_sources(source):
+        return ", ".join(map(public_name, source))
+    return "rows given in Python"
+
+
+def _describe(
+    runner: Runner, records: Sequence[Record], options: EvaluateOptions
+) -> dict[str, Any]:
+    def name(source: Any) -> str | None:
+        return None if source is None else public_name(source)
+
+    generation = describe_generation(runner, records)
+    return generation | {
+        "model": name(options.model) or "the starter model",
+        "backbone": name(generation["model"]),
+        "dtype": str(runner.model.dtype).removeprefix("torch."),
+        "data": name(options.data),
+        "fit_data": name(options.fit_data),
+        "grader": describe_grader(replace(options, judge=name(options.judge))),
+        "samples": options.samples,
+        "baseline_samples": options.baseline_samples,
+        "nli_model": name(options.nli_model),
+        "reward_model": name(options.reward_model),
+        "judge_baseline": name(options.judge_baseline),
+    }
+
+
+def _write(
+    out: Path, records: Sequence[Record], methods: Sequence[Method], summary: Mapping[str, Any]
+) -> None:
+    from selfknow.eval.report import write_report  # matplotlib is slow to import
+
+    columns: dict[str, Sequence[float | None]] = {}
+    for method in methods:
+        if method.name == HEAD:
+            columns["p_correct"] = method.scores
+            continue
+        columns[f"score_{method.name}"] = method.scores
+        if method.probabilities is not None:
+            columns[f"probability_{method.name}"] = method.probabilities
+    write_records(
+        out / SCORED,
+        (r | {name: values[i] for name, values in columns.items()} for i, r in enumerate(records)),
+    )
+    try:
+        (out / METRICS).write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
+    except OSError as error:
+        raise SelfKnowError(f"Cannot write {out / METRICS}: {error.strerror}.") from error
+    title = f"{summary['run']['model']} on {summary['run']['data']}"
+    write_report(out / REPORT, records, methods, summary, title=title)
+
+
+def _paths(data: Any) -> Iterator[Path]:
+    """The local files and folders that `data` names."""
+    for source in data if _lists_sources(data) else [data]:
+        source = source.get("path") if isinstance(source, Mapping) else source
+        if isinstance(source, str | os.PathLike) and os.path.exists(os.path.expanduser(source)):
+            yield Path(source).expanduser()
+
+
+def _lists_sources(data: Any) -> bool:
+    """Whether `data` is a list of sources, and not of rows."""
+
+    def is_source(item: Any) -> bool:
+        if isinstance(item, Mapping):
+            return "path" in item and item.keys() <= {field.name for field in fields(Source)}
+        return isinstance(item, str | os.PathLike)
+
+    return isinstance(data, list | tuple) and bool(data) and is_source(data[0])

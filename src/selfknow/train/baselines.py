@@ -1,0 +1,168 @@
+"""What `evaluate` fits on --fit-data: a linear probe, and a calibrator for each baseline."""
+
+from __future__ import annotations
+
+import logging
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selfknow.data.grading import Grader
+from selfknow.data.records import Record, question_key
+from selfknow.data.splits import split_by_question
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.base import Baseline
+from selfknow.eval.baselines.catalogue import (
+    HEAD,
+    LABELS,
+    OTHER_HEAD,
+    PROBE,
+    choose_baselines,
+    open_baselines,
+)
+from selfknow.eval.baselines.measure import Bench
+from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_spec
+from selfknow.eval.evaluate import check_out, evaluate, read_gradable
+from selfknow.heads.signals import Signals
+from selfknow.inference import processes
+from selfknow.inference.jobs import text_key
+from selfknow.inference.journal import Journal, work_folder
+from selfknow.inference.labels import label, open_grader
+from selfknow.inference.run_file import read_run
+from selfknow.inference.runner import Row
+from selfknow.inference.setup import open_generating_runner
+from selfknow.options import EvaluateOptions
+from selfknow.train.calibration import fit_calibrator
+from selfknow.train.linear import fit_logistic, standardisation
+
+log = logging.getLogger("selfknow")
+_FOLDS = 5
+
+
+def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
+    """The evaluate command. Nothing that is fitted here sees the evaluated rows."""
+    names = choose_baselines(options)
+    check_out(options)
+    grader = open_grader(options)
+    records = read_gradable(options, grader)
+    fit_records = [] if options.fit_data is None else _read_fit_data(options, grader, records)
+
+    # Further answers are drawn as the stored ones were.
+    options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
+    runner = open_generating_runner(options)
+    baselines = open_baselines(names, runner, options)
+    rows, fit_rows = runner.rows(records), runner.rows(fit_records)
+    with work_folder(options.work_dir, options.out, keep=True) as work:
+        bench = Bench(runner, work, lambda records: label(records, grader, options))
+        if fit_rows:
+            log.info("Fitting the baselines on %d rows.", len(fit_rows))
+            baselines = _fit(bench, fit_rows, baselines, options.seed)
+        return evaluate(bench, rows, baselines, options)
+
+
+def _read_fit_data(
+    options: EvaluateOptions, grader: Grader | None, evaluated: Sequence[Record]
+) -> list[Record]:
+    try:
+        records = read_gradable(replace(options, data=options.fit_data, limit=None), grader)
+    except SelfKnowError as error:
+        raise SelfKnowError(f"--fit-data: {error}") from error
+    taken = set(map(question_key, evaluated))
+    kept = [record for record in records if question_key(record) not in taken]
+    if not kept:
+        raise SelfKnowError("Every question in --fit-data is also in --data. Give it other ones.")
+    if dropped := len(records) - len(kept):
+        log.warning("Dropped %d rows of --fit-data whose questions are also in --data.", dropped)
+    if not options.regrade and all(record.get("correct") is not None for record in kept):
+        _check_classes(kept)
+    return kept
+
+
+def _check_classes(records: Sequence[Record]) -> None:
+    right, wrong = (sum(r["correct"] == value for r in records) for value in (True, False))
+    if not right or not wrong:
+        raise SelfKnowError(
+            f"--fit-data has only one class: {right} right and {wrong} wrong answers. Fitting "
+            "needs both. Check the gold answers, or use more questions."
+        )
+
+
+def _fit(
+    bench: Bench, rows: Sequence[Row], baselines: Sequence[Baseline], seed: int
+) -> list[Baseline]:
+    """Calibrate the baselines, adding a probe if there is none. A head keeps its own calibrator."""
+    heads = [b for b in baselines if b.name == HEAD or b.name.startswith(OTHER_HEAD)]
+    others = list(baselines[len(heads) :])
+    has_probe = any(baseline.name == PROBE for baseline in others)
+    features = None if has_probe else _Features(bench.work, bench.runner.model.config)
+
+    def label_both_classes(records: Sequence[Record]) -> None:
+        bench.label(records)
+        _check_classes(records)  # before the slow baselines run
+
+    measured = replace(bench, label=label_both_classes).measure(rows, others, features)
+    y = torch.tensor([torch.nan if (c := r.record["correct"]) is None else float(c) for r in rows])
+
+    scores = {baseline.name: measured.scores(baseline.name) for baseline in others}
+    if features is not None:
+        x = features.of([text_key(bench.runner, row) for row in rows])
+        weight, bias, scores[PROBE] = processes.on_first(lambda: _fit_probe(x, y, rows, seed))
+        probe = linear_probe(bench.runner.model.config, weight, bias)
+        others.insert(0, Baseline(PROBE, LABELS[PROBE], probe))
+    return heads + [_calibrated(baseline, scores[baseline.name], y) for baseline in others]
+
+
+def _fit_probe(
+    x: Tensor, y: Tensor, rows: Sequence[Row], seed: int
+) -> tuple[Tensor, Tensor, list[float | None]]:
+    """The weight, the bias, and each row's logit from a probe that did not see its question."""
+    usable = (y.isfinite() & x.isfinite().all(dim=1)).nonzero()[:, 0].tolist()
+    if not usable:
+        raise SelfKnowError("The rows of --fit-data gave NaN. Try --dtype float32.")
+    folds = split_by_question([rows[i].record for i in usable], [1 / _FOLDS] * _FOLDS, seed)
+    mean, scale = standardisation(x[usable])
+    fit = fit_logistic((x[usable] - mean) * scale, y[usable], [fold for fold in folds if fold])
+    held_out = dict(zip(usable, fit.held_out.tolist(), strict=True))
+    weight = fit.weight * scale
+    return weight, fit.bias - weight @ mean, [held_out.get(i) for i in range(len(rows))]
+
+
+def _calibrated(baseline: Baseline, scores: Sequence[float | None], y: Tensor) -> Baseline:
+    x = baseline.calibration_input(scores)
+    usable = x.isfinite() & y.isfinite()
+    if len(y[usable].unique()) < 2:
+        log.warning("%s scored too few rows of --fit-data to be calibrated.", baseline.label)
+        return baseline
+    logits = baseline.name == PROBE
+    return replace(
+        baseline, calibrator=fit_calibrator(x[usable].numpy(), y[usable].numpy(), logits=logits)
+    )
+
+
+class _Features:
+    """A job's sink that keeps each row's `probe_features`, as float32 in base64."""
+
+    def __init__(self, work: Path, config: Any) -> None:
+        self.spec = probe_spec(config)
+        self._journal = Journal(work, f"probe-{self.spec.hidden_layers[0]}")
+
+    def __contains__(self, key: str, /) -> bool:
+        return key in self._journal
+
+    def add(self, keys: Sequence[str], signals: Signals) -> None:
+        features = probe_features(signals.select(self.spec)).cpu().numpy().astype("<f4")
+        texts = [b64encode(row.tobytes()).decode() for row in features]
+        self._journal.add(dict(zip(keys, texts, strict=True)))
+
+    def refresh(self) -> None:
+        self._journal.refresh()
+
+    def of(self, keys: Sequence[str]) -> Tensor:
+        rows = [np.frombuffer(b64decode(self._journal[key]), "<f4") for key in keys]
+        return torch.from_numpy(np.stack(rows))
