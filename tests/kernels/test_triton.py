@@ -76,6 +76,9 @@ def test_compiles(launches, arch, dtype):
     for kernel in (rows, maps, logits):
         assert kernel.asm["cubin"]
         assert kernel.metadata.shared <= SMALLEST_SHARED_MEMORY
+    # The interpreter cannot show a value that the compiler drops: the outer loop must carry
+    # the three running sums and the prompt's two.
+    assert ":5 = scf.for" in rows.asm["ttir"]
     for kernel in (rows, maps):
         assert ("wgmma" if arch == 90 else "mma.sync") in kernel.asm["ptx"]
 

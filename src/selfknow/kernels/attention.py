@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 
 import torch
@@ -96,10 +97,12 @@ def _probe(
         prompt_lengths=torch.tensor([140, 9], device=device),
         sinks=torch.tensor([1.0, -1.0], device=device, dtype=dtype),
     )
-    got, expected = _run(problem, "triton"), _run(problem, "torch")
-    pairs = list(zip(got.row_stats.unbind(-1), expected.row_stats.unbind(-1), strict=True))
-    if got.maps is not None and expected.maps is not None:
-        pairs.append((got.maps, expected.maps))
+    pairs: list[tuple[Tensor, Tensor]] = []
+    for case in (problem, replace(problem, q=problem.q[:, :, -25:])):  # few rows use other tiles
+        got, expected = _run(case, "triton"), _run(case, "torch")
+        pairs += zip(got.row_stats.unbind(-1), expected.row_stats.unbind(-1), strict=True)
+        if got.maps is not None and expected.maps is not None:
+            pairs.append((got.maps, expected.maps))
     return pairs
 
 

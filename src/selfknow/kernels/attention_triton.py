@@ -42,15 +42,18 @@ def pool_triton(problem: AttentionProblem) -> PooledAttention:
 
 
 def _row_tiles(rows: int, block_d: int, dtype: torch.dtype) -> dict[str, int]:
-    if dtype == torch.float32 or block_d > 128:
-        return _tiles(32, 32, 4, 2)
-    return _tiles(16, 64, 4, 3) if rows <= 32 else _tiles(128, 64, 8, 3)
+    """Tuned on an H100, among the sizes that also fit the shared memory of smaller GPUs."""
+    if block_d > 128 or dtype == torch.float32:
+        return _tiles(64 if rows > 32 and block_d <= 128 else 16, 32, warps=4, stages=2)
+    if rows <= 32:
+        return _tiles(16, 128, warps=4, stages=3)
+    return _tiles(128, 64, warps=8, stages=3) if block_d > 64 else _tiles(64, 64, warps=4, stages=3)
 
 
 def _map_tiles(block_d: int, dtype: torch.dtype) -> dict[str, int]:
-    if dtype == torch.float32 or block_d > 128:
-        return {**_tiles(32, 32, 4, 2), "CELLS": 16}
-    return {**_tiles(64, 64, 4, 3), "CELLS": 16}
+    if block_d > 128 or dtype == torch.float32:
+        return _tiles(64 if block_d <= 128 else 16, 32, warps=4, stages=2) | {"CELLS": 16}
+    return _tiles(128, 64, warps=4, stages=3) | {"CELLS": 16}
 
 
 def _tiles(rows: int, keys: int, warps: int, stages: int) -> dict[str, int]:

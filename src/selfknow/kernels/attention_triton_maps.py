@@ -15,8 +15,9 @@ def _cell_bounds(
     cell: tl.tensor, length: tl.tensor, grid: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
     """The positions at which these cells start and stop. Cells past the grid copy the last."""
-    index = tl.minimum(cell, grid - 1).to(tl.int64)
-    return (index * length // grid).to(tl.int32), tl.cdiv((index + 1) * length, grid).to(tl.int32)
+    i = tl.minimum(cell, grid - 1)
+    whole, rest = length // grid, length % grid  # i · length itself could overflow
+    return i * whole + i * rest // grid, (i + 1) * whole + tl.cdiv((i + 1) * rest, grid)
 
 
 @jit("heads", "group", "rows", "tokens", "window", "grid")
@@ -57,13 +58,13 @@ def maps_kernel(
     length = tokens
     if Lengths is not None:
         length = tl.minimum(tl.maximum(tl.load(Lengths + batch), 0), tokens).to(tl.int32)
-    down = square // side * CELLS + tl.arange(0, CELLS)
-    across = square % side * CELLS + tl.arange(0, CELLS)
+    y, x = square // side * CELLS, square % side * CELLS
+    down, across = y + tl.arange(0, CELLS), x + tl.arange(0, CELLS)
     row_start, row_stop = _cell_bounds(down, length, grid)
     key_start, key_stop = _cell_bounds(across, length, grid)
-    left, right = tl.min(key_start), tl.max(key_stop)
-    first_row = tl.maximum(tl.maximum(tl.min(row_start), tokens - rows), left)
-    bottom = tl.minimum(tl.max(row_stop), right + window - 1)
+    left, right = _cell_bounds(x, length, grid)[0], _cell_bounds(x + CELLS - 1, length, grid)[1]
+    first_row = tl.maximum(tl.maximum(_cell_bounds(y, length, grid)[0], tokens - rows), left)
+    bottom = tl.minimum(_cell_bounds(y + CELLS - 1, length, grid)[1], right + window - 1)
 
     pooled = tl.zeros([CELLS, CELLS], tl.float32)
     for top in range(first_row, bottom, BLOCK_M):
@@ -80,11 +81,11 @@ def maps_kernel(
         for first in range(tl.maximum(left, top - window + 1), stop, BLOCK_N):
             key = first + tl.arange(0, BLOCK_N)
             k = load_vectors(K, tl.minimum(key, stop - 1), k_stride, DIM, BLOCK_D)
-            x = tl.dot(q, tl.trans(k), input_precision="tf32x3") * scale - log_norm[:, None]
+            logits = tl.dot(q, tl.trans(k), input_precision="tf32x3") * scale - log_norm[:, None]
             if (first + BLOCK_N - 1 > top) | (first <= last - window):
                 age = position[:, None] - key[None, :]
-                x = tl.where((age >= 0) & (age < window), x, -float("inf"))
-            weights = tl.exp2(x)
+                logits = tl.where((age >= 0) & (age < window), logits, -float("inf"))
+            weights = tl.exp2(logits)
             if q.dtype != tl.float32:
                 weights = weights.to(tl.float16)  # bfloat16 would be too coarse
             under = (key[:, None] >= key_start[None, :]) & (key[:, None] < key_stop[None, :])

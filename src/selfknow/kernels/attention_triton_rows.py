@@ -113,7 +113,8 @@ def row_stats_kernel(
     peak = tl.full([BLOCK_M], -1e30, tl.float32)
     total = tl.zeros([BLOCK_M], tl.float32)
     moment = tl.zeros([BLOCK_M], tl.float32)
-    prompt_peak, prompt_total = peak, total
+    # Not aliases of `peak` and `total`: the compiler would then think the loop leaves them alone.
+    prompt_peak, prompt_total = tl.zeros_like(peak), tl.zeros_like(total)
     # The prompt's keys, then the rest: the prompt's mass is the total between the two.
     for part in range(2):
         prompt_peak, prompt_total = peak, total

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from selfknow.kernels.triton_support import jit, launch, require_triton, tl
 
-_TILES = {"LANES": 512, "WIDTH": 16, "num_warps": 16}
+_TILES = {"LANES": 1024, "WIDTH": 8, "num_warps": 32}
 
 
 def logit_stats_triton(logits: Tensor, targets: Tensor) -> Tensor:
