@@ -107,3 +107,14 @@ def write_jsonl(path, rows):
 def read_jsonl(path):
     with path.open() as lines:
         return [json.loads(line) for line in lines]
+
+
+def padded(texts, side):
+    """Ids, attention mask and response mask, from pairs of ids and the response's start."""
+    size = max(len(ids) for ids, _ in texts) + 3
+    rows = []
+    for ids, start in texts:
+        parts = [ids, [1] * len(ids), [int(i >= start) for i in range(len(ids))]]
+        pad = [0] * (size - len(ids))
+        rows.append([pad + part if side == "left" else part + pad for part in parts])
+    return torch.tensor(rows).unbind(1)

@@ -52,7 +52,7 @@ class SelfKnow:
         self.model, self.tokenizer = runner.model, runner.tokenizer
 
     @overload
-    def ask(self, question: Question, **options: Any) -> Answer: ...  # type: ignore[overload-overlap]
+    def ask(self, question: Question, **options: Any) -> Answer: ...
 
     @overload
     def ask(self, question: Sequence[Question], **options: Any) -> list[Answer]: ...
@@ -75,8 +75,7 @@ class SelfKnow:
             **decoding: `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of the
                 settings that the head was calibrated under.
         """
-        runner = self._runner
-        runner = Runner(self.model, self.tokenizer, batch_size=runner.batch_size, seed=seed)
+        runner = Runner(self.model, self.tokenizer, batch_size=self._runner.batch_size, seed=seed)
         if decoding:
             override_tasks(runner, PromptOptions.build(**decoding))
         rows = runner.rows(_records(question, task, choices))
@@ -92,11 +91,18 @@ class SelfKnow:
         return answers[0] if _is_single(question) else answers
 
     @overload
-    def score(self, question: Question, answer: str, **options: Any) -> float: ...  # type: ignore[overload-overlap]
+    def score(
+        self, question: Question, answer: str, *, task: str | None = None, choices: Any = None
+    ) -> float: ...
 
     @overload
     def score(
-        self, question: Sequence[Question], answer: Sequence[str], **options: Any
+        self,
+        question: Sequence[Question],
+        answer: Sequence[str],
+        *,
+        task: str | None = None,
+        choices: Any = None,
     ) -> list[float]: ...
 
     def score(

@@ -121,12 +121,12 @@ class Runner:
 
     def text(self, row: Row) -> Text:
         """An answered row's tokens: the very ones that were generated, if they are known."""
-        response, ids = row.record["response"], row.record.get("response_ids")
+        response, ids = row.record["response"], row.record.get("response_ids") or []
         known = ids and min(ids) >= 0 and max(ids) < len(self.tokenizer)
         if not known or decode(self.tokenizer, ids) != response:
             ids = self.encode(response)
         prompt = row.request.prompt_ids
-        whole = prompt + list(ids or ())
+        whole = prompt + list(ids)
         ends = self.model.end_tokens() | {self.tokenizer.eos_token_id}
         end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
         return Text(whole[:end], len(prompt), end)

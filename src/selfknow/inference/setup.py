@@ -11,7 +11,7 @@ from selfknow.data.records import TASKS
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 from selfknow.inference.runner import Runner
-from selfknow.modeling.loading import load_model, load_tokenizer
+from selfknow.modeling.loading import load_model, load_tokenizer, load_weightless
 from selfknow.modeling.prompts import TaskSettings, with_thinking
 from selfknow.options import GenerateOptions, ModelOptions, PromptOptions
 
@@ -34,9 +34,18 @@ def open_runner(options: ModelOptions, **load: Any) -> Runner:
     return Runner(model, tokenizer, batch_size=options.batch_size)
 
 
-def open_generating_runner(options: GenerateOptions, **load: Any) -> Runner:
-    """`open_runner`, with the options' prompts, decoding, seed and engine."""
-    runner = open_runner(options, **load)
+def open_generating_runner(options: GenerateOptions, *, signals: bool = True) -> Runner:
+    """`open_runner`, with the options' prompts, decoding, seed and engine.
+
+    If a server generates and no `signals` are wanted, no weights are loaded.
+    """
+    if options.endpoint and not signals:
+        processes.join()
+        tokenizer = load_tokenizer(options.model, revision=options.revision)
+        model = load_weightless(options.model, revision=options.revision)
+        runner = Runner(model, tokenizer, batch_size=options.batch_size)
+    else:
+        runner = open_runner(options)
     runner.seed = options.seed
     override_tasks(runner, options)
     if options.endpoint:

@@ -12,14 +12,13 @@ from torch.nn import functional as F
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.kernels import logit_stats, pool_attention
-from selfknow.modeling.prefix import prefill_shared, run_decoder, shared_length
+from selfknow.modeling.prefix import MAX_SHARING_TOKENS, prefill_shared, run_decoder, shared_length
 from selfknow.modeling.tap import Attention, Tap, tapping
 from selfknow.modeling.texts import Text
 
 # Logits held at once. Each chunk reads the whole output matrix, so chunks must not be tiny.
 _LOGITS_PER_CHUNK = {"cpu": 1 << 26}
 _LOGITS_PER_CHUNK_ELSEWHERE = 1 << 28
-_MAX_SHARED_TEXT = 2048
 
 
 @torch.no_grad()
@@ -31,7 +30,7 @@ def collect_signals(model: Any, texts: Sequence[Text], spec: SignalSpec) -> Sign
         check_fits(model.config, ids)
     size = max(map(len, sequences))
     shared = 0
-    if not spec.map_layers and size <= _MAX_SHARED_TEXT:
+    if not spec.map_layers and size <= MAX_SHARING_TOKENS:
         shared = shared_length([text.ids[: text.start] for text in texts])
 
     device = model.model.device

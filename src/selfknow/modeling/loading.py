@@ -6,11 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer
+import torch
+from transformers import AutoConfig, AutoTokenizer
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.modeling.block import Block
+from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.head_file import find_file
 from selfknow.modeling.pretrained import hub_arguments, read_config
@@ -32,17 +33,25 @@ def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) 
         **kwargs: Passed to `from_pretrained`, such as `dtype`, `device_map` and `revision`.
     """
     source = _source(path)
-    family = read_config(source, hub_arguments(kwargs)).get("model_type")
-    if family not in FAMILIES:
-        raise SelfKnowError(
-            f"{source} is of the unsupported model family {family!r}. "
-            f"The supported ones are {', '.join(FAMILIES)}."
-        )
-    model = FAMILIES[family].from_pretrained(source, **kwargs)
+    model = _family(source, hub_arguments(kwargs)).from_pretrained(source, **kwargs)
     if new_head:
         old = model.selfknow
         model.selfknow = Block(old.backbone, turns=old.turns)
         model.set_head(CorrectnessHead.for_backbone(model.config))
+    return model
+
+
+def load_weightless(path: PathOrId = None, **kwargs: Any) -> SelfKnowMixin:
+    """A model's config and prompts with no weights, for when a server does the generating."""
+    source, hub = _source(path), hub_arguments(kwargs)
+    family = _family(source, hub)
+    config = AutoConfig.from_pretrained(source, **hub)
+    with torch.device("meta"):
+        model = family(config)
+    model.selfknow = Block(Backbone(source, hub.get("revision")))
+    if stored := getattr(config, "selfknow", None):
+        model.selfknow = Block.from_dict(stored, source)
+    model.weights_source = model.selfknow.backbone
     return model
 
 
@@ -53,7 +62,7 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
         backbone = read_config(source, {})["selfknow"]["backbone"]
         source, hub = backbone["id"], {**hub, "revision": backbone["revision"]}
     else:
-        read_config(source, hub)
+        _family(source, hub)
     # Given no vocabulary, AutoTokenizer can return an empty tokenizer in silence.
     if not any(find_file(source, name, hub) for name in _VOCABULARY_FILES):
         raise SelfKnowError(
@@ -64,6 +73,16 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
     except (OSError, ValueError) as error:
         raise SelfKnowError(f"Cannot read the tokenizer of {source}: {error}") from error
+
+
+def _family(source: str, hub: dict[str, Any]) -> Any:
+    family = read_config(source, hub).get("model_type")
+    if family not in FAMILIES:
+        raise SelfKnowError(
+            f"{source} is of the unsupported model family {family!r}. "
+            f"The supported ones are {', '.join(FAMILIES)}."
+        )
+    return FAMILIES[family]
 
 
 def _source(path: PathOrId) -> str:

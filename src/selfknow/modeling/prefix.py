@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -12,21 +11,23 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from selfknow.modeling.texts import common_length
+
 _MIN_SAVED_TOKENS = 64  # about what one more pass over the weights costs
-_MAX_TOKENS = 2048  # with a cache, transformers builds a tokens × tokens mask
+MAX_SHARING_TOKENS = 2048  # with a cache, transformers builds a tokens × tokens mask
 
 
 def run_decoder(decoder: Any, input_ids: Tensor, kv: DynamicCache | None, **inputs: Any) -> Tensor:
     """The last hidden states, after the final norm. Extends `kv` in place."""
-    inputs[_cache_argument(type(decoder))] = kv
+    inputs[_cache_argument(type(decoder).forward)] = kv
     return decoder(input_ids=input_ids, use_cache=kv is not None, **inputs)[0]
 
 
 def shared_length(prompts: Sequence[list[int]]) -> int:
     """How many leading tokens to compute once; 0 if that would not pay."""
-    shared = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))  # type: ignore[type-var]
+    shared = common_length([prompt[:-1] for prompt in prompts])
     pays = shared * (len(prompts) - 1) >= _MIN_SAVED_TOKENS
-    return shared if pays and max(map(len, prompts)) <= _MAX_TOKENS else 0
+    return shared if pays and max(map(len, prompts)) <= MAX_SHARING_TOKENS else 0
 
 
 def prefill_shared(decoder: Any, ids: list[int], pads: list[int]) -> tuple[DynamicCache, Tensor]:
@@ -50,6 +51,6 @@ def prefill_shared(decoder: Any, ids: list[int], pads: list[int]) -> tuple[Dynam
 
 
 @cache
-def _cache_argument(decoder_class: Any) -> str:
-    parameters = inspect.signature(decoder_class.forward).parameters
-    return "cache" if "cache" in parameters else "past_key_values"
+def _cache_argument(forward: Any) -> str:
+    """Its name differs between releases of transformers."""
+    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"

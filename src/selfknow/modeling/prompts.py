@@ -5,13 +5,13 @@ A head is calibrated for one way of asking, so these settings are stored in its 
 
 from __future__ import annotations
 
-import os
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from selfknow.errors import SelfKnowError
+from selfknow.modeling.texts import TurnMarks, common_length
 
 Message = dict[str, str]
 
@@ -169,11 +169,11 @@ def with_choices(question: str, choices: Sequence[str] | None) -> str:
     return question + "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)
 
 
-def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> dict[str, Any]:
-    """The fields of `TurnMarks`, read off the chat template by rendering placeholder turns."""
+def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> TurnMarks:
+    """Read the marks off the chat template, by rendering placeholder turns."""
     ends = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
     if not tokenizer.chat_template:
-        return {"end": ends}
+        return TurnMarks(end=ends)
     first, reply, second = "FIRSTTURN", "REPLYTURN", "SECONDTURN"
     chat = [
         {"role": role, "content": content}
@@ -186,14 +186,14 @@ def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> dict[str, A
     plain = TaskSettings()
     text = plain.render(tokenizer, chat)
     openings = text.partition(first)[0], text.partition(reply)[2].partition(second)[0]
-    user = os.path.commonprefix([ids(opening)[::-1] for opening in openings])  # type: ignore[type-var]
+    backwards = [ids(opening)[::-1] for opening in openings]
     leads = {task.render(tokenizer, chat).partition(second)[2] for task in (plain, *tasks)}
-    return {
-        "user": list(user)[::-1],
-        "assistant": sorted(ids(lead) for lead in leads),
-        "closing": ids(plain.render(tokenizer, chat[:2], ask=False).partition(reply)[2]),
-        "end": ends,
-    }
+    return TurnMarks(
+        user=backwards[0][: common_length(backwards)][::-1],
+        assistant=sorted(ids(lead) for lead in leads),
+        closing=ids(plain.render(tokenizer, chat[:2], ask=False).partition(reply)[2]),
+        end=ends,
+    )
 
 
 def check_conversation(messages: object) -> None:

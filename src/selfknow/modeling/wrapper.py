@@ -162,7 +162,7 @@ class SelfKnowMixin(_Stock):
         return open_pretrained(super().from_pretrained, source, kwargs)
 
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
-        """Write a full checkpoint: the backbone as the stock method does, and the head beside it."""
+        """Write the backbone as the stock method does, and the head beside it."""
         known = self.selfknow.backbone
         backbone = replace(
             known, fingerprint=known.fingerprint or take_fingerprint(self.model), bundled=True

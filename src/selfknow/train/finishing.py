@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,8 @@ def calibrate_head(
 ) -> dict[str, Any]:
     """Calibrate the head and the free baselines on `held_out`, and measure them there."""
     head = model.require_head()
-    readers = {"head": head, **{name: reader.read for name, reader in TOKEN_STATISTICS.items()}}
+    readers: dict[str, Callable[[Signals], Tensor]] = {"head": head}
+    readers |= {name: reader.read for name, reader in TOKEN_STATISTICS.items()}
     if isinstance(head, CorrectnessHead):
         readers["probe"] = head.probe_logits
 

@@ -27,7 +27,6 @@ from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
 from selfknow.modeling.prompts import template_marks
-from selfknow.modeling.texts import TurnMarks
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import TrainOptions
 from selfknow.train import correctness
@@ -168,7 +167,7 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
         default_task=max(
             (task for task in tasks if task != "choice"), key=used.count, default="trivia"
         ),
-        turns=TurnMarks(**template_marks(runner.tokenizer, list(tasks.values()))),
+        turns=template_marks(runner.tokenizer, list(tasks.values())),
     )
 
 

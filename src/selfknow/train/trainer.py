@@ -129,7 +129,7 @@ class _Indices(torch.utils.data.Dataset[int]):
 
 
 class _ProgressAndSaves(TrainerCallback):
-    """A bar on standard error, where the stock one prints to standard output; saves by the clock."""
+    """Saves by the clock, and shows a bar that, unlike the stock one, leaves stdout alone."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.saved = time.monotonic()

@@ -1,0 +1,96 @@
+import json
+
+import pytest
+import tiny
+from filelock import FileLock
+
+import selfknow
+from selfknow import SelfKnowError
+from selfknow.inference.runner import Runner
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The rows of each batch that the model runs. Set `die_after` to fail as a kill would."""
+
+    class Passes(list):
+        die_after = None
+
+    seen, run = Passes(), Runner.run
+
+    def counted(self, rows, spec):
+        if len(seen) == seen.die_after:
+            raise KeyboardInterrupt
+        seen.append(len(rows))
+        return run(self, rows, spec)
+
+    monkeypatch.setattr(Runner, "run", counted)
+    return seen
+
+
+def test_generate_keeps_order_and_columns_and_saves_its_settings(backbone, tmp_path):
+    data = [{"question": "Why " * n + "\u2028so?", "answer": "007", "note": n} for n in (9, 1, 5)]
+    out = tmp_path / "answers.jsonl"
+    selfknow.generate(model=backbone, data=data, out=out, samples=2, max_new_tokens=4)
+    records = tiny.read_jsonl(out)
+    assert [(r["note"], r["sample"]) for r in records] == [
+        (n, s) for n in (9, 1, 5) for s in (0, 1)
+    ]
+    assert all(r["question"] in r["prompt"] and r["correct"] is False for r in records)
+    assert records[0]["response"] != records[1]["response"]
+    run = json.loads((tmp_path / "answers.jsonl.run.json").read_text())
+    assert (run["model"], run["grader"]) == (str(backbone), "built-in")
+    assert run["tasks"]["trivia"]["max_new_tokens"] == 4
+    assert not (tmp_path / "answers.jsonl.work").exists()
+
+
+def test_a_killed_run_resumes_to_the_same_result(backbone, tmp_path, passes):
+    run = {"model": backbone, "data": tiny.questions(12), "batch_size": 4, "temperature": 1.0}
+    run |= {"max_new_tokens": 4, "out": tmp_path / "out.jsonl"}
+    expected = selfknow.generate(**run)
+    passes.clear()
+    passes.die_after = 2
+    with pytest.raises(KeyboardInterrupt):
+        selfknow.generate(**run)
+    (journal,) = (tmp_path / "out.jsonl.work").glob("*.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-9])  # the last row was cut mid-write
+    passes.clear()
+    passes.die_after = None
+    assert selfknow.generate(**run) == expected
+    assert passes == [1, 4]
+
+
+@pytest.mark.parametrize("change", [{"max_new_tokens": 3}, {"seed": 1}, {"system_prompt": "Hm."}])
+def test_other_settings_never_reuse_finished_rows(backbone, tmp_path, passes, change):
+    run = {"model": backbone, "data": tiny.questions(3), "temperature": 1.0, "max_new_tokens": 4}
+    for settings in (run, run, run | change):
+        selfknow.generate(**settings, work_dir=tmp_path)
+    assert passes == [3, 3]
+
+
+def test_two_runs_cannot_share_an_output(backbone, tmp_path):
+    with (
+        FileLock(tmp_path / "out.work" / "selfknow.lock"),
+        pytest.raises(SelfKnowError, match="Another run"),
+    ):
+        selfknow.generate(model=backbone, data=tiny.questions(2), out=tmp_path / "out")
+
+
+def test_stored_responses_are_scored_as_given(checkpoint, monkeypatch):
+    sk = selfknow.load(checkpoint)
+    generated = selfknow.generate(model=checkpoint, data=tiny.questions(3))
+    asked = [answer.p_correct for answer in sk.ask([row["question"] for row in generated])]
+    generated[2]["response"] = "The answer is red."  # edited, so its response_ids are stale
+    asked[2] = sk.score(generated[2]["question"], "The answer is red.")
+
+    monkeypatch.delattr(Runner, "complete")
+    scored = selfknow.score(model=checkpoint, data=generated)
+    assert [row["response"] for row in scored] == [row["response"] for row in generated]
+    assert [row["p_correct"] for row in scored] == pytest.approx(asked, abs=1e-4)
+
+
+def test_a_row_past_the_context_is_named_before_any_work(checkpoint, passes):
+    data = [*tiny.graded_records(2), {"id": "long", "question": "Why?", "response": "so " * 2000}]
+    with pytest.raises(SelfKnowError, match=r"Row 3 \(id long\).*context"):
+        selfknow.score(model=checkpoint, data=data)
+    assert not passes
