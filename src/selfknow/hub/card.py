@@ -1,0 +1,138 @@
+"""The model card, written from what a checkpoint records."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+
+from selfknow.eval.plots import reliability_png
+from selfknow.eval.summary import format_interval, format_value
+from selfknow.heads.gnosis.head import GnosisHead
+from selfknow.hub.names import is_hub_id, is_on_hub, public_name
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+CARD = "README.md"
+_PLOT = "reliability.png"
+_METRICS = {
+    "auroc": ("roc_auc", "AUROC"),
+    "ece": ("ece", "ECE"),
+    "brier": ("brier_score", "Brier score"),
+}
+_QUESTIONS = {
+    "trivia": '"Who wrote Dracula?"',
+    "math": '"What is 17 times 23?"',
+    "choice": '"Who wrote Dracula?", choices=["Mary Shelley", "Bram Stoker"]',
+}
+_CHECKPOINT_LINE = re.compile(r'^checkpoint = ".*"(?=\r?$)', re.MULTILINE)
+
+
+def write_card(
+    model: SelfKnowMixin, tokenizer: Any, folder: Path, *, name: str, light: bool
+) -> None:
+    """Write README.md and its plot. `name` is what the usage example loads."""
+    block, head = model.selfknow, model.require_head()
+    results, backbone = block.results, block.backbone
+    measured = {split: results[split] for split in ("test", "held_out") if results.get(split)}
+    plotted = next((split for split in measured if measured[split].get("reliability")), None)
+    if plotted:
+        (folder / _PLOT).write_bytes(reliability_png(measured[plotted]["reliability"]))
+
+    title = f"{public_name(backbone).rpartition('/')[2]} with a correctness head"
+    training_data = results.get("data", "")
+    data = ModelCardData(
+        model_name=title,
+        library_name="transformers",
+        pipeline_tag="text-generation",
+        tags=["selfknow", "uncertainty", "calibration"],
+        base_model=backbone.id if is_on_hub(backbone) else None,
+        datasets=[part for part in training_data.split(", ") if is_hub_id(part)] or None,
+        eval_results=_eval_results(measured, training_data) or None,
+    )
+    text = _template().render(
+        title=title,
+        backbone=public_name(backbone),
+        revision=backbone.revision,
+        on_hub=is_on_hub(backbone),
+        light=light,
+        gnosis=isinstance(head, GnosisHead),
+        parameters=sum(parameter.numel() for parameter in head.parameters()),
+        results=results,
+        measured=measured,
+        baselines=list(
+            dict.fromkeys(n for part in measured.values() for n in part.get("baseline_auroc", ()))
+        ),
+        plotted=plotted,
+        plot=_PLOT,
+        checkpoint_line=_checkpoint_line(name),
+        **_example(model, tokenizer),
+    )
+    ModelCard(f"---\n{data.to_yaml()}\n---\n\n{text}").save(folder / CARD)
+
+
+def rename_in_card(card: str, name: str) -> str:
+    """Have the usage example load `name`, and leave the rest as it is."""
+    return _CHECKPOINT_LINE.sub(lambda _: _checkpoint_line(name), card)
+
+
+def _checkpoint_line(name: str) -> str:
+    return f"checkpoint = {json.dumps(name, ensure_ascii=False)}"
+
+
+def _example(model: SelfKnowMixin, tokenizer: Any) -> dict[str, Any]:
+    """What the usage example needs in order to decode and read a response as `ask` does."""
+    block = model.selfknow
+    task = block.default_task
+    if block.tasks and task not in block.tasks:
+        task = next(iter(block.tasks))
+    settings = model.task_settings(tokenizer, task)
+    ends = sorted((model.end_tokens() | {tokenizer.eos_token_id}) - {None})
+    decoding: dict[str, Any] = {"max_new_tokens": settings.max_new_tokens, "do_sample": False}
+    if settings.temperature:
+        sampling = {key: getattr(settings, key) for key in ("temperature", "top_p", "top_k")}
+        decoding |= {"do_sample": True, **sampling}
+    template = str(tokenizer.chat_template)
+    return {
+        "question": _QUESTIONS[task],
+        "settings": settings,
+        "ends": ends,
+        "decoding": ", ".join(f"{key}={value!r}" for key, value in decoding.items()),
+        "channels": "<|channel|>" in template,
+        "thinks": "<think>" in template or "<think>" in tokenizer.get_added_vocab(),
+    }
+
+
+def _eval_results(measured: Mapping[str, Any], training_data: str) -> list[EvalResult]:
+    entries = []
+    for split, part in measured.items():
+        name = part.get("data") or training_data or "unnamed data"
+        held_out = split == "held_out"
+        entries += [
+            EvalResult(
+                task_type="text-classification",
+                task_name="Predicting whether the model's own answer is right",
+                dataset_type=name if is_hub_id(name) else "custom",
+                dataset_name=f"{name} (the rows that fitted the calibrator)" if held_out else name,
+                dataset_split="calibration" if held_out else "test",
+                metric_type=kind,
+                metric_name=label,
+                metric_value=round(part[key], 4),
+            )
+            for key, (kind, label) in _METRICS.items()
+            if part.get(key) is not None
+        ]
+    return entries
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(value=format_value, interval=format_interval)
+    source = Path(__file__).with_name("card.md.jinja").read_text(encoding="utf-8")
+    return environment.from_string(source)

@@ -1,0 +1,105 @@
+"""The export command: a checkpoint that brings its own code and model card."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from transformers.quantizers import AutoQuantizationConfig
+from transformers.utils import CONFIG_NAME
+
+from selfknow.errors import SelfKnowError
+from selfknow.hub.card import write_card
+from selfknow.hub.names import is_on_hub, public_name, without_paths
+from selfknow.hub.remote_code import ENTRY, flatten
+from selfknow.hub.results import read_metrics
+from selfknow.modeling import loading
+from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.wrapper import SelfKnowMixin
+from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
+from selfknow.options import ExportOptions
+
+
+def export(options: ExportOptions) -> Path:
+    out = Path(options.required("out")).expanduser()
+    check_destination(out)
+    test = read_metrics(options.metrics) if options.metrics else None
+    tokenizer = loading.load_tokenizer(options.model, revision=options.revision)
+    model = _load(options)
+    model.require_head()
+    block = model.selfknow
+    block.results = _publishable(block.results | ({"test": test} if test else {}))
+    _settle_backbone(model, out, options.light)
+
+    with new_checkpoint(out) as folder:
+        if options.light:
+            write_light(model, folder)
+        else:
+            model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        _write_code(type(model).__name__, folder)
+        write_card(model, tokenizer, folder, name=out.resolve().name, light=options.light)
+    return out
+
+
+def _load(options: ExportOptions) -> SelfKnowMixin:
+    """On the CPU and in the stored dtype; for a full export, dequantised."""
+    hub = hub_arguments({"revision": options.revision})
+    source = os.path.expanduser(options.model or loading.STARTER)
+    quantised = read_config(source, hub).get("quantization_config")
+    if not quantised:
+        return loading.load_model(source, dtype="auto", **hub)
+    try:
+        # MXFP4 and FP8 are dequantised as they load, and bitsandbytes afterwards.
+        config = AutoQuantizationConfig.from_dict(quantised)
+        if hasattr(config, "dequantize"):
+            config.dequantize = True
+            hub["quantization_config"] = config
+        model = loading.load_model(source, dtype="auto", **hub)
+        if not options.light and getattr(model, "hf_quantizer", None):
+            model.dequantize()
+    except SelfKnowError:
+        raise
+    except (NotImplementedError, ImportError, ValueError) as error:
+        raise SelfKnowError(
+            f"Cannot unpack the {quantised.get('quant_method')} weights of {source}: {error} "
+            "Install what they need; or, if they cannot be dequantised, use --light."
+        ) from error
+    return model
+
+
+def _settle_backbone(model: SelfKnowMixin, out: Path, light: bool) -> None:
+    """Decide which backbone the export names."""
+    block, loaded = model.selfknow, model.weights_source
+    backbone = block.backbone if block.backbone.bundled else loaded
+    if not light:
+        backbone = replace(backbone, id=public_name(backbone))
+    elif Path(loaded.id) == out.resolve():
+        raise SelfKnowError(
+            f"{out} holds the backbone's weights, and a light export there would delete them. "
+            "Choose another --out."
+        )
+    elif is_on_hub(backbone):
+        model.weights_source = backbone
+    block.backbone = replace(block.backbone, id=backbone.id, revision=backbone.revision)
+
+
+def _publishable(results: dict[str, Any]) -> dict[str, Any]:
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return _publishable(value)
+        return without_paths(value) if isinstance(value, str) else value
+
+    return {key: clean(value) for key, value in results.items()}
+
+
+def _write_code(class_name: str, folder: Path) -> None:
+    for name, text in flatten().items():
+        (folder / name).write_text(text, encoding="utf-8")
+    config = json.loads((folder / CONFIG_NAME).read_bytes())
+    config["architectures"] = [class_name]
+    config["auto_map"] = {"AutoModelForCausalLM": f"{ENTRY}.{class_name}"}
+    (folder / CONFIG_NAME).write_text(json.dumps(config, indent=2) + "\n")

@@ -1,0 +1,29 @@
+"""Tell Hub ids from local paths, which must not be published."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from selfknow.modeling.block import Backbone
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_PATH = re.compile(r"(?<!\S)(?:~|\.{1,2}|[A-Za-z]:)?[/\\](?:[^,]*[/\\])?(?=[^/\\,\s])")
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name))
+
+
+def is_on_hub(backbone: Backbone) -> bool:
+    """A local backbone is stored by its absolute path, or in a full export by its folder's name."""
+    return backbone.revision is not None or is_hub_id(backbone.id)
+
+
+def public_name(backbone: Backbone) -> str:
+    return backbone.id if is_on_hub(backbone) else Path(backbone.id).name
+
+
+def without_paths(text: str) -> str:
+    """Cut each path in a comma-separated text down to its last part."""
+    return _PATH.sub("", text)

@@ -1,0 +1,167 @@
+"""The push command: upload an export to the Hub, in one commit."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.utils import validate_repo_id
+from transformers.utils import CONFIG_NAME
+
+from selfknow.errors import SelfKnowError
+from selfknow.hub.card import CARD, rename_in_card
+from selfknow.hub.export import export
+from selfknow.hub.names import is_hub_id, is_on_hub, public_name
+from selfknow.hub.remote_code import ENTRY
+from selfknow.modeling.block import Block
+from selfknow.modeling.pretrained import read_config
+from selfknow.modeling.writer import MANIFEST
+from selfknow.options import ExportOptions, PushOptions
+
+_WEIGHTS = "model*.safetensors*"
+_LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write to {repo}."
+_REMEDIES = {
+    401: _LOG_IN,
+    403: _LOG_IN,
+    404: "Check the owner's name in {repo}, and that your token may write there.",
+    413: "Use --light, or free some storage on the account.",
+}
+
+
+def push(options: PushOptions) -> str:
+    repo = options.required("out")
+    _check_repo_id(repo)
+    if not get_token():
+        raise SelfKnowError(f"No Hugging Face token was found. {_LOG_IN.format(repo=repo)}")
+    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
+    with TemporaryDirectory(prefix="selfknow-") as scratch:
+        folder = _as_export(options, Path(scratch, "export"))
+        _check_backbone(_block_of(folder), repo)
+        files = _files_of(folder, repo)
+        with _explained(repo, api.endpoint):
+            url = api.create_repo(repo, private=options.private or None, exist_ok=True)
+            if options.private and api.repo_info(repo).private is False:
+                raise SelfKnowError(
+                    f"{repo} exists and is public, so nothing was uploaded. Make it private in "
+                    "its settings, or leave out --private."
+                )
+            stale = _stale_files(api, repo, files, scratch)
+            operations: list[CommitOperationAdd | CommitOperationDelete] = [
+                *(CommitOperationDelete(name) for name in stale),
+                *(CommitOperationAdd(name, content) for name, content in files.items()),
+            ]
+            # Not upload_folder, which may split a large folder over several commits.
+            api.create_commit(repo, operations, commit_message="Upload a selfknow export")
+    return str(url)
+
+
+def _check_repo_id(repo: str) -> None:
+    problem = "" if is_hub_id(repo) else "It needs an owner and a name."
+    try:
+        validate_repo_id(repo)
+    except HFValidationError as error:
+        problem = str(error)
+    if problem:
+        raise SelfKnowError(
+            f"{repo!r} is not a Hub repository id. {problem} Give --out owner/name."
+        )
+
+
+def _as_export(options: PushOptions, scratch: Path) -> Path:
+    """An existing export as it is, if the options change nothing in it; otherwise a new one."""
+    light = options.light
+    folder = Path(options.model).expanduser() if options.model else None
+    if folder and (folder / MANIFEST).is_file() and (folder / f"{ENTRY}.py").is_file():
+        was_light = not _block_of(folder).backbone.bundled
+        if not options.metrics and (was_light or not light):
+            return folder
+        light = light or was_light
+    return export(
+        ExportOptions(
+            model=options.model,
+            revision=options.revision,
+            metrics=options.metrics,
+            light=light,
+            out=scratch,
+        )
+    )
+
+
+def _block_of(folder: Path) -> Block:
+    return Block.from_dict(read_config(str(folder), {}).get("selfknow", {}), str(folder))
+
+
+def _check_backbone(block: Block, repo: str) -> None:
+    backbone = block.backbone
+    if backbone.bundled:
+        return
+    if not is_on_hub(backbone):
+        raise SelfKnowError(
+            f"A light export only names its backbone, and {public_name(backbone)} is a local "
+            "folder that nobody else can load. Push a full export (made without --light), or "
+            "upload the backbone and put its Hub id in selfknow.backbone.id in config.json."
+        )
+    if backbone.id.lower() == repo.lower():
+        raise SelfKnowError(
+            f"{repo} holds the backbone's weights, and a light push there would delete them. "
+            "Choose another --out."
+        )
+
+
+def _files_of(folder: Path, repo: str) -> dict[str, Path | bytes]:
+    """Only what the export wrote, whatever else has been put beside it."""
+    try:
+        names = [MANIFEST, *json.loads((folder / MANIFEST).read_bytes())]
+        files: dict[str, Path | bytes] = {name: folder / name for name in names}
+        for name in names:
+            (folder / name).stat()
+        files[CARD] = rename_in_card((folder / CARD).read_text(encoding="utf-8"), repo).encode()
+    except (OSError, ValueError, TypeError) as error:
+        raise SelfKnowError(f"The export {folder} is damaged ({error}). Export again.") from error
+    return files
+
+
+def _stale_files(api: HfApi, repo: str, new: Collection[str], scratch: str) -> list[str]:
+    """What an earlier push left that this one does not replace."""
+    present = api.list_repo_files(repo)
+    earlier = []
+    if MANIFEST in present:
+        manifest = api.hf_hub_download(repo, MANIFEST, cache_dir=scratch)
+        earlier = json.loads(Path(manifest).read_bytes())
+    elif CONFIG_NAME in present:
+        raise SelfKnowError(
+            f"{repo} holds a model that is not a selfknow export, so nothing was uploaded. "
+            "Choose another --out."
+        )
+    return [n for n in present if n not in new and (n in earlier or fnmatch(n, _WEIGHTS))]
+
+
+@contextmanager
+def _explained(repo: str, endpoint: str) -> Iterator[None]:
+    try:
+        yield
+    except SelfKnowError:
+        raise
+    # Transport errors share no base: they come from httpx, httpx2 or hf_xet, by hub version.
+    except Exception as error:
+        # A failed upload of a large file is a RuntimeError, caused by the server's answer.
+        refusal = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        if isinstance(refusal, HfHubHTTPError):
+            status = refusal.response.status_code
+            reason = refusal.server_message or refusal.response.reason_phrase
+            remedy = _REMEDIES.get(status, "Mend what it names, or try again later.")
+            raise SelfKnowError(
+                f"The Hub refused the upload to {repo} ({status}: {' '.join(reason.split())}). "
+                + remedy.format(repo=repo)
+            ) from error
+        raise SelfKnowError(
+            f"Cannot upload to {repo} at {endpoint} ({type(error).__name__}: {error}). Check the "
+            "connection, HF_ENDPOINT and HF_HUB_OFFLINE, then run the command again."
+        ) from error
