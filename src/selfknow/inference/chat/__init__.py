@@ -1,0 +1,37 @@
+"""Put short questions to a helper model, such as a judge, which is loaded here or on a server."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from selfknow.errors import SelfKnowError
+
+
+class Chat(Protocol):
+    """Each prompt is one user turn. One that fails gives its error, and spares the others.
+
+    Attributes:
+        concurrency: How many threads may call at once.
+    """
+
+    concurrency: int
+
+    def reply(
+        self, prompts: Sequence[str], max_new_tokens: int, prefill: str = ""
+    ) -> list[str | SelfKnowError]:
+        """Greedy replies, without thinking. Here they start with `prefill`; a server ignores it."""
+
+    def p_yes(self, prompts: Sequence[str]) -> list[float | SelfKnowError]:
+        """The probability of yes, given yes or no. From a server it is 0 or 1."""
+
+
+def open_chat(model: str, endpoint: str | None = None, concurrency: int = 16, **load: Any) -> Chat:
+    """The model of that name on `endpoint`, or else any causal or seq2seq model, loaded here."""
+    if endpoint is not None:
+        from selfknow.inference.chat.served import ServedChat
+
+        return ServedChat(endpoint, model, concurrency)
+    from selfknow.inference.chat.local import LocalChat
+
+    return LocalChat.load(model, **load)

@@ -1,0 +1,54 @@
+"""A chat model on an OpenAI-compatible server. Nothing here imports torch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from selfknow.data.parsing import final_text
+from selfknow.errors import SelfKnowError
+from selfknow.inference.client import Client, Form, chat_forms
+
+TIMEOUT_SECONDS = 60.0
+_VERDICT_BUDGETS = (16, 512, 2048)  # the later ones are for a model that thinks whatever it is told
+_DIRECT = {"chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "low"}}
+_REMINDER = "\nReply with one word: yes or no."
+_CHOICE = re.compile(r"\b(?:yes\W{0,3}(?:or|and|/)\W{0,3}no|no\W{0,3}(?:or|and|/)\W{0,3}yes)\b")
+# "No doubt" and "there is no way to tell" give no verdict.
+_VERDICT = re.compile(r"\b(?:yes\b|no\b(?![ \t-]+(?!(?:it|the|they|this|that|because)\b)\w))")
+
+
+class ServedChat:
+    def __init__(self, endpoint: str, model: str, concurrency: int) -> None:
+        self._client, self.concurrency = Client(endpoint, model, concurrency), concurrency
+
+    def reply(
+        self, prompts: Sequence[str], max_new_tokens: int, prefill: str = ""
+    ) -> list[str | SelfKnowError]:
+        return self._client.map(lambda prompt: self._ask(prompt, max_new_tokens)[0], prompts)
+
+    def p_yes(self, prompts: Sequence[str]) -> list[float | SelfKnowError]:
+        return self._client.map(self._verdict, prompts)
+
+    def _verdict(self, prompt: str) -> float:
+        for attempt, budget in enumerate(_VERDICT_BUDGETS):
+            text, cut_off = self._ask(prompt + _REMINDER * bool(attempt), budget)
+            if (verdict := read_verdict(text, cut_off=cut_off)) is not None:
+                return float(verdict)
+        raise SelfKnowError(f"{self._client.model} said neither yes nor no, but {text[:100]!r}.")
+
+    def _ask(self, prompt: str, max_new_tokens: int) -> tuple[str, bool]:
+        asked: dict[str, object] = {"messages": [{"role": "user", "content": prompt}]}
+        forms = chat_forms(asked | {"temperature": 0}, max_new_tokens, _DIRECT)
+        forms["fixed temperature"] = Form(asked | {"max_completion_tokens": max_new_tokens})
+        reply = self._client.request(forms, TIMEOUT_SECONDS * max(1, max_new_tokens / 512))
+        return final_text(reply.text), reply.cut_off
+
+
+def read_verdict(text: str, *, cut_off: bool = False) -> bool | None:
+    """A reply's opening yes or no; else, if it is complete, the only one of them that it holds."""
+    text = _CHOICE.sub("?", text.casefold()).lstrip(" \t\n*_\"'`#>([")
+    if opening := _VERDICT.match(text):
+        return opening[0] == "yes"
+    words = set(_VERDICT.findall(text))
+    return "yes" in words if len(words) == 1 and not cut_off else None

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+import tiny
+from openai_server import chat, error, last_turn, serve
+
+import selfknow
+from selfknow.data.grading import grade_records
+from selfknow.inference import client
+from selfknow.inference.chat import open_chat, served
+from selfknow.inference.judge import Judge
+
+
+def rows(*responses):
+    return [{"question": "Capital?", "answers": ["Rome", "Roma"], "response": r} for r in responses]
+
+
+def judged(server, records, concurrency=2):
+    summary = grade_records(records, grader=Judge(open_chat("served", server.url, concurrency)))
+    return [record["correct"] for record in records], summary
+
+
+def test_the_judge_sees_the_question_the_gold_and_only_the_final_answer():
+    records = rows("<think>Milan?</think>The Eternal City", "Turin")
+    with serve(lambda _, body: chat("Yes." if "Eternal" in last_turn(body) else "No")) as server:
+        assert judged(server, records, 1)[0] == [True, False]
+    shown = last_turn(server.requests[0][1])
+    assert "Capital?" in shown and "Rome | Roma" in shown and "Milan" not in shown
+
+
+def test_plain_cases_need_no_request():
+    records = [*rows(" rome.", "<think>Rome, or"), {"question": "Why?", "response": "So."}]
+    with serve(lambda *_: error(500)) as server:
+        assert judged(server, records)[0] == [True, False, None]
+    assert not server.requests
+
+
+def test_failures_are_ungraded_and_counted():
+    def answer(route, body):
+        if "thinker" in last_turn(body):
+            return chat("yes") if body["max_tokens"] > 100 else chat(None, "length")
+        return error(500) if "broken" in last_turn(body) else chat("I do not know.")
+
+    with serve(answer) as server:
+        labels, summary = judged(server, rows("vague", "broken", "thinker"))
+    assert labels == [None, None, True] and summary.failed == 2
+    assert "neither yes nor no" in summary.first_failure
+    assert len(server.requests) == 3 + (client.RETRIES + 1) + 2
+
+
+@pytest.mark.parametrize(("hangs", "cause"), [(True, "timed out"), (False, "cannot be reached")])
+def test_a_dead_server_is_not_waited_for_on_every_row(monkeypatch, hangs, cause):
+    monkeypatch.setattr(client, "RETRIES", 0)
+    monkeypatch.setattr(served, "TIMEOUT_SECONDS", 0.2 if hangs else 20)
+    over = threading.Event()
+
+    def answer(route, body):
+        over.wait(20 * hangs)
+
+    with serve(answer) as server:
+        labels, summary = judged(server, rows(*map(str, range(50))))
+        over.set()
+    assert labels == [None] * 50 and summary.failed == 50 and cause in summary.first_failure
+    assert len(server.requests) <= 2
+
+
+def test_a_local_judge_grades_by_its_yes_mass(backbone, monkeypatch):
+    assert all(
+        record["correct"] in (True, False)
+        for record in selfknow.grade(data=rows("Turin", "Milan"), judge=str(backbone))
+    )
+    judge = Judge(open_chat(str(backbone)))
+    for p_yes, verdict in ((0.5, True), (0.49, False)):
+        monkeypatch.setattr(judge.chat, "p_yes", lambda prompts, p=p_yes: [p])
+        assert judge(rows("Turin")[0]) is verdict
+
+
+def test_grading_on_a_server_imports_no_torch(tmp_path):
+    data = tiny.write_jsonl(tmp_path / "rows.jsonl", rows("Turin"))
+    script = (
+        "import sys, selfknow;"
+        "[row] = selfknow.grade(data=sys.argv[1], judge='served', judge_endpoint=sys.argv[2]);"
+        "assert row['correct'] is True and 'torch' not in sys.modules"
+    )
+    with serve(lambda *_: chat("yes")) as server:
+        subprocess.run([sys.executable, "-c", script, data, server.url], check=True)
