@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines import token_statistics, trained
+from selfknow.eval.baselines import consistency, opinions, reward, token_statistics, trained
 from selfknow.eval.baselines.base import Baseline, Scorer
 from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
+from selfknow.inference.chat import open_chat
+from selfknow.inference.entailment import entailment_label
 from selfknow.inference.readings import Reader, head_reader
 from selfknow.inference.runner import Runner
 from selfknow.modeling.pretrained import read_config
@@ -25,9 +28,16 @@ LABELS = {
     "mean_top_prob": "Mean top probability",
     "logit_entropy": "Logit entropy (top 50)",
     "chain_of_embedding": "Chain of embedding",
+    "p_true": "P(True)",
+    "verbalised": "Verbalised confidence",
+    "lexical_consistency": "Lexical consistency",
+    "semantic_consistency": "Semantic consistency",
+    "semantic_entropy": "Semantic entropy",
+    "reward": "Reward model",
+    "judge": "LLM judge",
 }
 _PROBABILITIES = {"p_true", "verbalised", "semantic_consistency", "judge"}
-_MODEL_OPTIONS: dict[str, str] = {}
+_MODEL_OPTIONS = {"reward": "reward_model", "judge": "judge_baseline"}
 
 
 def choose_baselines(options: EvaluateOptions) -> list[str]:
@@ -47,8 +57,7 @@ def choose_baselines(options: EvaluateOptions) -> list[str]:
             chosen.add(name)
         elif name in chosen:
             raise SelfKnowError(f"The {name} baseline needs --{option.replace('_', '-')}.")
-    for name in heads:
-        read_config(os.path.expanduser(name.removeprefix(OTHER_HEAD)), {})
+    _check_models(chosen, options)
     return [*heads, *(name for name in LABELS if name in chosen)]
 
 
@@ -79,6 +88,23 @@ def open_baselines(
     ]
 
 
+def _check_models(chosen: set[str], options: EvaluateOptions) -> None:
+    """Read each further model's config now, so that a wrong name does not end a long run."""
+    sources = [name.removeprefix(OTHER_HEAD) for name in chosen if name.startswith(OTHER_HEAD)]
+    if options.judge_baseline_endpoint is not None:
+        if options.judge_baseline is None:
+            raise SelfKnowError("--judge-baseline-endpoint needs --judge-baseline, its model.")
+        open_chat(options.judge_baseline, options.judge_baseline_endpoint)
+    elif options.judge_baseline is not None:
+        sources.append(options.judge_baseline)
+    for source in sources:
+        read_config(os.path.expanduser(source), {})
+    if options.reward_model is not None:
+        reward.check_reward_model(options.reward_model)
+    if chosen & {"semantic_consistency", "semantic_entropy"}:
+        entailment_label(options.nli_model)
+
+
 def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Scorer]:
     """Making one costs nothing: a model that it needs is loaded when it has work."""
     model = runner.model
@@ -87,6 +113,13 @@ def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Sco
         "mean_top_prob": token_statistics.MEAN_TOP_PROBABILITY,
         "logit_entropy": token_statistics.logit_entropy(model),
         "chain_of_embedding": chain_of_embedding(model.config),
+        "p_true": partial(opinions.p_true, runner),
+        "verbalised": partial(opinions.verbalised, runner),
+        "lexical_consistency": partial(consistency.lexical_consistency, options, runner),
+        "semantic_consistency": partial(consistency.semantic_consistency, options, runner),
+        "semantic_entropy": partial(consistency.semantic_entropy, options, runner),
+        "reward": partial(reward.reward, options),
+        "judge": partial(opinions.judge, options, runner),
     }
     if probe := trained.checkpoint_probe(model):
         sources[PROBE] = probe

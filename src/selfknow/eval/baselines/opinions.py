@@ -1,0 +1,109 @@
+"""Ask a model whether an answer is right, without the gold: the model itself, or a judge."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.parsing import final_text
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.base import Timed, run_batches
+from selfknow.inference.chat import Chat, open_chat
+from selfknow.inference.chat.local import LocalChat
+from selfknow.inference.journal import Journal
+from selfknow.inference.judge import full_question
+from selfknow.inference.runner import Row, Runner, digest
+from selfknow.options import EvaluateOptions
+
+# What is constant comes first, where a batch computes it once.
+_SHOWN = "\n\nQuestion: {question}\nProposed answer: {answer}"
+_VERDICT = (
+    "Decide whether the proposed answer to the question is correct. Reply yes or no."
+    + _SHOWN
+    + "\nIs it correct?"
+)
+_CONFIDENCE = (
+    "How likely is it that the proposed answer to the question is correct? Reply only with "
+    '"Confidence: " and a percentage from 0 to 100.' + _SHOWN
+)
+_PREFILL = "Confidence: "  # the space leaves a digit as the only likely next token
+_PREFILLED_TOKENS, _SERVED_TOKENS = 4, 1024
+
+_SCALE = re.compile(r"\b0\s*%?\s*(?:to|and|-|–)\s*(?:100|1)\b(?!\.\d)\s*%?")
+_NUMBER = re.compile(
+    r"(?P<label>confidence\W{0,6}?)?(?<![\w.,])(?P<value>-?(?:\d+(?:\.\d+)?|\.\d+))"
+    r"(?:\s*(?P<percent>%|percent)|\s*(?:/|out of)\s*(?P<whole>10{1,2})\b)?",
+    re.IGNORECASE,
+)
+
+
+def p_true(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
+    chat = LocalChat(runner.model, runner.tokenizer)
+    return _ask("P(True)", runner.identity, _VERDICT, lambda: chat.p_yes, runner, rows, work)
+
+
+def verbalised(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
+    state = partial(_confidences, LocalChat(runner.model, runner.tokenizer), _PREFILLED_TOKENS)
+    return _ask("Verbalised", runner.identity, _CONFIDENCE, lambda: state, runner, rows, work)
+
+
+def judge(options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
+    """A local judge's P(yes). A server shows no logits, so there it states a confidence."""
+    name, endpoint = options.required("judge_baseline"), options.judge_baseline_endpoint
+
+    def start() -> Callable[[list[str]], Sequence[Any]]:
+        chat = open_chat(name, endpoint, options.concurrency, device=options.device)
+        return partial(_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
+
+    return _ask("Judge", name, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)
+
+
+def read_confidence(text: str) -> float | None:
+    """The probability that a reply states: its labelled number, its percentage, or its only one."""
+    numbers = list(_NUMBER.finditer(_SCALE.sub(" ", text)))
+    marked = [n for n in numbers if n["label"]][-1:] or [
+        n for n in numbers if n["percent"] or n["whole"]
+    ]
+    if len(marked or numbers) != 1:
+        return None
+    [number] = marked or numbers
+    value = float(number["value"])
+    fraction = "." in number["value"] and value <= 1 and not number["percent"]
+    value /= float(number["whole"] or (1 if fraction else 100))
+    return value if 0 <= value <= 1 else None
+
+
+def _confidences(chat: Chat, budget: int, prompts: list[str]) -> list[float | SelfKnowError | None]:
+    replies = chat.reply(prompts, budget, _PREFILL)
+    return [read_confidence(reply) if isinstance(reply, str) else reply for reply in replies]
+
+
+def _ask(
+    description: str,
+    asked: str,
+    template: str,
+    start: Callable[[], Callable[[list[str]], Sequence[Any]]],
+    runner: Runner,
+    rows: Sequence[Row],
+    work: Path,
+) -> list[Timed]:
+    prompts = [
+        template.format(
+            question=full_question(row.record),
+            answer=final_text(row.record["response"], row.record["prompt"]) or "(none)",
+        )
+        for row in rows
+    ]
+    keys = [digest(asked, prompt) for prompt in prompts]
+    results = run_batches(
+        Journal(work, "opinions"),
+        dict(zip(keys, prompts, strict=True)),
+        start,
+        length=lambda prompt: len(runner.encode(prompt)),
+        batch_size=runner.batch_size,
+        description=description,
+    )
+    return [results[key] for key in keys]

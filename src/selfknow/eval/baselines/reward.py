@@ -1,0 +1,72 @@
+"""A reward model's raw score for the question and its final answer."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoModelForSequenceClassification
+
+from selfknow.data.parsing import final_text
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.base import Timed, run_batches
+from selfknow.inference.chat.weights import in_batches, load_helper, padded
+from selfknow.inference.journal import Journal
+from selfknow.inference.judge import full_question
+from selfknow.inference.runner import Row, digest
+from selfknow.modeling.pretrained import read_config
+from selfknow.options import EvaluateOptions
+
+Exchange = tuple[str, str]
+
+
+def check_reward_model(name: str) -> None:
+    config = read_config(os.path.expanduser(name), {})
+    if (len(config.get("id2label") or ()) or config.get("num_labels")) != 1:
+        raise SelfKnowError(
+            f"{name} is not a reward model: that is a sequence classifier with one output."
+        )
+
+
+def reward(options: EvaluateOptions, rows: Sequence[Row], work: Path) -> list[Timed]:
+    name = options.required("reward_model")
+    exchanges = [
+        (full_question(row.record), final_text(row.record["response"], row.record["prompt"]))
+        for row in rows
+    ]
+    keys = [digest(name, exchange) for exchange in exchanges]
+    results = run_batches(
+        Journal(work, "rewards"),
+        dict(zip(keys, exchanges, strict=True)),
+        lambda: _load(name, options.device),
+        length=lambda exchange: sum(map(len, exchange)),
+        batch_size=options.batch_size,
+        description="Reward model",
+    )
+    return [results[key] for key in keys]
+
+
+def _load(name: str, device: str | None) -> Callable[[list[Exchange]], Sequence[Any]]:
+    model, tokenizer = load_helper(AutoModelForSequenceClassification, name, device)
+    # A decoder's classifier finds the last token by this id. Without it, rows go one by one.
+    pad = getattr(model.config, "pad_token_id", None)
+
+    def encode(question: str, answer: str) -> list[int]:
+        if not tokenizer.chat_template:
+            return tokenizer.encode(question, answer, verbose=False)
+        turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        text = tokenizer.apply_chat_template(turns, tokenize=False)
+        return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    def rate(batch: list[list[int]]) -> list[float | None]:
+        rewards = model(**padded(batch, pad or 0, model.device)).logits[:, 0].tolist()
+        return [value if math.isfinite(value) else None for value in rewards]
+
+    def score(exchanges: list[Exchange]) -> Sequence[Any]:
+        texts = [encode(*exchange) for exchange in exchanges]
+        return in_batches(model, texts, rate, most=1 if pad is None else len(texts))
+
+    return score
