@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks.timing import describe, median_seconds, peak_bytes, print_table
+from benchmarks.timing import Call, describe, median_seconds, peak_bytes, print_table
 from selfknow.kernels import logit_stats, pool_attention
 
 # One layer of Qwen3-0.6B.
@@ -43,7 +43,7 @@ def whole_sequences(sizes: Sequence[int], device: torch.device, dtype: torch.dty
     for tokens in sizes:
         q, k = _queries_and_keys(1, tokens, tokens, device, dtype)
         pool = partial(pool_attention, q, k, prompt_lengths=torch.tensor([100], device=device))
-        calls = {"sdpa": partial(_flash_attention, q, k, torch.randn_like(k))}
+        calls: dict[str, Call] = {"sdpa": partial(_flash_attention, q, k, torch.randn_like(k))}
         for name, grid in (("Rows", None), ("Rows and maps", GRID)):
             calls[name] = partial(pool, grid)
             if tokens <= LONGEST_MATERIALISED:
