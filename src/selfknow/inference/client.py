@@ -103,15 +103,16 @@ class Client:
         if time.monotonic() < self._resting_until:
             raise self._error(self._cause)
         chat = "messages" in form.fields
-        route: Any = self._api.chat.completions if chat else self._api.completions
+        limits = openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
         try:
-            response = route.with_raw_response.create(
-                model=self.model,
-                **form.fields,
-                extra_body=form.extras,
-                timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            # The typed method for /completions is deprecated, though the route is vLLM's best.
+            text = self._api.post(
+                "/chat/completions" if chat else "/completions",
+                body={"model": self.model, **form.fields, **(form.extras or {})},
+                options={"timeout": limits},
+                cast_to=str,
             )
-            return _read(json.loads(response.content), chat)
+            return _read(json.loads(text), chat)
         except openai.APITimeoutError as error:
             raise self._failed(f"timed out after {timeout:g} s", silent=True) from error
         except openai.APIConnectionError as error:

@@ -18,7 +18,7 @@ _FINAL = "<|channel|>final<|message|>"
 
 
 class UnfinishedBatchError(SelfKnowError):
-    """Some requests failed. `completions` has the others' responses, and None for those."""
+    """Some requests failed. `completions` has each finished response, and None for the rest."""
 
     def __init__(self, message: str, completions: Sequence[Completion | None] = ()) -> None:
         super().__init__(message)
@@ -61,7 +61,13 @@ class RemoteEngine:
         ]
         if errors := [reply for reply in replies if isinstance(reply, SelfKnowError)]:
             count = f"{len(errors)} of {len(requests)} requests failed"
-            raise UnfinishedBatchError(f"{count}. {errors[0]}", completions) from errors[0]
+            finished = [  # one that was cut off may still be owed its second stage
+                None
+                if done and done.finish_reason == "length" and r.settings.answer_tokens
+                else done
+                for r, done in zip(requests, completions, strict=True)
+            ]
+            raise UnfinishedBatchError(f"{count}. {errors[0]}", finished) from errors[0]
         # A chat reply cannot be continued, and has had the second stage's budget already.
         self._spent = tuple(
             request.prompt + done.text
