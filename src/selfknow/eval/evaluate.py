@@ -80,7 +80,7 @@ def evaluate(
     return processes.on_first(conclude)
 
 
-def public_name(source: Any) -> str:
+def source_name(source: Any) -> str:
     """A name that is fit to publish: a Hub id as it is, and a local path's last part alone."""
     if isinstance(source, Mapping) and "path" in source:
         source = source["path"]
@@ -88,7 +88,7 @@ def public_name(source: Any) -> str:
         path = Path(source).expanduser()
         return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
     if _lists_sources(source):
-        return ", ".join(map(public_name, source))
+        return ", ".join(map(source_name, source))
     return "rows given in Python"
 
 
@@ -96,7 +96,7 @@ def _describe(
     runner: Runner, records: Sequence[Record], options: EvaluateOptions
 ) -> dict[str, Any]:
     def name(source: Any) -> str | None:
-        return None if source is None else public_name(source)
+        return None if source is None else source_name(source)
 
     generation = describe_generation(runner, records)
     return generation | {
