@@ -143,3 +143,19 @@ def test_the_head_scores_what_a_server_wrote(checkpoint):
         summary = selfknow.evaluate(model=checkpoint, data=tiny.questions(4), endpoint=server.url)
     assert (summary["accuracy"], summary["auroc"], len(server.requests)) == (0.25, 1, 4)
     assert summary["run"]["engine"] == "server" and summary["methods"]["head"]["cost"] > 0
+
+
+def test_a_resume_asks_only_for_what_failed(backbone, tmp_path):
+    run = {"model": backbone, "data": tiny.questions(4), "out": tmp_path / "out.jsonl"}
+    broken = ["number 2"]
+
+    def answer(route, body):
+        return error(500) if any(text in body["prompt"] for text in broken) else completion("red")
+
+    with serve(answer) as server:
+        with pytest.raises(SelfKnowError, match="1 of 4"):
+            selfknow.generate(**run, endpoint=server.url)
+        broken.clear()
+        server.requests.clear()
+        assert all(record["correct"] for record in selfknow.generate(**run, endpoint=server.url))
+    assert len(server.requests) == 1

@@ -93,7 +93,7 @@ def test_gnosis_heads_learn(backbone, tmp_path, head):
         head=head,
         head_settings=SMALL_GNOSIS,
         epochs=6,
-        learning_rate=1e-3,
+        learning_rate=2e-4,
         train_batch_size=8,
         system_prompt="Hm.",
     )
@@ -109,11 +109,11 @@ def test_a_fit_that_is_killed_resumes_to_the_same_head(backbone, tmp_path, monke
     expected = head_of(selfknow.fit(**job, out=tmp_path / "whole"))
     steps, forward = [], trainer._Objective.forward
 
-    def dying(self, signals, labels):
+    def dying(self, signals, labels, weights):
         steps.append(None)
         if len(steps) == 5:
             raise KeyboardInterrupt
-        return forward(self, signals, labels)
+        return forward(self, signals, labels, weights)
 
     monkeypatch.setattr(trainer, "_SAVE_SECONDS", 0)
     monkeypatch.setattr(trainer._Objective, "forward", dying)

@@ -1,4 +1,4 @@
-"""Our head: a linear probe, a wider linear model and a small network, mixed as the data allows."""
+"""Our head: a linear probe, a wider linear model and small networks, mixed as the data allows."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
-from selfknow.heads.features import Features, read_features, summary_blocks
-from selfknow.heads.network import TokenNetwork
+from selfknow.heads.features import Features, Layout, read_features
+from selfknow.heads.network import TokenEnsemble
 from selfknow.heads.signals import Signals, SignalSpec
 
 PARAMETERS = 5_000_000
-_HIDDEN_DEPTHS = (0.55, 2 / 3, 0.8)
-_ATTENTION_DEPTHS = (0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8)
+_HIDDEN_DEPTHS = (0.56, 0.62, 2 / 3)
+_ATTENTION_DEPTHS = tuple(step / 32 for step in range(17, 25))  # eight, from 0.53 to 0.75
 
 
 def layer_at(config: Any, depth: float) -> int:
@@ -38,10 +38,10 @@ def default_spec(config: Any) -> SignalSpec:
 
 
 class CorrectnessHead(Head):
-    """The logit is `mix` · (probe, wide, network).
+    """The logit is `mix` · (probe, wide model, networks).
 
     The probe is linear in the response's mean state at `probe_layer`. The wide model is linear in
-    summaries of every signal. The network reads the response token by token. Training moves `mix`
+    summaries of every signal. The networks read the response token by token. Training moves `mix`
     away from the probe only as far as held-out rows justify.
 
     Args:
@@ -70,6 +70,7 @@ class CorrectnessHead(Head):
         parameters: int = PARAMETERS,
     ) -> None:
         super().__init__()
+        hidden_layers, attention_layers = sorted({*hidden_layers}), sorted({*attention_layers})
         if probe_layer not in hidden_layers or not attention_layers:
             raise SelfKnowError(
                 f"A head needs some attention_layers, and hidden_layers that hold its probe_layer, "
@@ -84,14 +85,12 @@ class CorrectnessHead(Head):
             "parameters": parameters,
         }
         self.spec = SignalSpec(tuple(hidden_layers), tuple(attention_layers), confidence=True)
-        token_size, self.blocks = summary_blocks(self.spec, hidden_size, heads)
-        summary_size = sum(self.blocks)
-        start = list(hidden_layers).index(probe_layer) * hidden_size
-        self.probe_columns = slice(start, start + hidden_size)
+        self.layout = Layout.of(hidden_size, len(hidden_layers), len(attention_layers) * heads)
+        token_size, summary_size = self.layout.token_size, sum(n for _, n in self.layout.summary)
 
         self.probe = nn.Linear(hidden_size, 1, dtype=torch.float32)
         self.wide = nn.Linear(summary_size, 1, dtype=torch.float32)
-        self.network = TokenNetwork(token_size, parameters)
+        self.networks = TokenEnsemble(token_size, parameters)
         self.register_buffer("mix", torch.full((3,), 1 / 3, dtype=torch.float32))
         for name, size in (("summary", summary_size), ("token", token_size)):
             self.register_buffer(f"{name}_mean", torch.zeros(size, dtype=torch.float32))
@@ -111,20 +110,26 @@ class CorrectnessHead(Head):
         return cls(**shape | settings)
 
     def forward(self, signals: Signals) -> Tensor:
-        features = read_features(signals)
+        features = self.features(signals)
         summary = self._standard_summary(features)
-        probe = self.probe(summary[:, self.probe_columns])
-        parts = [probe, self.wide(summary), self.network_logits(features)[:, None]]
-        return (torch.cat(parts, dim=1) * self.mix).sum(dim=1)
+        parts = [
+            self.probe(summary[:, : self.probe.in_features]),
+            self.wide(summary),
+            self.member_logits(features).mean(dim=1, keepdim=True),
+        ]
+        return torch.cat(parts, dim=1) @ self.mix
+
+    def features(self, signals: Signals) -> Features:
+        return read_features(signals.select(self.spec), self.settings["probe_layer"])
 
     def probe_logits(self, signals: Signals) -> Tensor:
         """What the linear probe alone says."""
-        summary = self._standard_summary(read_features(signals))
-        return self.probe(summary[:, self.probe_columns])[:, 0]
+        summary = self._standard_summary(self.features(signals))
+        return self.probe(summary[:, : self.probe.in_features])[:, 0]
 
-    def network_logits(self, features: Features) -> Tensor:
+    def member_logits(self, features: Features) -> Tensor:
         tokens = (features.tokens - self.token_mean) * self.token_scale
-        return self.network(tokens, features.valid)
+        return self.networks(tokens, features.valid)
 
     def _standard_summary(self, features: Features) -> Tensor:
         return (features.summary - self.summary_mean) * self.summary_scale

@@ -91,7 +91,7 @@ class SelfKnow:
         return answers[0] if _is_single(question) else answers
 
     @overload
-    def score(
+    def score(  # type: ignore[overload-overlap]
         self, question: Question, answer: str, *, task: str | None = None, choices: Any = None
     ) -> float: ...
 

@@ -16,6 +16,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.engine import Completion, Engine, Request
 from selfknow.inference.local import LocalEngine, decode
+from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.texts import Text
@@ -37,6 +38,11 @@ class Row:
     @property
     def answered(self) -> bool:
         return self.record.get("response") is not None
+
+    def answer(self, done: Completion) -> None:
+        self.record.update(
+            response=done.text, response_ids=done.ids, finish_reason=done.finish_reason
+        )
 
 
 class Runner:
@@ -157,11 +163,15 @@ class Runner:
         """Answer the rows that have no response yet, and give every row's signals."""
         kept: dict[int, dict[str, Tensor]] = {}
         if unanswered := [i for i, row in enumerate(rows) if not row.answered]:
-            completions = self.complete([rows[i].request for i in unanswered], spec)
+            try:
+                completions = self.complete([rows[i].request for i in unanswered], spec)
+            except UnfinishedBatchError as error:  # the job's journal keeps what did finish
+                for i, finished in zip(unanswered, error.completions, strict=True):
+                    if finished is not None:
+                        rows[i].answer(finished)
+                raise
             for i, done in zip(unanswered, completions, strict=True):
-                rows[i].record.update(
-                    response=done.text, response_ids=done.ids, finish_reason=done.finish_reason
-                )
+                rows[i].answer(done)
                 if done.signals is not None:
                     kept[i] = done.signals
         if spec is None:
@@ -193,7 +203,12 @@ class Runner:
                 prompt = request.prompt + done.text + _END_OF_THOUGHT
                 second[i] = self._within_context(Request(prompt, ids, settings, request.seed + 1))
         if second:
-            for i, rest in zip(second, self.engine.generate(list(second.values())), strict=True):
+            try:
+                rests = self.engine.generate(list(second.values()))
+            except UnfinishedBatchError as error:
+                error.completions = [None if i in second else c for i, c in enumerate(completions)]
+                raise
+            for i, rest in zip(second, rests, strict=True):
                 ids = completions[i].ids + closing + rest.ids
                 completions[i] = Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
         return completions

@@ -28,12 +28,14 @@ def next_tokens(
     probabilities = torch.softmax(logits[sampled].float() / temperature, dim=-1)
     order = None
     if any(p < 1 or k for _, p, k, _ in rows):
-        probabilities, order = probabilities.sort(dim=-1, descending=True)
-        rank = torch.arange(logits.shape[-1], device=logits.device)
+        vocabulary = logits.shape[-1]
+        width = min(max(k or vocabulary for _, _, k, _ in rows), vocabulary)
+        probabilities, order = probabilities.topk(width)
+        rank = torch.arange(width, device=logits.device)
         probabilities.masked_fill_((top_k > 0) & (rank >= top_k), 0)
         mass = probabilities.cumsum(dim=-1)
         probabilities.masked_fill_(mass - probabilities >= top_p * mass[:, -1:], 0)
     mass = probabilities.cumsum(dim=-1)
-    picks = torch.searchsorted(mass, draw * mass[:, -1:]).clamp(max=logits.shape[-1] - 1)
+    picks = torch.searchsorted(mass, draw * mass[:, -1:]).clamp(max=mass.shape[-1] - 1)
     tokens[sampled] = (picks if order is None else order.gather(1, picks))[:, 0]
     return tokens

@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME, is_flash_attn_2_available
+from transformers.utils.quantization_config import Mxfp4Config
 
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.modeling.block import Backbone, Block
@@ -58,6 +59,7 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
         # The checkpoint's revision and subfolder mean nothing in the backbone's repository.
         kwargs.update(revision=block.backbone.revision, subfolder="")
         kwargs.pop("_commit_hash", None)
+        kwargs.pop("adapter_kwargs", None)  # where PEFT is installed, it holds that revision too
         weights_hub = hub_arguments(kwargs)
         _check_same_shape(stored, weights, weights_hub, source)
 
@@ -93,6 +95,8 @@ def _with_defaults(kwargs: dict[str, Any], stored: Mapping[str, Any]) -> dict[st
         kwargs["dtype"] = torch.float32
     elif dtype is not None:
         kwargs["dtype"] = dtype
+    if not on_gpu and (stored.get("quantization_config") or {}).get("quant_method") == "mxfp4":
+        kwargs.setdefault("quantization_config", Mxfp4Config(dequantize=True))  # needs GPU kernels
 
     asked = kwargs.get("attn_implementation")
     asked = asked or getattr(kwargs.get("config"), "_attn_implementation", None)

@@ -49,6 +49,8 @@ def new_checkpoint(out: Path) -> Iterator[Path]:
     try:
         yield staging
         (staging / MANIFEST).write_text(json.dumps(sorted(_files_in(staging)), indent=1))
+        for weights in staging.rglob("*.safetensors"):  # written for their owner's eyes only
+            shutil.copymode(staging / MANIFEST, weights)
         check_destination(out)
         _swap(staging, out)
     except SafetensorError as error:  # how safetensors reports a full disk

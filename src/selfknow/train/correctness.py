@@ -1,26 +1,44 @@
-"""Fit our head: the probe first, then whatever held-out rows show to improve on it."""
+"""Fit our head: the probe first, then whatever held-out rows show to improve on it.
+
+The questions are cut into folds. Each linear model is cross-validated over them, and each member
+of the ensemble never sees one of them. So every row gets an honest logit from all three parts, and
+those decide the mix.
+"""
 
 from __future__ import annotations
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
 from torch import Tensor
 
 from selfknow.data.splits import split_by_question
+from selfknow.errors import SelfKnowError
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.heads.features import read_features
+from selfknow.heads.features import TOKEN_SCALARS
+from selfknow.heads.network import MEMBERS
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
 from selfknow.train.examples import Examples
-from selfknow.train.linear import fit_logistic, standardisation
+from selfknow.train.linear import LinearFit, fit_logistic, inverse_deviation, standardisation
 from selfknow.train.trainer import Schedule, descend
 
-SCHEDULE = Schedule(epochs=3, learning_rate=3e-4, train_batch_size=32, weight_decay=0.1)
-_FOLDS = 5
+log = logging.getLogger("selfknow")
+
+SCHEDULE = Schedule(epochs=2, learning_rate=5e-4, train_batch_size=32, weight_decay=0.1)
+# Under one penalty, a kind of signal counts in proportion to its length, however many columns.
+_KIND_LENGTHS = {"hidden": 1.0, "attention": 0.5, "confidence": 0.4}
+_SCALAR_GAIN = 4.0  # in the networks' input, where thousands of other columns would drown them
 _MAX_LINEAR_ROWS = 20_000  # their summaries must fit in memory
-_EVIDENCE = 2.0  # standard errors by which a richer model must win before it gets any weight
+_SCALING_ROWS = 2_000
+_EVIDENCE = 3.0  # nats that a part must gain on held-out rows; chance does so once in a hundred
 
 
 def fit_correctness_head(
@@ -30,27 +48,108 @@ def fit_correctness_head(
     schedule: Schedule,
     work: Path,
 ) -> None:
-    generator = torch.Generator().manual_seed(schedule.seed)
-    drawn = torch.randperm(len(indices), generator=generator)[:_MAX_LINEAR_ROWS].sort().values
-    sample = [indices[i] for i in drawn.tolist()]
-    records = [examples.rows[i].record for i in sample]
-    folds = split_by_question(records, [1 / _FOLDS] * _FOLDS, schedule.seed)
-    y = examples.labels[sample]
-    x = examples.map(lambda s: read_features(s).summary, sample, "Summarising")
+    records = [examples.rows[i].record for i in indices]
+    fold_of = torch.zeros(len(examples.rows), dtype=torch.long)
+    for fold, part in enumerate(split_by_question(records, [1 / MEMBERS] * MEMBERS, schedule.seed)):
+        fold_of[[indices[i] for i in part]] = fold
+    order = torch.randperm(len(indices), generator=torch.Generator().manual_seed(schedule.seed))
+    sample = [indices[i] for i in order[:_MAX_LINEAR_ROWS].tolist()]
+
+    probe, wide = _fit_linear_parts(head, examples, sample, fold_of[sample])
+    _scale_tokens(head, examples, sample[:_SCALING_ROWS])
+
+    def members(signals: Signals) -> Tensor:
+        return head.member_logits(head.features(signals))
+
+    sees = fold_of[:, None] != torch.arange(MEMBERS)
+    descend(head.networks, members, examples, indices, schedule, work, weights=sees.float())
+    network = examples.map(members, sample, "Validating")[~sees[sample]]
+
+    parts = torch.stack([probe, wide, network], dim=1).double().numpy()
+    share = len(set(examples.questions(sample))) / len(sample)
+    labels = examples.labels[sample].numpy()
+    head.mix.copy_(torch.tensor(processes.on_first(lambda: choose_mix(parts, labels, share))))
+    log.info("Weights of the probe, the wide model and the networks: %.2f, %.2f, %.2f.", *head.mix)
+
+
+def choose_mix(parts: NDArray[np.float64], y: NDArray[np.float32], share: float) -> list[float]:
+    """Start from the first part alone, and admit each other that passes a likelihood-ratio test.
+
+    Args:
+        parts: [rows, parts], held-out logits.
+        share: Questions over rows. Samples of one question are not independent evidence.
+    """
+
+    def fit(chosen: list[int]) -> tuple[float, NDArray[np.float64]]:
+        x = np.column_stack([parts[:, chosen], np.ones(len(y))])
+
+        def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            z = x @ weights
+            # The penalty keeps weights finite, and evidence modest, where the classes separate.
+            value = (np.logaddexp(0, z) - y * z).sum() * share + weights @ weights / 2
+            return value, x.T @ (expit(z) - y) * share + weights
+
+        bounds = [(0, None)] * len(chosen) + [(None, None)]
+        result = minimize(loss, np.full(x.shape[1], 0.3), jac=True, bounds=bounds)
+        return result.fun, result.x[:-1]
+
+    mix, chosen = np.eye(parts.shape[1])[0], [0]
+    best = fit(chosen)[0]
+    for part in range(1, parts.shape[1]):
+        loss, weights = fit([*chosen, part])
+        if loss < best - _EVIDENCE:
+            best, chosen = loss, [*chosen, part]
+            mix[chosen] = weights
+    return mix.tolist()
+
+
+@torch.no_grad()
+def _fit_linear_parts(
+    head: CorrectnessHead, examples: Examples, sample: Sequence[int], fold_of: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Fit the probe and the wide model in place, and give their held-out logits."""
+    x = examples.map(lambda signals: head.features(signals).summary, sample, "Summarising")
+    if not x.isfinite().all():
+        raise SelfKnowError("The backbone gave NaN on some rows. Try --dtype float32.")
     mean, scale = standardisation(x)
+    head.summary_mean.copy_(mean)
+    head.summary_scale.copy_(scale)
     x.sub_(mean).mul_(scale)
-    probe, wide = processes.on_first(
-        lambda: (fit_logistic(x[:, head.probe_columns], y, folds), fit_logistic(x, y, folds))
+
+    columns: Counter[str] = Counter()
+    for kind, size in head.layout.summary:
+        columns[kind] += size
+    emphasis = torch.cat(
+        [
+            torch.full((size,), _KIND_LENGTHS[kind] / columns[kind] ** 0.5)
+            for kind, size in head.layout.summary
+        ]
     )
-    with torch.no_grad():
-        head.summary_mean.copy_(mean)
-        head.summary_scale.copy_(scale)
-        for layer, fit in ((head.probe, probe), (head.wide, wide)):
-            layer.weight.copy_(fit.weight)
-            layer.bias.copy_(fit.bias)
+    y = examples.labels[list(sample)]
+    folds = [(fold_of == fold).nonzero()[:, 0].tolist() for fold in range(MEMBERS)]
 
-    def network(signals: Signals) -> Tensor:
-        return head.network_logits(read_features(signals))
+    def fit_both() -> tuple[LinearFit, LinearFit]:
+        probe = fit_logistic(x[:, : head.probe.in_features], y, folds)
+        wide = fit_logistic(x.mul_(emphasis), y, folds)
+        return probe, wide._replace(weight=wide.weight * emphasis)
 
-    descend(head.network, network, examples, indices, schedule, work)
-    head.mix.copy_(torch.tensor([0.0, 1.0, 0.0]))
+    probe, wide = processes.on_first(fit_both)
+    for layer, fit in ((head.probe, probe), (head.wide, wide)):
+        layer.weight.copy_(fit.weight)
+        layer.bias.copy_(fit.bias)
+    return probe.held_out, wide.held_out
+
+
+def _scale_tokens(head: CorrectnessHead, examples: Examples, sample: Sequence[int]) -> None:
+    """Standardise the networks' input, from each text's first two moments over its rows."""
+
+    def moments(signals: Signals) -> Tensor:
+        tokens, valid, _ = head.features(signals)
+        weights = (valid / valid.sum(dim=1, keepdim=True))[:, None]
+        return torch.cat([weights @ tokens, weights @ tokens.square()], dim=1)
+
+    mean, square = examples.map(moments, sample, "Scaling").mean(dim=0)
+    scale = inverse_deviation(square - mean.square())
+    scale[-TOKEN_SCALARS:] *= _SCALAR_GAIN
+    head.token_mean.copy_(mean)
+    head.token_scale.copy_(scale)

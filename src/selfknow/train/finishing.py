@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +14,7 @@ from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
+from selfknow.eval.evaluate import source_name
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
@@ -83,7 +82,7 @@ def describe_training(
     options: TrainOptions, records: Sequence[Record], fitted: int
 ) -> dict[str, Any]:
     return {
-        "data": options.data_name or _name_of(options.data),
+        "data": options.data_name or source_name(options.data),
         "rows_by_task": dict(Counter(record["task"] for record in records)),
         "rows_fitted": fitted,
         "grader": describe_grader(options),
@@ -92,15 +91,3 @@ def describe_training(
         "processes": processes.world_size(),
         "rounded": options.round_head,
     }
-
-
-def _name_of(data: Any) -> str:
-    """A name that is fit to publish: a Hub id as it is, and a local path's last part alone."""
-    if isinstance(data, dict) and "path" in data:
-        data = data["path"]
-    if isinstance(data, str | os.PathLike):
-        path = Path(data).expanduser()
-        return path.resolve().name if path.exists() else os.fspath(data)
-    if isinstance(data, list) and (not isinstance(data[0], dict) or "path" in data[0]):
-        return ", ".join(map(_name_of, data))
-    return "rows given in Python"

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 # Penalties on the summed loss, for features scaled so that a row's squared length is about 1.
-_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-_ITERATIONS = 60
+_PENALTIES = (0.003, 0.015, 0.04, 0.1, 0.25, 0.6, 2.0)
+_ITERATIONS = 30
 
 
 class LinearFit(NamedTuple):
@@ -23,9 +23,14 @@ class LinearFit(NamedTuple):
 
 
 def standardisation(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and inverse deviation. A column that is all but constant is ignored."""
-    deviation, mean = torch.std_mean(x, dim=0, correction=0)
-    return mean, torch.where(deviation > 1e-4, 1 / deviation, 0)
+    """Each column's mean and inverse deviation."""
+    variance, mean = torch.var_mean(x, dim=0, correction=0)
+    return mean, inverse_deviation(variance)
+
+
+def inverse_deviation(variance: Tensor) -> Tensor:
+    """With a floor, lest a column that barely varied in training magnify rounding later."""
+    return (variance.clamp(min=0) + 1e-3).rsqrt()
 
 
 def fit_logistic(x: Tensor, y: Tensor, folds: Sequence[Sequence[int]]) -> LinearFit:

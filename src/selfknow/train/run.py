@@ -75,6 +75,8 @@ def train(options: TrainOptions) -> Path:
         graded = [row for row in rows if row.record["correct"] is not None]
         examples = Examples(runner, graded, spec, cache)
         fitted, held_out = _split([row.record for row in graded], options)
+        if processes.rank() == 0:
+            write_records(work / "calibration.jsonl", (graded[i].record for i in held_out))
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))

@@ -48,9 +48,11 @@ def descend(
     indices: Sequence[int],
     schedule: Schedule,
     work: Path,
+    weights: Tensor | None = None,
 ) -> None:
     """Train `module`'s parameters in place, so that `logits` predicts the labels of `indices`.
 
+    `logits` gives [batch], or [batch, members] with `weights`, [examples, members], on each loss.
     A run that was killed goes on from its last save, if its rows and settings are the same.
     """
     rows = [(examples.keys[i], examples.labels[i].item()) for i in indices]
@@ -58,7 +60,11 @@ def descend(
     folder = work / f"trainer-{setting[:12]}"
 
     def collate(batch: list[int]) -> dict[str, Any]:
-        return {"signals": examples.signals(batch).tensors(), "labels": examples.labels[batch]}
+        return {
+            "signals": examples.signals(batch).tensors(),
+            "labels": examples.labels[batch],
+            "weights": torch.ones(len(batch), 1) if weights is None else weights[batch],
+        }
 
     device = examples.runner.model.model.device
     arguments = TrainingArguments(
@@ -112,9 +118,12 @@ class _Objective(nn.Module):
         super().__init__()
         self.trained, self.logits = module, logits
 
-    def forward(self, signals: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
-        logits = self.logits(signals).float()
-        return {"loss": F.binary_cross_entropy_with_logits(logits, labels.to(logits.device))}
+    def forward(
+        self, signals: dict[str, Tensor], labels: Tensor, weights: Tensor
+    ) -> dict[str, Tensor]:
+        logits = self.logits(signals).float().view_as(weights)
+        targets = labels[:, None].expand_as(logits)
+        return {"loss": F.binary_cross_entropy_with_logits(logits, targets, weights)}
 
 
 class _Indices(torch.utils.data.Dataset[int]):

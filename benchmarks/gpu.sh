@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Every test and benchmark that uses a GPU, from a bare checkout. It needs no network and no install,
+# only torch, Triton, transformers, accelerate, scikit-learn, pytest and pytest-xdist.
+cd "$(dirname "$0")/.." || exit
+export PYTHONPATH=src PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1
+python -m pytest -q -n 12 --tb=short --show-capture=no tests/kernels tests/heads tests/modeling \
+  tests/inference/test_{local,asking,commands}.py tests/train/test_{run,correctness}.py
+status=$?
+python -m benchmarks kernels score gnosis && exit $status
