@@ -35,6 +35,8 @@ class Block:
         baseline_calibrators: For the scores that come free with the head's, fitted on the same
             held-out rows.
         results: What training measured, for the model card.
+        trained_on: A short hash of each question that the head has seen. Being long, it is stored
+            in the head's file and not in the config.
     """
 
     backbone: Backbone = field(default_factory=Backbone)
@@ -45,9 +47,11 @@ class Block:
     calibrator: Calibrator = field(default_factory=Calibrator)
     baseline_calibrators: dict[str, Calibrator] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
+    trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        values = {name: value for name, value in asdict(self).items() if name != "trained_on"}
+        return {"format_version": FORMAT_VERSION, **values}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], source: str) -> Block:

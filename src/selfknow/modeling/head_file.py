@@ -39,10 +39,12 @@ def write_head(head: Head, block: Block, folder: Path) -> None:
         tensor = tensor.detach().cpu().contiguous()
         exact = tensor.dtype == torch.float32 and torch.equal(tensor.half().float(), tensor)
         tensors[name] = tensor.half() if exact and block.results.get("rounded") else tensor
-    save_file(tensors, folder / HEAD_FILE, metadata={"format": "pt", "backbone": _digest(block)})
+    notes = {"backbone": _digest(block), "trained_on": " ".join(sorted(block.trained_on))}
+    save_file(tensors, folder / HEAD_FILE, metadata={"format": "pt", **notes})
 
 
 def read_head(source: str, block: Block, hub: Mapping[str, Any]) -> Head:
+    """The head that `block` describes. This also fills in `block.trained_on`."""
     assert block.head is not None
     kind = block.head.get("kind")
     if kind not in _KINDS:
@@ -51,9 +53,10 @@ def read_head(source: str, block: Block, hub: Mapping[str, Any]) -> Head:
     if path is None:
         raise SelfKnowError(f"{source} lacks its head, {HEAD_FILE}. {_RESTORE}")
     with _opened(path) as file:
-        made_for = (file.metadata() or {}).get("backbone", _digest(block))
+        notes = file.metadata() or {}
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if made_for != _digest(block):
+    block.trained_on = frozenset(notes.get("trained_on", "").split())
+    if notes.get("backbone", _digest(block)) != _digest(block):
         raise SelfKnowError(
             f"The {HEAD_FILE} in {source} was trained on another backbone than "
             f"{block.backbone.id}, which its config.json names. {_RESTORE}"

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from selfknow.data.records import Record, write_records
+from selfknow.data.records import Record, question_mark, write_records
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
@@ -89,6 +89,7 @@ def train(options: TrainOptions) -> Path:
             round_to_half(head)
         measured = calibrate_head(model, examples, held_out)
         model.selfknow.results = describe_training(options, records, len(fitted)) | measured
+        model.selfknow.trained_on = frozenset(question_mark(row.record) for row in graded)
         processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
     return out
