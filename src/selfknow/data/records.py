@@ -8,6 +8,7 @@ Any of them may be absent, and other columns are carried along.
 
 import base64
 import datetime
+import hashlib
 import json
 import math
 import os
@@ -73,6 +74,12 @@ def question_key(record: Mapping[str, Any]) -> str:
     """
     choices = sorted(_normalise(str(choice)) for choice in record.get("choices") or ())
     return "\n".join([*map(_normalise, _asked(record)), *choices])
+
+
+def question_mark(record: Mapping[str, Any]) -> str:
+    """A short digest of :func:`question_key`, to recognise a question without keeping its text."""
+    key = question_key(record).encode("utf-8", "surrogatepass")
+    return hashlib.sha256(key).hexdigest()[:10]
 
 
 def _asked(record: Mapping[str, Any]) -> list[str]:
