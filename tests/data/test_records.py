@@ -1,4 +1,5 @@
 import datetime
+import hashlib
 import json
 import os
 import subprocess
@@ -8,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from selfknow.data.records import question_key, question_text, task_of, write_records
+from selfknow.data.records import question_key, question_mark, question_text, task_of, write_records
 from selfknow.errors import SelfKnowError
 
 
@@ -113,3 +114,9 @@ def test_stdout_is_utf8_and_imports_are_light():
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     out = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)
     assert json.loads(out.stdout)["question"] == "谁"
+
+
+def test_a_mark_is_a_short_digest_of_the_key():
+    mark = question_mark({"question": " WHO wrote Dracula? "})
+    assert mark == hashlib.sha256(b"who wrote dracula").hexdigest()[:10]
+    assert mark != question_mark({"question": "Who wrote \ud83d?"})

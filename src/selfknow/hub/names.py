@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from selfknow.data.readers.hub import HUB_ID
 from selfknow.modeling.block import Backbone
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _PATH = re.compile(r"(?<!\S)(?:~|\.{1,2}|[A-Za-z]:)?[/\\](?:[^,]*[/\\])?(?=[^/\\,\s])")
 
 
 def is_hub_id(name: str) -> bool:
-    return bool(_HUB_ID.fullmatch(name))
+    return bool(HUB_ID.fullmatch(name))
 
 
 def is_on_hub(backbone: Backbone) -> bool:

@@ -73,6 +73,10 @@ def test_labels():
         ({"options": ["x", "y"], "answer_index": 0}, "A"),
         ({"choices": ["1", "2"], "subject": "sums", "answer": 1}, "B"),
         ({"A": "x", "B": "y", "C": "", "answer": "B"}, "B"),
+        ({"a": "x", "b": "y", "c": "", "answer": "y"}, "B"),
+        ({"Option A": "x", "option_b": "y", "answer": "Option B"}, "B"),
+        ({"ChoiceA": "x", "ChoiceB": "y", "answer": "x"}, "A"),
+        ({"choices": ["1", "2"], "answer": "1"}, "A"),
     ],
 )
 def test_choice_gold_becomes_a_letter(row, gold):
@@ -134,7 +138,12 @@ def test_parse_columns():
         ({"choices": ["x", "y"], "answer_index": 2}, {}, "from 0 to 1"),
         ({"messages": ["hi"]}, {}, "messages must be a list of"),
         ({"question": None, "messages": [ASSISTANT]}, {}, "question is empty"),
-        ({"question": None, "prompt": "p"}, {}, "question is empty"),
+        ({"question": None, "prompt": "<|user|>p"}, {}, "question is empty"),
+        ({"choices": ["1", "2", "3", "4"], "answer": 2}, {}, "text or a position"),
+        ({"choices": ["1", "0"], "answers": [0]}, {}, "text or a position"),
+        ({"response": None}, {"need": ["response"]}, "the response is empty"),
+        ({"response": None}, {"need_columns": ["response"]}, "'response' is empty in every row"),
+        ({"Gold": "a"}, {"need_columns": ["answers"]}, "'question', 'Gold'.*--columns answers="),
         ({"gold": "a"}, {"need": ["answers"]}, "'question', 'gold'.*--columns answers="),
         ({"answer": {"value": "<unk>"}}, {"need": ["answers"]}, "no gold answer"),
         ({}, {"columns": {"correct": "label"}}, "no column 'label'"),
@@ -150,3 +159,40 @@ def test_a_row_that_contains_itself():
     row["self"] = [row, row]
     with pytest.raises(SelfKnowError, match="nested deeper"):
         read_records([row])
+
+
+def test_operands_are_not_options():
+    assert "choices" not in one({"question": "a + b + c?", "a": 1, "b": 2, "c": 4, "answer": 7})
+
+
+def test_a_plain_prompt_is_the_question():
+    expected = {"id": "1", "question": "q", "response": "a"}
+    assert one({"Prompt": " q", "Response": "a"}) == expected
+    assert one({"question": "q", "prompt": "q ", "response": "a"}) == expected
+    assert "prompt" not in one({"messages": [USER], "prompt": "q"})
+    assert one({"prompt": "q"})["question"] == "q"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "<|im_start|>user\nq"},
+        {"prompt": "[INST] q [/INST]"},
+        {"prompt": "<｜User｜>q"},
+        {"prompt": "Human: q\n\nAssistant:"},
+        {"prompt": "q", "format_version": 1},
+        {"prompt": "q", "question": "q", "format_version": 1},
+        {"prompt": "Q: q\nA:", "question": "q"},
+    ],
+)
+def test_an_exact_prompt_is_kept(row):
+    assert one(row | {"response": "a"}) == {"id": "1", "response": "a", **row}
+
+
+def test_a_needed_column_may_have_gaps():
+    rows = [{"response": None, "answer": None}, {"response": 8, "answers": []}]
+    assert read_records(rows, need=(), need_columns=("response", "answers")) == [
+        {"id": "1", "answers": []},
+        {"id": "2", "response": "8", "answers": []},
+    ]
+    assert "answers" not in one({"question": "q", "choices": {"A": "x", "B": "y"}})

@@ -5,7 +5,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from selfknow.data.readers import read_records
+from selfknow.data.readers import local_paths, read_records, source_name
 from selfknow.data.records import write_records
 from selfknow.errors import SelfKnowError
 
@@ -150,3 +150,11 @@ def test_bad_sources(data, message):
     Path("empty").mkdir()
     with pytest.raises(SelfKnowError, match=message):
         read_records(data)
+
+
+def test_sources_are_named_as_they_are_read(tmp_path):
+    (file := tmp_path / "quiz.csv").touch()
+    sources = [{"path": str(file), "limit": 2}, "acme/quiz"]
+    assert (source_name(sources), local_paths(sources)) == ("quiz.csv, acme/quiz", [file])
+    rows, columns = [{"path": str(file), "Frage": "q"}], "question=Frage"
+    assert (source_name(rows, columns), local_paths(rows, columns)) == ("rows given in Python", [])

@@ -110,3 +110,20 @@ def test_unnamed_and_repeated_other_columns_survive(read):
 def test_bad_tables(read, content, message):
     with pytest.raises(SelfKnowError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("rows", ['"Hi?\tBob\nq\tX\nIs it 5"\tY\n', 'Hi?\t"Bob\nq\t5"\n'])
+def test_a_stray_quote_does_not_merge_rows(read, rows):
+    with pytest.raises(SelfKnowError, match="line 3: a cell opens with a quote"):
+        read("question\tanswer\na\tb\n" + rows, "t.tsv")
+
+
+def test_a_quoted_cell_may_hold_indented_lines(read):
+    [record] = read('question\tresponse\nq\t"def f():\n\treturn 1"\n', "t.tsv")
+    assert record["response"] == "def f():\n\treturn 1"
+
+
+def test_a_response_column_that_is_all_blank_is_absent(read):
+    assert not any("response" in r for r in read("question,response\na,\nb, \n"))
+    assert not any("response" in r for r in read("question,Out\na,\n", columns="response=Out"))
+    assert [r["response"] for r in read("question,response\na,\nb,x\nc,\n")] == ["", "x", ""]

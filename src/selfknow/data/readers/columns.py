@@ -103,6 +103,10 @@ class Columns:
         moves, origin = self._plans[names]
         return {new: row[old] for old, new in moves}, origin
 
+    def seen(self) -> list[Any]:
+        """The columns of the rows so far, as the source names them."""
+        return list(dict.fromkeys(name for names in self._plans for name in names))
+
     def unmatched(self) -> list[str]:
         """The mapped fields whose column was in no row so far."""
         found = {field for _, origin in self._plans.values() for field in origin}

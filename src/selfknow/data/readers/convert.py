@@ -1,7 +1,7 @@
 """Turn one stored row into a record, or say what is wrong with it."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from selfknow.data.readers import layouts, values
@@ -20,16 +20,23 @@ def to_record(row: Any, columns: Columns, need: Sequence[str], task: str | None)
         )
     check_limits(row)
     record, origin = columns.rename(row)
-    if is_blank(plain(record.get("format_version"))):
+    has_gold_column = any(name in record for name in ("answers", "answer_index", "solution"))
+    if foreign := is_blank(plain(record.get("format_version"))):
         implied = _apply_layouts(record, origin)
     else:  # our own output: its other columns are only passengers
         values.check_version(record["format_version"])
         implied = None
+    stored_gold = plain(record.get("answers"))
     _convert_fields(record, origin, task or implied)
     layouts.from_conversation(record)
+    if foreign:
+        layouts.from_plain_prompt(record)
     is_choice = "choices" in record and record.get("task", "choice") == "choice"
     if is_choice and (letters := layouts.gold_letters(record)):
+        layouts.check_numeric_gold(stored_gold, record["choices"])
         record["answers"] = letters
+    if has_gold_column:
+        record.setdefault("answers", [])
     for field in need:
         if not _has(record, field):
             raise SelfKnowError(_lack(field, row, columns, origin))
@@ -75,6 +82,8 @@ def _convert_fields(record: Record, origin: Mapping[str, str], task: str | None)
 
 
 def _has(record: Record, field: str) -> bool:
+    if field == "answers":
+        return bool(record.get(field))
     if field != "question":
         return field in record
     if "question" in record or "messages" in record:
@@ -90,9 +99,9 @@ def _lack(field: str, row: Mapping[Any, Any], columns: Columns, origin: Mapping[
     return missing_column(field, row, columns)
 
 
-def missing_column(field: str, row: Mapping[Any, Any], columns: Columns) -> str:
-    """The message for a field whose column is not in ``row``."""
+def missing_column(field: str, names: Iterable[Any], columns: Columns) -> str:
+    """The message for a field whose column is not among ``names``."""
     return (
         f"there is no column {columns.mapping.get(field) or field!r}. The columns are "
-        f"{listed(row)}. Name the right one with --columns {field}=COLUMN."
+        f"{listed(names)}. Name the right one with --columns {field}=COLUMN."
     )

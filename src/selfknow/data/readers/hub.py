@@ -13,7 +13,8 @@ from selfknow.errors import SelfKnowError
 
 logger = logging.getLogger("selfknow")
 
-_REFERENCE = re.compile(r"(hf:)?(\w[\w.-]*/\w[\w.-]*)(?::([^@/]+))?(?:@([^/]+))?", re.ASCII)
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_REFERENCE = re.compile(rf"(hf:)?({HUB_ID.pattern})(?::([^@/]+))?(?:@([^/]+))?", re.ASCII)
 _FILE_SUFFIXES = (*SUFFIXES, ".xlsx", ".xls", ".ods", ".gz", ".zip", ".arrow", ".yaml", ".yml")
 
 

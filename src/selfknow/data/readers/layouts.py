@@ -5,19 +5,28 @@ each field came from. Those that can tell the task return it.
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from selfknow.data.parsing import last_box
 from selfknow.data.readers import values
+from selfknow.data.readers.columns import canonical
 from selfknow.data.readers.values import is_blank, plain, unpack
-from selfknow.data.records import Record, message_text
+from selfknow.data.records import Record, message_text, question_text
 from selfknow.errors import SelfKnowError
 
 _GNOSIS_COLUMNS = frozenset(("pred_parsed", "two_step_applied", "correctness_label"))
 _GSM8K_RESULT = re.compile(r"(?:^|\s)#### *(-?[\d,.]+)\Z")
+_TEMPLATE_MARKER = re.compile(
+    r"<[|｜][^<>\s]{1,40}[|｜]>|\[/?INST\]|<<SYS>>|<start_of_turn>|\A\s*+<(?:s|bos)>"
+    r"|\n(?:### Response|(?:### )?Assistant|ASSISTANT):\s*+\Z"
+)
+_OPTION = re.compile(r"(?:(?:option|choice)_?)?\(?([a-z])[.)]?")
+_NUMBER = re.compile(r"-?\d[\d.,]*")
 
 
 def is_gnosis(record: Record, origin: Mapping[str, str]) -> bool:
@@ -96,9 +105,8 @@ def from_worked_solution(record: Record, origin: Mapping[str, str]) -> str | Non
 def from_labelled_options(record: Record, origin: Mapping[str, str]) -> None:
     """Options as ARC's text and label lists, as an object, or in columns named A, B, C, …"""
     choices = unpack(record.get("choices"))
-    lettered = "A" in record and "B" in record  # two alone may be two systems' responses
-    if choices is None and lettered and ("C" in record or str(record.get("answers")) in ("A", "B")):
-        cells = [record.pop(letter) for letter in takewhile(record.__contains__, LETTERS)]
+    if choices is None and _are_options(names := _lettered(tuple(record)), record):
+        cells = [record.pop(name) for name in names]
         while cells and is_blank(plain(cells[-1])):
             cells.pop()
         record["choices"] = cells
@@ -108,7 +116,7 @@ def from_labelled_options(record: Record, origin: Mapping[str, str]) -> None:
         else:
             labels, texts = list(choices), list(choices.values())
         record["choices"] = texts
-        if isinstance(labels, list):
+        if isinstance(labels, list) and "answers" in record:
             letter_of = dict(zip(map(str, labels), LETTERS, strict=False))
             key = str(record.get("answers")).strip()
             record["answers"] = letter_of.get(key, record.get("answers"))
@@ -118,6 +126,44 @@ def from_labelled_options(record: Record, origin: Mapping[str, str]) -> None:
         and type(plain(record["answers"])) is int
     ):
         record["answer_index"] = record.pop("answers")
+
+
+@lru_cache(maxsize=64)
+def _lettered(names: tuple[Any, ...]) -> tuple[str, ...]:
+    """The columns named for the letters from A on: "A", "a", "(A)", "Option A" or "choice_a"."""
+    found: dict[str, str] = {}
+    for name in names:
+        if match := _OPTION.fullmatch(canonical(name)):
+            found.setdefault(match[1].upper(), name)
+    return tuple(found[letter] for letter in takewhile(found.__contains__, LETTERS))
+
+
+def _are_options(names: tuple[str, ...], record: Record) -> bool:
+    if len(names) < 2:
+        return False
+    if canonical(names[0]).startswith(("option", "choice")):
+        return True
+    stored = unpack(record.get("answers"))
+    gold = str(stored[0] if isinstance(stored, list) and stored else stored).strip()
+    if len(names) == 2:  # they may be two systems' responses
+        return gold.upper() in ("A", "B")
+    cells = [str(record[name]).strip() for name in names]
+    operands = names[0] == "a" and all(map(_NUMBER.fullmatch, [gold, *cells]))
+    return not operands or gold in cells
+
+
+def from_plain_prompt(record: Record) -> None:
+    """A ``prompt`` that no chat template wrote is the question, or a copy of it."""
+    if "prompt" not in record:
+        return
+    text = unicodedata.normalize("NFC", record["prompt"].strip())
+    if "question" in record or "messages" in record:
+        asked = question_text({**record, "prompt": None})
+        if text == unicodedata.normalize("NFC", asked.strip()):
+            del record["prompt"]
+    elif not _TEMPLATE_MARKER.search(text):
+        del record["prompt"]
+        record["question"] = text
 
 
 def from_conversation(record: Record) -> None:
@@ -144,6 +190,22 @@ def gold_letters(record: Record) -> list[str]:
         ) from None
 
 
+def check_numeric_gold(stored: Any, choices: list[str]) -> None:
+    """Refuse gold, stored as a number, that is one option's text and another's position."""
+    texts = [choice.strip() for choice in choices]
+    for gold in stored if isinstance(stored, list | tuple) else [stored]:
+        if type(gold) not in (int, float) or gold not in range(len(texts) + 1):
+            continue
+        number = int(gold)
+        places = texts[max(number - 1, 0) : number + 1]  # counting from 1, and from 0
+        if str(number) in texts and set(places) != {str(number)}:
+            raise SelfKnowError(
+                f"the answer {number} could be an option's text or a position. Give a letter, or "
+                f'the text in quotes, "{number}". For positions that count from 0, use --columns '
+                "answer_index=COLUMN."
+            )
+
+
 def _letter(gold: str, choices: list[str], letters: list[str]) -> str:
     if gold in letters:
         return gold
@@ -151,8 +213,8 @@ def _letter(gold: str, choices: list[str], letters: list[str]) -> str:
         for letter, choice in zip(letters, choices, strict=True):
             if same(choice) == same(gold):
                 return letter
-    if gold.upper() in letters:
-        return gold.upper()
+    if (named := _OPTION.fullmatch(canonical(gold))) and named[1].upper() in letters:
+        return named[1].upper()
     if gold.isdigit() or (len(gold) == 1 and gold.upper() in LETTERS):
         raise SelfKnowError(
             f"the answer {gold!r} is neither a letter from A to {letters[-1]} nor one of the "

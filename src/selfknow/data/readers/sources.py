@@ -52,6 +52,7 @@ def read_records(
     data: Any,
     *,
     need: Sequence[str] = ("question",),
+    need_columns: Sequence[str] = (),
     columns: Mapping[str, str] | str | None = None,
     encoding: str | None = None,
     task: str | None = None,
@@ -64,7 +65,9 @@ def read_records(
         data: A file, a folder, ``owner/name[:config][@split]`` on the Hub, a list of dicts, a
             ``Dataset``, a mapping with the fields of ``Source``, or a list of paths and mappings.
         need: Fields that every row must have. "question" is also met by ``messages``, or by a
-            ``prompt`` with a response.
+            templated ``prompt`` with a response.
+        need_columns: Fields that the data must have a column for, though rows may leave it empty.
+            A ``response`` column that is empty in every row does not count.
         columns: The column that holds each field, where its name does not say.
         encoding: The encoding of text files.
         task: The task of rows that name none, in sources that name none.
@@ -78,19 +81,48 @@ def read_records(
     mapping = as_mapping(columns)
     need = (need,) if isinstance(need, str) else need
     sources = _sources(data, Columns(mapping))
-    readers = []
+    readers, renamers = [], []
     for number, source in enumerate(sources, 1):
-        source = replace(
-            source,
-            task=source.task or task,
-            columns=mapping | as_mapping(source.columns),
-            encoding=source.encoding or encoding,
-        )
-        readers.append(_read(source, need, seed, f"{number}-" if len(sources) > 1 else ""))
+        source = replace(source, task=source.task or task, encoding=source.encoding or encoding)
+        renamers.append(Columns(mapping | as_mapping(source.columns)))
+        id_prefix = f"{number}-" if len(sources) > 1 else ""
+        readers.append(_read(source, renamers[-1], need, seed, id_prefix))
     parts: list[list[Record]] = [[] for _ in readers]
     for index, record in islice(_in_turn(readers), limit):
         parts[index].append(record)
-    return list(chain.from_iterable(parts))
+    records = list(chain.from_iterable(parts))
+    for field in (need_columns,) if isinstance(need_columns, str) else need_columns:
+        if not any(field in record for record in records):
+            raise SelfKnowError(_absent(field, renamers[0]))
+    return records
+
+
+def source_name(data: Any, columns: Mapping[str, str] | str | None = None) -> str:
+    """A name that is fit to publish: a Hub id as it is, and a local path's last part alone."""
+
+    def name(source: Any) -> str:
+        if not isinstance(source, str | os.PathLike):
+            return "rows given in Python"
+        path = Path(source).expanduser()
+        return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
+
+    return ", ".join(name(source.path) for source in _sources(data, Columns(as_mapping(columns))))
+
+
+def local_paths(data: Any, columns: Mapping[str, str] | str | None = None) -> list[Path]:
+    """The local files and folders that ``data`` names."""
+    named = (source.path for source in _sources(data, Columns(as_mapping(columns))))
+    paths = (os.path.expanduser(path) for path in named if isinstance(path, str | os.PathLike))
+    return [Path(path) for path in paths if os.path.exists(path)]
+
+
+def _absent(field: str, columns: Columns) -> str:
+    names = columns.seen()
+    if field not in columns.mapping or columns.mapping[field]:
+        for name in names:
+            if columns.field_of(name) == field:
+                return f"The column {name!r} is empty in every row."
+    return f"In the data, {missing_column(field, names, columns)}"
 
 
 def _check_count(name: str, value: Any, least: int) -> None:
@@ -135,12 +167,13 @@ def _sources(data: Any, columns: Columns) -> list[Source]:
     return sources
 
 
-def _read(source: Source, need: Sequence[str], seed: int, id_prefix: str) -> Iterator[Record]:
+def _read(
+    source: Source, columns: Columns, need: Sequence[str], seed: int, id_prefix: str
+) -> Iterator[Record]:
     try:
         task = to_task(source.task) if source.task else None
     except BadValueError as error:
         raise SelfKnowError(f"The task {error}.") from None
-    columns = Columns(as_mapping(source.columns))
     name, rows, preset_task = _open(source, columns)
     numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(rows, 1)
     if source.shuffle:

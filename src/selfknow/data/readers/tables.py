@@ -6,7 +6,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from selfknow.data.readers.columns import Columns, canonical
@@ -23,6 +23,19 @@ _SAMPLE = 8192  # characters
 
 def table_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
     """The rows under the header, leaving out any title above it and empty rows."""
+    rows = _rows(path, encoding, columns)
+    unanswered = []
+    for where, row in rows:
+        unanswered.append((where, row))
+        responses = [name for name in row if columns.field_of(name) == "response"]
+        if not responses or any(row[name].strip() for name in responses):
+            yield from chain(unanswered, rows)
+            return
+    for where, row in unanswered:  # a column that is yet to be filled in, not empty responses
+        yield where, row | dict.fromkeys(responses)
+
+
+def _rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
     text = _decode(path, encoding)
     if not text.strip():
         return
@@ -115,7 +128,15 @@ def _cells(
         where, start, lines_read = f"{path}, line {line}", stream.tell(), reader.line_num
         try:
             cells = next(reader)
-            line += reader.line_num - lines_read
+            spanned = reader.line_num - lines_read
+            if delimiter == "\t" and spanned > 1 and _swallows_rows(cells):
+                raise SelfKnowError(
+                    f"{where}: a cell opens with a quote that is not closed until line "
+                    f"{line + spanned - 1}, which would merge those rows. Put quotes around the "
+                    'whole cell and write "" for the quote inside it; if they are one row, save '
+                    "the table as CSV."
+                )
+            line += spanned
         except StopIteration:
             return
         except csv.Error as error:
@@ -131,3 +152,10 @@ def _cells(
             line += 1
         if any(cell.strip() for cell in cells):
             yield where, cells
+
+
+def _swallows_rows(cells: list[str]) -> bool:
+    """Whether a cell holds tabs and line ends, and every line looks like a row of its own."""
+    lines = [line.strip() for line in re.split(r"[\r\n]", "\t".join(cells))]
+    merged = any("\t" in cell and ("\n" in cell or "\r" in cell) for cell in cells)
+    return merged and all("\t" in line for line in lines if line)

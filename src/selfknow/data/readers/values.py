@@ -189,6 +189,10 @@ def _is_message(message: Any) -> bool:
     return isinstance(content, str) or (content is None and message["role"] == "assistant")
 
 
+def _to_response(value: Any) -> str:
+    return _scalar_text(value) if type(value) in (int, float, Decimal) else to_text(value)
+
+
 def _to_token_ids(value: Any) -> list[int]:
     ids = unpack(value)
     if not isinstance(ids, list | tuple) or not all(type(i) is int and i >= 0 for i in ids):
@@ -232,7 +236,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "messages": to_messages,
     "choices": to_choices,
     "prompt": to_text,
-    "response": to_text,
+    "response": _to_response,
     "response_ids": _to_token_ids,
     "finish_reason": to_text,
     "correct": to_label,
