@@ -11,6 +11,7 @@ import tiny
 
 import selfknow
 from selfknow.errors import SelfKnowError
+from selfknow.eval.summary import format_summary
 from selfknow.inference.runner import Runner
 
 FREE = ["mean_log_prob", "min_log_prob", "mean_entropy", "max_entropy"]
@@ -44,6 +45,26 @@ def test_stored_responses_are_scored_as_given(checkpoint, tmp_path):
         [r["p_correct"] for r in alone], abs=1e-4
     )
     assert all(row["score_min_log_prob"] <= row["score_mean_log_prob"] < 0 for row in scored)
+
+
+def test_rows_that_the_head_was_trained_on_are_counted(checkpoint, tmp_path, caplog):
+    fresh = tiny.graded_records(6, seed=1)
+    assert selfknow.evaluate(model=checkpoint, data=fresh)["run"]["rows_trained_on"] == 0
+    assert "optimistic" not in caplog.text
+    summary = selfknow.evaluate(
+        model=checkpoint, data=fresh + tiny.graded_records(4), out=tmp_path / "o"
+    )
+    assert summary["run"]["rows_trained_on"] == 4
+    for text in (caplog.text, format_summary(summary), (tmp_path / "o/report.html").read_text()):
+        assert "questions of 4 of these 10 rows" in text
+
+
+def test_earlier_results_are_not_carried_along(backbone, tmp_path):
+    stale = {"p_correct": 0.5, "score_probe": 1, "probability_max_entropy": 1, "score_head:x": 1}
+    data = [record | stale | {"score_human": 3} for record in tiny.graded_records(4)]
+    selfknow.evaluate(model=backbone, data=data, out=tmp_path / "o")
+    for row in tiny.read_jsonl(tmp_path / "o/scored.jsonl"):
+        assert row["score_human"] == 3 and row.keys().isdisjoint(stale)
 
 
 def test_generation_is_one_pass_and_is_never_repeated(checkpoint, tmp_path, passes, monkeypatch):

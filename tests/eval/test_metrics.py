@@ -167,8 +167,10 @@ def test_pairing_sees_a_difference_that_separate_intervals_hide():
     y, p = sample(400)
     worse = p - 0.02 * y
     assert m.auroc_interval(y, worse)[1] > m.auroc(y, p)
-    assert m.auroc_difference_interval(y, worse, p)[1] < 0
-    assert m.auroc_difference_interval(y, 3 * p, p) == [0, 0]
+    bootstrap = m.Bootstrap(y, None, seed=0)
+    base, lower, scaled = bootstrap.run([bootstrap.auroc(s) for s in (p, worse, 3 * p)])
+    assert m.interval(lower - base)[1] < 0
+    assert m.interval(scaled - base) == [0, 0]
 
 
 def test_the_seed_fixes_the_interval():

@@ -38,9 +38,9 @@ def test_the_first_method_leads_and_the_others_are_paired_with_it():
     assert summary["brier"] == metrics.brier(y, head.scores)
     other = summary["methods"]["noise"]
     assert other["auroc_difference"] == other["auroc"] - summary["auroc"]
-    assert other["auroc_difference_interval"] == metrics.auroc_difference_interval(
-        y, noise.scores, head.scores, seed=3
-    )
+    bootstrap = metrics.Bootstrap(y, None, seed=3)
+    own, reference = bootstrap.run([bootstrap.auroc(m.scores) for m in (noise, head)])
+    assert other["auroc_difference_interval"] == metrics.interval(own - reference)
     assert other["ece"] is other["brier"] is other["brier_difference"] is other["cost"] is None
 
 
@@ -92,6 +92,18 @@ def test_a_method_that_always_fails_does_not_empty_the_table():
 
     summary = strict(summarise(records, [broken, head]))
     assert summary["auroc"] is summary["methods"]["head"]["auroc_difference"] is None
+
+
+def test_a_baseline_that_scores_under_half_of_the_rows_has_failed():
+    records, y, head, noise = run()
+    noise.scores[30:] = [None] * 30
+    assert "(60 graded, 30 compared," in format_summary(summarise(records, [head, noise]))
+    noise.scores[29] = None
+    summary = summarise(records, [head, noise])
+    assert summary["auroc"] == metrics.auroc(y, head.scores)
+    assert summary["methods"]["noise"]["failed"] and summary["methods"]["noise"]["unscored"] == 31
+    assert "60 compared" in format_summary(summary) and "scored 29" in format_summary(summary)
+    assert summarise(records, [noise, head])["counts"]["compared"] == 29
 
 
 def test_tasks_and_echoes_are_slices_of_their_own():

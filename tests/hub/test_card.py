@@ -141,7 +141,7 @@ def test_metrics_are_shown_and_kept(checkpoint, tmp_path):
         assert figures_of(folder)["test", "roc_auc"] == round(summary["auroc"], 4)
         assert ("calibration", "ece") in figures_of(folder)
         text = card_of(folder).text
-        assert "a separate evaluation, on my test.jsonl." in text
+        assert "on my test.jsonl. Whether it overlaps the training data was not checked." in text
         assert f"`length` | {summary['auroc']:.3f} | not run |" in text
         assert "Reliability on the calibration rows" in text
 
@@ -152,10 +152,22 @@ def test_an_evaluation_gives_the_plot_if_its_rows_are_beside_it(checkpoint, tmp_
     options = {"model": checkpoint, "out": tmp_path / "out", "metrics": tmp_path / "report"}
     out = selfknow.export(**options)
     assert figures_of(out)["test", "ece"] == round(summary["ece"], 4)
-    assert "on quiz.jsonl." in card_of(out).text
+    assert "a separate evaluation, on quiz.jsonl." in card_of(out).text
     assert "Reliability on the test rows" in card_of(out).text
     tiny.write_jsonl(tmp_path / "report/scored.jsonl", [{"correct": True, "p_correct": 0.5}])
     assert "Reliability on the calibration rows" in card_of(selfknow.export(**options)).text
+
+
+def test_metrics_must_be_this_heads_and_an_overlap_is_stated(checkpoint, backbone, tmp_path):
+    report = tmp_path / "report"
+    selfknow.evaluate(model=checkpoint, data=tiny.graded_records(8), out=report)
+    exported = selfknow.export(model=checkpoint, out=tmp_path / "a")
+    card = card_of(selfknow.export(model=exported, out=tmp_path / "b", metrics=report))
+    assert "questions of 8 of its rows" in card.text and "separate evaluation" not in card.text
+    assert "overlaps the training data" in card.data.eval_results[0].dataset_name
+    other = untrained(backbone, tmp_path / "other")
+    with pytest.raises(SelfKnowError, match="another head"):
+        selfknow.export(model=other, out=tmp_path / "c", metrics=report)
 
 
 def test_a_moved_backbone_is_found_as_the_card_says(export_of, backbone, tmp_path, run_example):

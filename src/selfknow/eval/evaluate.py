@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from selfknow.data.grading import Grader
-from selfknow.data.readers.sources import Source
-from selfknow.data.records import Record, write_records
+from selfknow.data.readers import local_paths
+from selfknow.data.readers import source_name as source_name
+from selfknow.data.records import Record, question_mark, write_records
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Baseline
-from selfknow.eval.baselines.catalogue import HEAD
+from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import Bench
-from selfknow.eval.summary import Method, summarise
+from selfknow.eval.summary import Method, overlap_note, summarise
 from selfknow.inference import processes
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.labels import check_gradable, read_data
+from selfknow.inference.readings import head_reader
 from selfknow.inference.run_file import describe_generation, describe_grader
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import EvaluateOptions
+
+log = logging.getLogger("selfknow")
 
 SCORED, METRICS, REPORT = "scored.jsonl", "metrics.json", "report.html"
 
@@ -39,7 +43,8 @@ def check_out(options: EvaluateOptions) -> None:
     targets = [out / name for name in (SCORED, METRICS, REPORT)]
     for target in filter(Path.is_dir, targets):
         raise SelfKnowError(f"{target} is a folder, and a result of that name must be written.")
-    for source in (*_paths(options.data), *_paths(options.fit_data)):
+    inputs = (options.data, options.fit_data)
+    for source in (path for data in inputs for path in local_paths(data, options.columns)):
         if any(place.exists() and place.samefile(source) for place in (out, *targets)):
             raise SelfKnowError(
                 f"The results in {options.out} would overwrite or join the input {source}. "
@@ -59,6 +64,9 @@ def evaluate(
     """Measure `baselines`, the first of which is the reference. Returns what metrics.json holds."""
     records = [row.record for row in rows]
     generated = sum(not row.answered for row in rows)
+    head = _describe_head(bench.runner, records)
+    if processes.rank() == 0 and (note := overlap_note(head, len(records))):
+        log.warning("%s", note)
     measured = bench.measure(rows, baselines)
     methods = []
     for baseline in baselines:
@@ -69,6 +77,7 @@ def evaluate(
     def conclude() -> dict[str, Any]:
         summary = summarise(records, methods, seed=options.seed)
         summary["run"] = _describe(bench.runner, records, options) | {
+            **head,
             "generated_rows": generated,
             "generation_seconds": measured.generation_seconds,
             "seconds": {method.name: measured.seconds(method.name) for method in methods},
@@ -80,23 +89,20 @@ def evaluate(
     return processes.on_first(conclude)
 
 
-def source_name(source: Any) -> str:
-    """A name that is fit to publish: a Hub id as it is, and a local path's last part alone."""
-    if isinstance(source, Mapping) and "path" in source:
-        source = source["path"]
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
-    if _lists_sources(source):
-        return ", ".join(map(source_name, source))
-    return "rows given in Python"
+def _describe_head(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
+    """Which head is measured, and how many rows it has met. None stands for unknown."""
+    if runner.model.correctness_head is None:
+        return {"head": None, "rows_trained_on": None}
+    known = runner.model.selfknow.trained_on
+    met = sum(question_mark(record) in known for record in records) if known else None
+    return {"head": head_reader(runner.model).version, "rows_trained_on": met}
 
 
 def _describe(
     runner: Runner, records: Sequence[Record], options: EvaluateOptions
 ) -> dict[str, Any]:
     def name(source: Any) -> str | None:
-        return None if source is None else source_name(source)
+        return None if source is None else source_name(source, options.columns)
 
     generation = describe_generation(runner, records)
     return generation | {
@@ -129,7 +135,11 @@ def _write(
             columns[f"probability_{method.name}"] = method.probabilities
     write_records(
         out / SCORED,
-        (r | {name: values[i] for name, values in columns.items()} for i, r in enumerate(records)),
+        (
+            {name: value for name, value in record.items() if not _is_result(name)}
+            | {name: values[i] for name, values in columns.items()}
+            for i, record in enumerate(records)
+        ),
     )
     try:
         (out / METRICS).write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
@@ -139,20 +149,8 @@ def _write(
     write_report(out / REPORT, records, methods, summary, title=title)
 
 
-def _paths(data: Any) -> Iterator[Path]:
-    """The local files and folders that `data` names."""
-    for source in data if _lists_sources(data) else [data]:
-        source = source.get("path") if isinstance(source, Mapping) else source
-        if isinstance(source, str | os.PathLike) and os.path.exists(os.path.expanduser(source)):
-            yield Path(source).expanduser()
-
-
-def _lists_sources(data: Any) -> bool:
-    """Whether `data` is a list of sources, and not of rows."""
-
-    def is_source(item: Any) -> bool:
-        if isinstance(item, Mapping):
-            return "path" in item and item.keys() <= {field.name for field in fields(Source)}
-        return isinstance(item, str | os.PathLike)
-
-    return isinstance(data, list | tuple) and bool(data) and is_source(data[0])
+def _is_result(column: Any) -> bool:
+    """Whether an evaluation writes this column, so that one in the input is from an earlier run."""
+    kind, _, method = str(column).partition("_")
+    ours = method in LABELS or method.startswith(OTHER_HEAD)
+    return column == "p_correct" or (kind in ("score", "probability") and ours)

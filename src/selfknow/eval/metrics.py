@@ -315,17 +315,3 @@ def auroc_interval(
     """A 95% bootstrap interval for `auroc(y, s)`."""
     bootstrap = Bootstrap(y, groups, seed=seed)
     return interval(bootstrap.run([bootstrap.auroc(s)])[0])
-
-
-def auroc_difference_interval(
-    y: ArrayLike,
-    s: ArrayLike,
-    reference: ArrayLike,
-    groups: Sequence[Hashable] | None = None,
-    *,
-    seed: int = 0,
-) -> list[float] | None:
-    """A 95% paired bootstrap interval for `auroc(y, s) - auroc(y, reference)`."""
-    bootstrap = Bootstrap(y, groups, seed=seed)
-    first, second = bootstrap.run([bootstrap.auroc(s), bootstrap.auroc(reference)])
-    return interval(first - second)

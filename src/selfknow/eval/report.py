@@ -24,6 +24,7 @@ from selfknow.eval.summary import (
     format_interval,
     format_value,
     left_out,
+    overlap_note,
     slices,
 )
 
@@ -44,6 +45,7 @@ def write_report(
     page = _template().render(
         title=title,
         summary=summary,
+        overlap=overlap_note(summary.get("run", {}), len(records)),
         slices=slices(summary),
         styles={name: plots.line_style(i) for name, i in index.items()},
         right_colour=plots.RIGHT,

@@ -46,9 +46,10 @@ class Comparison:
 
     Attributes:
         rows: Their positions among the records.
-        scores: By method name. A method that scored no graded row is absent.
+        scores: By method name. A method that failed is absent: the first if it scored no graded
+            row, and any other if it scored under half of them.
         probabilities: The same, for the methods that give them.
-        unscored: For each method in `scores`, how many graded rows it failed on.
+        unscored: For each method, how many graded rows it did not score.
     """
 
     rows: Ints
@@ -89,21 +90,23 @@ class Table:
 
     def compare(self, among: NDArray[np.bool_] | bool = True) -> Comparison:
         graded = among & ~np.isnan(self.correct)
+        total, first = int(graded.sum()), next(iter(self.scores), None)
+
+        def enough(name: str, column: Floats) -> bool:
+            scored = int((~np.isnan(column[graded])).sum())
+            return 2 * scored >= total or (name == first and scored > 0)
 
         def working(columns: Mapping[str, Floats]) -> dict[str, Floats]:
-            return {
-                name: column
-                for name, column in columns.items()
-                if not graded.any() or not np.isnan(column[graded]).all()
-            }
+            return {name: column for name, column in columns.items() if enough(name, column)}
 
         scores = working(self.scores)
         probabilities = working({n: p for n, p in self.probabilities.items() if n in scores})
         kept, unscored = graded.copy(), {}
-        for name, column in scores.items():
+        for name, column in self.scores.items():
             missing = graded & (np.isnan(column) | np.isnan(probabilities.get(name, column)))
             unscored[name] = int(missing.sum())
-            kept &= ~missing
+            if name in scores:
+                kept &= ~missing
         return Comparison(
             rows=np.flatnonzero(kept),
             correct=self.correct[kept] == 1,
@@ -150,7 +153,7 @@ def summarise(
         return {
             "counts": counts,
             "resamples": bootstrap.resamples,
-            "methods": _results(methods, comparison, bootstrap, graded),
+            "methods": _results(methods, comparison, bootstrap),
         }
 
     overall = describe(np.ones(len(records), dtype=bool))
@@ -173,7 +176,7 @@ def summarise(
 
 
 def _results(
-    methods: Sequence[Method], comparison: Comparison, bootstrap: metrics.Bootstrap, graded: int
+    methods: Sequence[Method], comparison: Comparison, bootstrap: metrics.Bootstrap
 ) -> dict[str, dict[str, Any]]:
     statistics = {(name, "auroc"): bootstrap.auroc(s) for name, s in comparison.scores.items()}
     for name, p in comparison.probabilities.items():
@@ -193,7 +196,7 @@ def _results(
             "label": method.label,
             "cost": float(method.cost or 0) if known_cost else None,
             "failed": scores is None,
-            "unscored": comparison.unscored.get(name, graded),
+            "unscored": comparison.unscored[name],
             **(
                 metrics.ranking_metrics([], [])
                 if scores is None
@@ -242,6 +245,16 @@ def left_out(part: Mapping[str, Any]) -> str:
     return f"Rows left out: {'; '.join(reasons)}." if reasons else ""
 
 
+def overlap_note(run: Mapping[str, Any], rows: int) -> str:
+    """A sentence on the rows that the head was trained on, or "" if none is known."""
+    if not (met := run.get("rows_trained_on")):
+        return ""
+    return (
+        f"The head was fitted or calibrated on the questions of {met:,} of these {rows:,} rows, "
+        "so its results are optimistic. Evaluate on other questions."
+    )
+
+
 def slices(summary: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """The parts of a summary that differ from the whole, by heading."""
     parts = {"Without echoes": summary["without_echoes"]} if summary["counts"]["echoes"] else {}
@@ -253,7 +266,9 @@ def slices(summary: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
 def format_summary(summary: Mapping[str, Any]) -> str:
     """Plain-text tables: one for all rows, then one for each slice that differs from them."""
     parts = {"All rows": summary} | slices(summary)
-    return "\n\n".join(_format_part(heading, part) for heading, part in parts.items())
+    tables = [_format_part(heading, part) for heading, part in parts.items()]
+    note = overlap_note(summary.get("run", {}), summary["counts"]["rows"])
+    return "\n\n".join(filter(None, [*tables, note]))
 
 
 def _format_part(heading: str, part: Mapping[str, Any]) -> str:
@@ -261,7 +276,9 @@ def _format_part(heading: str, part: Mapping[str, Any]) -> str:
     rows = [["Method", "AUROC [95%]", "Difference [95%]", "ECE", "Brier", "Cost"]]
     for index, result in enumerate(part["methods"].values()):
         if result["failed"]:
-            rows.append([result["label"], "failed", "", "", "", ""])
+            scored = counts["graded"] - result["unscored"]
+            verdict = f"failed (scored {scored:,})" if scored else "failed"
+            rows.append([result["label"], verdict, "", "", "", ""])
             continue
         auroc, difference = (
             f"{format_value(result[key], spec)} {format_interval(result[key + '_interval'], spec)}"
@@ -279,8 +296,8 @@ def _format_part(heading: str, part: Mapping[str, Any]) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        f"{heading}: {counts['rows']:,} ({counts['graded']:,} graded, {counts['cut_off']:,} cut "
-        f"off, {counts['echoes']:,} echoing the question), "
+        f"{heading}: {counts['rows']:,} ({counts['graded']:,} graded, {counts['compared']:,} "
+        f"compared, {counts['cut_off']:,} cut off, {counts['echoes']:,} echoing the question), "
         f"accuracy {format_value(counts['accuracy'], '.1%')}",
         left_out(part),
         *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),

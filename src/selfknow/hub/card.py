@@ -112,12 +112,15 @@ def _eval_results(measured: Mapping[str, Any], training_data: str) -> list[EvalR
     for split, part in measured.items():
         name = part.get("data") or training_data or "unnamed data"
         held_out = split == "held_out"
+        note = " (the rows that fitted the calibrator)" if held_out else ""
+        if part.get("rows_trained_on"):
+            note = " (overlaps the training data)"
         entries += [
             EvalResult(
                 task_type="text-classification",
                 task_name="Predicting whether the model's own answer is right",
                 dataset_type=name if is_hub_id(name) else "custom",
-                dataset_name=f"{name} (the rows that fitted the calibrator)" if held_out else name,
+                dataset_name=name + note,
                 dataset_split="calibration" if held_out else "test",
                 metric_type=kind,
                 metric_name=label,

@@ -16,6 +16,7 @@ from selfknow.hub.card import write_card
 from selfknow.hub.names import is_on_hub, public_name, without_paths
 from selfknow.hub.remote_code import ENTRY, flatten
 from selfknow.hub.results import read_metrics
+from selfknow.inference.readings import head_reader
 from selfknow.modeling import loading
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -26,10 +27,15 @@ from selfknow.options import ExportOptions
 def export(options: ExportOptions) -> Path:
     out = Path(options.required("out")).expanduser()
     check_destination(out)
-    test = read_metrics(options.metrics) if options.metrics else None
+    test, measured_head = read_metrics(options.metrics) if options.metrics else (None, None)
     tokenizer = loading.load_tokenizer(options.model, revision=options.revision)
     model = _load(options)
     model.require_head()
+    if measured_head is not None and measured_head != head_reader(model).version:
+        raise SelfKnowError(
+            f"The metrics in {options.metrics} were measured with another head, or another "
+            "calibration of it. Run `selfknow evaluate` on this checkpoint."
+        )
     block = model.selfknow
     block.results = _publishable(block.results | ({"test": test} if test else {}))
     _settle_backbone(model, out, options.light)

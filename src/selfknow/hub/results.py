@@ -15,12 +15,16 @@ from selfknow.eval.evaluate import METRICS, SCORED
 from selfknow.eval.summary import FORMAT_VERSION
 
 
-def read_metrics(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """`path` is the file, or the folder that `evaluate` wrote."""
+def read_metrics(path: str | os.PathLike[str]) -> tuple[dict[str, Any], str | None]:
+    """The results, and the identity of the head that they measure, if the file records it.
+
+    `path` is the file, or the folder that `evaluate` wrote.
+    """
     file = Path(path).expanduser()
     file = file / METRICS if file.is_dir() else file
     try:
-        return _test_results(json.loads(file.read_bytes()), file)
+        summary = json.loads(file.read_bytes())
+        return _test_results(summary, file), summary.get("run", {}).get("head")
     except SelfKnowError:
         raise
     except OSError as error:
@@ -44,6 +48,7 @@ def _test_results(summary: dict[str, Any], file: Path) -> dict[str, Any]:
     return {
         "data": summary.get("run", {}).get("data") or "unnamed data",
         "rows": summary["counts"]["compared"],
+        "rows_trained_on": summary.get("run", {}).get("rows_trained_on"),
         "accuracy": summary["accuracy"],
         **{key: head[key] for key in ("auroc", "auroc_interval", "ece", "brier")},
         "reliability": _reliability(file.with_name(SCORED), head["brier"]),
