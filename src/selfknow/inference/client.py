@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,6 +20,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 RETRIES = 3
+PATIENCE_SECONDS = 120.0  # with a server that answers HTTP 429
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _CONNECT_SECONDS = 10.0
 _REST_SECONDS = 30.0  # for which requests fail at once, after the server is given up on
 _FAILURES_IN_A_ROW = 8
@@ -64,6 +68,7 @@ class Client:
         self._working: set[str] = set()
         self._lock = threading.Lock()
         self._failures, self._resting_until, self._cause = 0, 0.0, ""
+        self._limited_since: float | None = None  # the first HTTP 429 since the last reply
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R | SelfKnowError]:
         """Do `work` concurrently. A failed item gives its error, and spares the others."""
@@ -92,7 +97,7 @@ class Client:
                 refusals.append(str(error))
                 continue
             self._working.add(name)
-            self._failures = 0
+            self._failures, self._limited_since = 0, None
             return reply
         refusal = f"refused the request: {'; then '.join(dict.fromkeys(refusals))}"
         raise self._error(refusal) if self._working else self._failed(refusal)
@@ -105,13 +110,7 @@ class Client:
         chat = "messages" in form.fields
         limits = openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
         try:
-            # The typed method for /completions is deprecated, though the route is vLLM's best.
-            text = self._api.post(
-                "/chat/completions" if chat else "/completions",
-                body={"model": self.model, **form.fields, **(form.extras or {})},
-                options={"timeout": limits},
-                cast_to=str,
-            )
+            text = self._post("/chat/completions" if chat else "/completions", form, limits)
             return _read(json.loads(text), chat)
         except openai.APITimeoutError as error:
             raise self._failed(f"timed out after {timeout:g} s", silent=True) from error
@@ -130,6 +129,26 @@ class Client:
             raise _UnsupportedError(f"HTTP {status} ({said:.300})") from error
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise self._failed(f"gave no usable reply ({error!r:.200})") from error
+
+    def _post(self, route: str, form: Form, limits: Any) -> str:
+        """Wait out a rate limit. Requests share the patience, or a queue would spend it anew."""
+        import openai
+
+        body = {"model": self.model, **form.fields, **(form.extras or {})}
+        backoff, deadline = _FIRST_PAUSE, None
+        while True:
+            try:
+                # The typed method for /completions is deprecated, though the route is vLLM's best.
+                return self._api.post(route, body=body, options={"timeout": limits}, cast_to=str)
+            except openai.RateLimitError as error:
+                now = time.monotonic()
+                since = self._limited_since = self._limited_since or now
+                deadline = deadline or since + PATIENCE_SECONDS
+                pause = max(backoff, _retry_after(error.response.headers))
+                if error.code == "insufficient_quota" or now + pause > deadline:
+                    raise
+            time.sleep(pause)
+            backoff = min(2 * backoff, _LONGEST_PAUSE)
 
     def _failed(self, cause: str, *, silent: bool = False) -> SelfKnowError:
         """Count a failure that outlasted its retries, and give up on a server that seems dead.
@@ -157,6 +176,17 @@ def chat_forms(
         "chat": Form({**fields, "max_tokens": max_tokens}),
         "new chat": Form({**fields, "max_completion_tokens": max_tokens}),
     }
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that a server asks to be left alone for, or 0."""
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError, OverflowError):
+        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return 0.0
 
 
 def _read(body: Any, chat: bool) -> Reply:

@@ -15,7 +15,12 @@ _DIRECT = {"chat_template_kwargs": {"enable_thinking": False, "reasoning_effort"
 _REMINDER = "\nReply with one word: yes or no."
 _CHOICE = re.compile(r"\b(?:yes\W{0,3}(?:or|and|/)\W{0,3}no|no\W{0,3}(?:or|and|/)\W{0,3}yes)\b")
 # "No doubt" and "there is no way to tell" give no verdict.
-_VERDICT = re.compile(r"\b(?:yes\b|no\b(?![ \t-]+(?!(?:it|the|they|this|that|because)\b)\w))")
+_OPENING = re.compile(r"yes\b|no\b(?!\. ?\d|(?:[ \t]+|-)(?!(?:it|the|they|this|that|because)\b)\w)")
+# A sentence of its own, or announced as the conclusion. "Dr. No" and a quoted 'yes' are neither.
+_CLOSING = re.compile(
+    r"(?:[\n:!?–—]|(?<!\b[dm]r)(?<!\bvol)\.|\b(?:so|thus|hence|therefore|i(?: would|'d)? say),?"
+    r"|\b(?:verdict|(?:the|my|final) answer) is|\\boxed\{)[ \t*_`#>(\[]*+(yes|no)[\s*_`)\]}$.!]*+\Z"
+)
 
 
 class ServedChat:
@@ -46,9 +51,9 @@ class ServedChat:
 
 
 def read_verdict(text: str, *, cut_off: bool = False) -> bool | None:
-    """A reply's opening yes or no; else, if it is complete, the only one of them that it holds."""
+    """A reply's opening yes or no; else, if it is complete, the one that it concludes with."""
     text = _CHOICE.sub("?", text.casefold()).lstrip(" \t\n*_\"'`#>([")
-    if opening := _VERDICT.match(text):
+    if opening := _OPENING.match(text):
         return opening[0] == "yes"
-    words = set(_VERDICT.findall(text))
-    return "yes" in words if len(words) == 1 and not cut_off else None
+    closing = None if cut_off else _CLOSING.search(text)
+    return closing[1] == "yes" if closing else None
