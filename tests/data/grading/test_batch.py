@@ -31,7 +31,7 @@ def test_labels_are_set_in_place_and_counted():
     rows = [row(), row("Cusco"), row(""), row(answers=[" "]), row(None), row(prompt="<think>\n")]
     summary = grade_records(rows)
     assert labels(rows) == [True, False, False, None, None, False]
-    assert str(summary) == "1 correct, 3 wrong, 2 ungraded"
+    assert str(summary) == "1 correct, 3 wrong, 2 ungraded (as trivia)"
 
 
 def test_the_rows_task_wins_then_the_argument_then_choices():
@@ -99,3 +99,29 @@ def test_mistakes_are_refused_before_any_row_changes(bad, options, message):
     with pytest.raises(SelfKnowError, match=message):
         grade_records(rows, **options)
     assert "correct" not in rows[0]
+
+
+def test_the_summary_names_the_built_in_graders_and_counts_their_rows():
+    rows = [row(), row("4", task="math", answers=["4"]), row(task="choice", correct=True)]
+    summary = grade_records(rows)
+    assert summary.graded == 2 and "(as math and trivia)" in str(summary)
+    assert grade_records(rows).graded == 0
+    assert str(grade_records([row()], grader=bool)) == "1 correct, 0 wrong, 0 ungraded"
+
+
+def test_a_failure_in_regrading_keeps_the_label():
+    def grader(record):
+        raise TimeoutError("The judge is slow.")
+
+    rows = [row(correct=True), row(correct=False), row()]
+    summary = grade_records(rows, grader=grader, regrade=True)
+    assert labels(rows) == [True, False, None]
+    assert (summary.graded, summary.failed, summary.kept, summary.ungraded) == (3, 3, 2, 1)
+    assert str(summary).endswith("The judge is slow")
+
+
+@pytest.mark.parametrize(("verdict", "expected"), [(False, False), (None, True)])
+def test_a_callable_regrades_rows_without_gold_unless_it_abstains(verdict, expected):
+    rows = [row(answers=[], correct=True)]
+    assert grade_records(rows, grader=lambda record: verdict, regrade=True).graded == 1
+    assert labels(rows) == [expected]

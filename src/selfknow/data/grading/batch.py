@@ -24,17 +24,21 @@ class GradingSummary:
     correct: int = 0
     wrong: int = 0
     ungraded: int = 0
-    failed: int = 0  # Of the ungraded: the grader raised or timed out.
+    failed: int = 0  # The grader raised or timed out: the row is ungraded, or keeps its label.
     kept: int = 0  # Of the correct and wrong: the label came with the row.
     first_failure: str | None = None
+    graded: int = 0  # Rows given to a grader, whatever came of it.
+    tasks: tuple[str, ...] = ()  # The built-in graders that were used.
 
     def __str__(self) -> str:
         text = f"{self.correct:,} correct, {self.wrong:,} wrong, {self.ungraded:,} ungraded"
+        if self.tasks:
+            text += f" (as {' and '.join(self.tasks)})"
         if self.kept:
             text += f"; {self.kept:,} kept the label they came with"
         if self.failed:
             text += f"; the grader failed on {self.failed:,}, first on {self.first_failure}"
-        return text
+        return text.rstrip(". \n")  # The caller ends the sentence.
 
 
 def grade_records(
@@ -51,7 +55,8 @@ def grade_records(
         task: The task of rows that name none.
         grader: Replaces the built-in graders. It gets a copy of each row, with `task` filled in,
             from as many threads as its `concurrency` attribute says, if it has one.
-        regrade: Replace existing labels too, except on rows with no gold answer.
+        regrade: Replace existing labels too. A row keeps its label if the grader fails on it, or
+            if it has no gold answer and `grader` gives no verdict.
     """
     if grader is not None and not callable(grader):
         raise SelfKnowError(f"A grader must be callable, but this is a {type(grader).__name__}.")
@@ -59,24 +64,31 @@ def grade_records(
     pending = [
         i
         for i, row in enumerate(rows)
-        if row.get("correct") is None or (regrade and gold_answers(row))
+        if row.get("correct") is None or (regrade and (grader is not None or gold_answers(row)))
     ]
     for i in pending:  # Refuse bad input before any row changes.
         task_of(rows[i], task)
         if not isinstance(rows[i].get("response"), str | None):
             raise SelfKnowError(f"The response of {_name(rows[i], i)} is not text.")
 
-    summary = GradingSummary(kept=len(rows) - len(pending))
+    summary = GradingSummary(kept=len(rows) - len(pending), graded=len(pending))
+    if grader is None:
+        used = {task_of(rows[i], task) for i in pending if gold_answers(rows[i])}
+        summary.tasks = tuple(sorted(used))
     work = partial(_outcome, task=task, grader=grader)
     outcomes = _map(work, [rows[i] for i in pending], _concurrency(grader))
     progress = tqdm(outcomes, "Grading", len(pending), leave=False, unit="row", delay=2)
     for outcome, i in zip(progress, pending, strict=True):
+        may_keep = isinstance(outcome, Exception) or (outcome is None and not gold_answers(rows[i]))
         if isinstance(outcome, Exception):
             summary.failed += 1
             message = f"{_name(rows[i], i)}: {type(outcome).__name__}: {outcome}"
             summary.first_failure = summary.first_failure or message
             outcome = None
-        rows[i]["correct"] = outcome
+        if may_keep and rows[i].get("correct") is not None:
+            summary.kept += 1
+        else:
+            rows[i]["correct"] = outcome
     summary.ungraded = sum(row["correct"] is None for row in rows)
     summary.correct = sum(bool(row["correct"]) for row in rows)
     summary.wrong = len(rows) - summary.ungraded - summary.correct
