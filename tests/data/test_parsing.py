@@ -129,3 +129,10 @@ def test_long_repeats_finish(piece):
     assert len(final_text(text, text)) <= len(text)
     assert len(last_box(text) or "") <= len(text)
     assert not echoes_question("Why?", text)
+
+
+def test_channels_whose_special_tokens_were_stripped():
+    assert final_text("analysisMaybe Cusco.assistantfinalLima") == "Lima"
+    assert final_text("Cusco?assistantfinalLima", "<|channel|>analysis<|message|>") == "Lima"
+    assert final_text("analysisMaybe Lima, or") == ""
+    assert final_text("analysis of variance") == "analysis of variance"

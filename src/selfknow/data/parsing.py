@@ -18,6 +18,7 @@ _END_TOKEN = re.compile(
 _THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
 _OPEN_AT_END = re.compile(r"(?:<think(?:ing)?>|<\|channel\|>(?:\w+<\|message\|>)?)\Z")
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>\s*+final\b(?:[^<]|<\|constrain\|>){0,40}<\|message\|>")
+_BARE_ANALYSIS = re.compile(r"\A\s*+analysis(?=[A-Z])")
 _BRACE = re.compile(r"(\\(?:boxed|fbox)\s*+\{)|\\.|[{}]", re.DOTALL)
 _BARE_BOX = re.compile(r"\\boxed +([^\s${}]+)")
 _WRAPPER = re.compile(r"\s*+\\(?:text(?:bf|it|rm|tt)?|math(?:rm|bf|it)|mbox|boxed|fbox)\s*+\{")
@@ -35,6 +36,9 @@ def final_text(response: str, prompt: str | None = None) -> str:
     A response that was cut off while thinking gives "". Pass `prompt` so that a thinking block
     which the chat template opened is recognised even if it never closes.
     """
+    if "<|channel|>" not in response:  # A server may have stripped gpt-oss's special tokens.
+        response = _BARE_ANALYSIS.sub("<|channel|>", response)
+        response = response.replace("assistantfinal", "<|channel|>final<|message|>")
     if prompt and (opened := _OPEN_AT_END.search(prompt.rstrip()[-64:])):
         response = opened[0] + response
     if "<|channel|>" in response:

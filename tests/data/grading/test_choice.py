@@ -65,3 +65,23 @@ def test_gold_and_options(choices, gold, response, expected):
 def test_options_written_into_the_question():
     record = {"question": "Which?\n\nA. Helium\nB. Neon", "answers": ["B"], "response": "Neon"}
     assert grade_response(record, "choice") is True
+
+
+@pytest.mark.parametrize(
+    ("response", "letter"),
+    [
+        ("Option A is too light. Option C fits. So C.", "C"),
+        ("A. Helium is light.\nC. Neon glows.\nTherefore, C.", "C"),
+        ("Not B. C.", "C"),
+        ("The incorrect option is C.", "C"),
+        ("Why not A? It is light. C", "C"),
+        ("The answer is C. A common wrong answer is A.", "C"),
+        ("Neon, because helium does not glow.", "C"),
+        ("Neon. Helium does not glow.", "C"),
+        ("B. It is measured in Washington D. C.", "B"),
+        ("Neon. Helium. Argon.", ""),
+        ("Neon, helium", ""),
+    ],
+)
+def test_closing_letters_and_opening_texts(response, letter):
+    assert answer_key(response, "choice", GASES) == letter

@@ -9,6 +9,19 @@ from selfknow.data.grading import answer_key, grade_records, grade_response, mat
 
 # Gold, right responses, wrong responses.
 KINDS = [
+    ("4", ["The answer is 4. The answer is not 5."], ["The answer is not 4.", "It is not four."]),
+    ("4", ["It is 4. A common wrong answer is 5."], ["2 + 2 = 4. But it is not **4**."]),
+    ("5", ["It is not 3 or 4 but 5."], ["The answer is 5 or 6.", "It is 4 or 5.", "four or five"]),
+    ("0.5", ["The answer is 1/2 or 0.5.", "The answer is 0.5, or 50%."], ["0.4 or 0.5"]),
+    ("18", ["The answer is 18!", "9 * 2 = 18!", "**18**!"], [r"\boxed{18!}"]),
+    ("5!", ["The answer is 5!", "120"], ["The answer is 5."]),
+    ("1500", ["The answer is 1.5 thousand.", "15 hundred", "It is 1 500 euros."], ["1.5"]),
+    ("2", ["It takes 2 hundred-dollar bills."], ["The answer is 2 thousand."]),
+    ("-7", ["It is negative 7.", "Negative seven", "It is minus 7."], ["It is 9 minus 7."]),
+    ("3", ["So sqrt(9) = 3 here."], ["It is sqrt(3) here.", "It is √3 here."]),
+    (r"2\sqrt{3}", ["It is 2*sqrt(3) here.", "It is 2√3 here."], ["It is 2 here."]),
+    ("12", ["She has 12. (Check: 12 + 3 = 15.)", "It is 12 (since 12 + 3 = 15)."], ["15 (not 12)"]),
+    ("1,5", ["1.5", "It is 1,5 litres.", r"\boxed{1{,}5}", r"\boxed{5, 1}"], ["15", "5"]),
     ("7", [r"\boxed{07}", "Seven.", "A: 7", "#### 7", r"\boxed{x = 7}", "3 + 4 = 7"], ["17", ""]),
     ("7", ["The answer is 7. I used 2 steps.", "It is 7, not 8.", "**7**"], ["7. No, wait, 8."]),
     ("7", [r"\boxed{7 \text{ apples}}", "So $x = 7$."], [r"\boxed{7} \boxed{8}", "7 - 1 = 6"]),

@@ -10,6 +10,24 @@ JOHNSON = "Lyndon Johnson|Lyndon B. Johnson|Johnson"
 
 # Question, aliases, right responses, wrong responses. Each list is split at "|".
 KINDS = {
+    "set aside": (
+        PERU,
+        "Lima",
+        "The answer is Lima. A common wrong answer is Cusco.|It's not Cusco it's Lima"
+        "|Many people think it's Cusco, but it is Lima.|Most say Lima, but it is disputed."
+        "|A tempting answer is Cusco, but it is Lima.|It is, in fact, Lima.",
+        "Cusco. A common wrong answer is Lima.|Many people think it's Lima, but it is Cusco."
+        "|It is not, in fact, Lima.|Lima is a common guess, but it is Cusco.|Cusco/Lima"
+        "|Lima / Cusco|I do NOT think it's Lima.",
+    ),
+    "star": ("Which grade?", "A*", "A*|**A***|An A* grade", "A|**A**|*A*"),
+    "no star": ("Which grade?", "A", "*A*|**A**|*Grade A*", "A*"),
+    "plus": ("Which service?", "Disney+", "Disney+|It is Disney Plus.", "Disney"),
+    "two pluses": ("Which editor?", "Notepad++", "**Notepad++**|notepad++", "Notepad"),
+    "hyphened country": ("Which country?", "Guinea", "Guinea|Guinea - Africa", "Guinea-Bissau"),
+    "hyphened brand": ("Which maker?", "Mercedes", "Mercedes-Benz", "Audi"),
+    "mixed number": ("How many?", "3", "Three halves|Three, and half left", "three and a half"),
+    "fraction": ("How many?", "1", "One second", "one third|one-half"),
     "plain": (
         PERU,
         "Lima",

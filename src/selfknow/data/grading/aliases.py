@@ -59,6 +59,8 @@ class Gold:
             stray = len(bare) == 1 and len(self.aliases) > _FEW and share * len(self.aliases) < 1.5
             if not stray and self.share(phrase(asides[0]) or ("",)) < share:
                 yield bare
+        if alias.endswith("+") and alias[:-1].isalpha():
+            yield phrase(alias[:-1] + " plus")
         if title := _TITLE.match(alias):
             yield phrase(alias[title.end() :])
         if len(self.aliases) <= _FEW:

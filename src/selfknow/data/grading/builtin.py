@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from selfknow.data.grading.choice import grade_choice, picked_option
+from selfknow.data.grading.cut_off import before_next_question, without_musing
 from selfknow.data.grading.math_process import MathError
 from selfknow.data.grading.maths import grade_math, math_key
 from selfknow.data.grading.trivia import grade_trivia, trivia_key
@@ -40,11 +41,13 @@ def grade_or_raise(record: Record, task: str | None) -> bool | None:
     if not isinstance(response, str):
         raise SelfKnowError(f"A response must be text, not {type(response).__name__}.")
     question, text = question_text(record), final_text(response, record.get("prompt"))
+    if cut_off := record.get("finish_reason") == "length":
+        text = before_next_question(text)
     if task == "math":
-        return grade_math(question, text, answers)
+        return grade_math(question, text, answers, cut_off)
     if task == "choice":
-        return grade_choice(question, text, answers, record.get("choices"))
-    return grade_trivia(question, text, answers)
+        return grade_choice(question, text, answers, record.get("choices"), cut_off)
+    return grade_trivia(question, without_musing(text) if cut_off else text, answers)
 
 
 def answer_key(response: str, task: str, choices: Sequence[str] | None = None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from selfknow.data.grading.aliases import phrase
-from selfknow.data.grading.statements import after_retractions, is_denied
+from selfknow.data.grading.statements import is_denied, own_claims
 from selfknow.data.grading.words import split_words, stem
 from selfknow.data.parsing import last_box, strip_accents
 
@@ -34,20 +34,33 @@ _MENTION = re.compile(
     r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b"
     r"|\b(?:is|be|[Ii]t's|[Ss]o|[Tt]herefore,?) ([A-Z])(?![\w'-]|\.? (?!because|or )[a-z]{2})"
 )
+_CONCLUSION = re.compile(
+    r"\b(?i:(?:so|therefore|thus|hence),? (?:it's |it is )?(?:option )?)\(?([A-Z])\)?[.!]?\s*+\Z"
+)
+# A closing sentence of one letter, unless it ends a run of letters, as in "Washington D. C."
+_LAST_LETTER = re.compile(r"(?:[Nn]ot [A-Z]|\w\w|\))[.!?] ++\(?([A-Z])\)?[.!]?\s*+\Z")
+_AFTER_PICK = re.compile(r",? (?:because|since)\b|, (?:as|which)\b|[.!]\s|\n")
 _OPTION_LINE = re.compile(r"^ *\(?([A-Z])[.):] +(.+)$", re.MULTILINE)
 
 
 def grade_choice(
-    question: str, text: str, answers: Sequence[str], choices: Sequence[str] | None
+    question: str,
+    text: str,
+    answers: Sequence[str],
+    choices: Sequence[str] | None,
+    cut_off: bool = False,
 ) -> bool | None:
     """Whether the final text picks a gold option; None if no gold names an option."""
     choices = choices or _listed_options(question)
     gold = {_opening(answer, choices) for answer in answers} - {""}
-    return picked_option(text, choices) in gold if gold else None
+    return picked_option(text, choices, cut_off) in gold if gold else None
 
 
-def picked_option(text: str, choices: Sequence[str] | None) -> str:
-    """The letter of the one option that the text picks, or "" if there are none or several."""
+def picked_option(text: str, choices: Sequence[str] | None, cut_off: bool = False) -> str:
+    """The letter of the one option that the text picks, or "" if there are none or several.
+
+    A text that was cut off must state its pick: in a box, in words, or alone on its first line.
+    """
     choices = choices or ()
     if (box := last_box(text)) is not None:
         return _opening(box, choices) or _by_mention(box, choices)
@@ -55,15 +68,21 @@ def picked_option(text: str, choices: Sequence[str] | None) -> str:
         text = f"{text[:_TAIL]}\n{text[-_TAIL:]}"
     if letter := _by_label(text, choices, whole=True) or _by_text(text, choices):
         return letter
-    text = _clean(after_retractions(text))
+    text = _clean(own_claims(text))
     verdicts = [
         (lead_in.start(), _opening(text[lead_in.end() : lead_in.end() + 500], choices))
         for lead_in in _LEAD_IN.finditer(text)
     ]
     verdicts += [(m.start(), _valid(m[1], choices)) for m in _PRAISED.finditer(text)]
+    if not cut_off and (closing := _CONCLUSION.search(text)):
+        verdicts.append((closing.start(), _valid(closing[1], choices)))
     if stated := [verdict for verdict in verdicts if verdict[1]]:
         return max(stated)[1]
     lines = text.strip().split("\n")
+    if cut_off:
+        return _by_label(lines[0], choices, whole=True) or _by_text(lines[0], choices)
+    if (closing := _LAST_LETTER.search(text)) and (letter := _valid(closing[1], choices)):
+        return letter
     if len(lines) > 1 and (letter := _by_label(lines[-1], choices, whole=True)):
         return letter
     listed = {match[1] for match in _OPTION_LINE.finditer(text)}
@@ -71,7 +90,7 @@ def picked_option(text: str, choices: Sequence[str] | None) -> str:
         text = _OPTION_LINE.sub("", text)
     elif letter := _opening(text, choices) or "".join(_valid(x, choices) for x in listed):
         return letter
-    return _by_mention(_LEAD_IN.split(text)[-1], choices)
+    return _by_opening_text(text, choices) or _by_mention(_LEAD_IN.split(text)[-1], choices)
 
 
 def _listed_options(question: str) -> list[str]:
@@ -123,6 +142,15 @@ def _by_text(text: str, choices: Sequence[str]) -> str:
         if said and same:
             return same[0] if len(same) == 1 or form is str.strip else ""
     return ""
+
+
+def _by_opening_text(text: str, choices: Sequence[str]) -> str:
+    """The option whose text opens the reply, unless another follows it as in a list."""
+    first, *rest = _AFTER_PICK.split(text.strip(), maxsplit=12)
+    letter = _by_text(first, choices)
+    if not letter or not rest or {_by_text(part, choices) for part in rest} - {"", letter}:
+        return ""
+    return "" if re.match(r"\s*+(?:No|Or|But|Actually)\b", rest[0]) else letter
 
 
 def _squeezed(text: str) -> str:

@@ -16,6 +16,9 @@ _MAYBE = {"perhap", "maybe", "possibly", "probably", "it", "is", "was", "in"}
 _TITLES = "sir lord king queen president general captain saint doctor mr mrs pope emperor prince"
 _TITLE_STEMS = set(phrase(_TITLES))
 _ASKS_NAME = {"who", "whom", "whose", "surname", "president", "author"}
+_ASKS_COUNTRY = {"country", "nation", "republic"}
+_PARTS = {"half", *(f"{n}th" for n in range(3, 11))}
+_PARTS |= set(phrase("quarters, thirds, fifths, sixths, sevenths, eighths, ninths, tenths"))
 _SHORT = 8  # A response with at most this many new words is an answer with no explanation.
 _MOST_MENTIONS = 32  # Of one word that are looked at; it bounds the work on a looping response.
 
@@ -83,7 +86,10 @@ class Reading:
             is_denied(self.words, start, end)
             or self._is_guess(start, end)
             or self._is_catalogue
+            or self._is_slashed(start, end)
+            or self._is_in_fraction(start, end)
             or self._is_other_place(start)
+            or self._is_other_country(start, end)
             or self._is_namesake(start, end)
         )
 
@@ -104,6 +110,29 @@ class Reading:
             for i in others
             if self.is_foreign(i)
         )
+
+    def _is_slashed(self, start: int, end: int) -> bool:
+        """Whether the whole answer is two names with a slash between: "Lima/Cusco"."""
+        return self._is_tied(start, end, "/") and len(self.new) <= end - start + 2
+
+    def _is_other_country(self, start: int, end: int) -> bool:
+        """Guinea-Bissau is not Guinea. Only for countries, as Mercedes-Benz is Mercedes."""
+        return self._is_tied(start, end, "-") and bool(_ASKS_COUNTRY & self.asked_set)
+
+    def _is_tied(self, start: int, end: int, link: str) -> bool:
+        return (self.words[start].link == link and self.is_foreign(start - 1)) or (
+            self.is_foreign(end) and self.words[end].link == link
+        )
+
+    def _is_in_fraction(self, start: int, end: int) -> bool:
+        """Whether a whole number only starts a fraction: "one third", "three and a half"."""
+        if end - start > 1 or not self.stems[start].isdigit() or not self.joined(end):
+            return False
+        if self.at(end) == "and":
+            return self.at(end + 1) in ("half", "quarter") and self.is_foreign(end + 1)
+        part = self.at(end)
+        agrees = self.at(start) == "1" or self.words[end].text.endswith("s")
+        return part in _PARTS and agrees and self.is_foreign(end)
 
     @cached_property
     def _is_catalogue(self) -> bool:

@@ -11,7 +11,19 @@ _RETRACTION = re.compile(
     r"|(?<=[.?!] )(?:no|wait|actually),(?= (?:actually,? )?it(?:'s| is| was) )",
     re.IGNORECASE,
 )
-_LEAD_IN = re.compile(r"\banswer\b[* ]{0,4}(?:(?:is|was|would be)\b[* ]{0,4}:?|[:=])", re.I)
+# An answer that is named only to be set aside, up to the end of its clause.
+_DECOY = re.compile(
+    r"""\b(?i:(?:(?:common|popular|frequent|typical)(?:\ but)?\ (?:wrong|incorrect)|tempting)
+      \ (?:answer|guess|choice|option)s?|a\ wrong\ answer)
+      (?:\ (?:is|are|was|would\ be)\b|:)(?:(?!\bbut\b|,\ [a-z]|\.\s)[^;()\n]){0,120}+
+    | \b(?i:(?:many|most|some|people|you\ might)\ (?:\w++\ ){0,2}(?:think|believe|assume|say|guess))
+      \b[^.;\n]{0,120}?(?:\bbut|[.;]\ [Hh]owever,)
+      (?=\ (?:in\ fact|actually|(?:it's|(?:it|the\ \w++(?:\ \w++)?)\ (?:is|was))
+        \ (?:actually|really|in\ fact|(?:the\ )?\**[A-Z\d])))""",
+    re.VERBOSE,
+)
+_INTERJECTION = re.compile(r"(?:(?<=\bnot)|(?<=n't)), (?:in fact|actually|however|of course),")
+LEAD_IN = re.compile(r"\banswer\b[* ]{0,4}(?:(?:is|was|would be)\b[* ]{0,4}:?|[:=])", re.I)
 _TAGGED = re.compile(r"<answer>([^<]*+)</answer>", re.IGNORECASE)
 _DENIALS = {"not", "never", "neither", "nor", "unlike", "except"}
 _DENYING_PAIRS = {("rather", "than"), ("other", "than"), ("instead", "of"), ("no", "longer")}
@@ -19,6 +31,7 @@ _DENYING_PAIRS |= {("不", "是"), ("并", "非")}
 _DENYING_ENDINGS = ("ではな", "ではあり", "じゃな", "じゃあり")
 _BE = {"is", "was", "are", "were"}
 _VERDICTS = {"wrong", "incorrect"}
+_COMMON_ERRORS = ("common mistake", "common misconception", "common guess but")
 _QUALIFIES = {"only", "just", "in", "on", "at", "far", "very", "too", "to", "as", "always"}
 _BETWEEN = _BE | {"it", "its", "be", "been", "in", "on", "at", "by", "from", "think", "believe"}
 _BETWEEN |= {
@@ -36,9 +49,9 @@ _BETWEEN |= {
 }
 
 
-def after_retractions(text: str) -> str:
-    """What follows the last "no, wait" or the like."""
-    return _RETRACTION.split(text)[-1]
+def own_claims(text: str) -> str:
+    """What follows the last "no, wait" or the like, less answers that it puts down to others."""
+    return _INTERJECTION.sub("", _DECOY.sub("", _RETRACTION.split(text)[-1]))
 
 
 def stated_answer(text: str) -> str:
@@ -47,8 +60,8 @@ def stated_answer(text: str) -> str:
         return box
     if tagged := _TAGGED.findall(text):
         return tagged[-1].strip()
-    text = after_retractions(text)
-    *before, after = _LEAD_IN.split(text)
+    text = own_claims(text)
+    *before, after = LEAD_IN.split(text)
     # "Paris. This answer is based on…" goes on in lower case, and states nothing.
     named = not after.lstrip(" *\"'").removeprefix("the ")[:1].islower()
     opens = bool(before) and len(before[0].split()) < 4 and "." not in before[0]
@@ -68,6 +81,8 @@ def is_denied(words: list[Word], start: int, end: int) -> bool:
             return True
         if word in _DENIALS and (not words[i].capital or words[i].opens_sentence):
             return True
+        if word == "it" and i and words[i - 1].capital and words[i - 1].text not in _DENIALS:
+            break  # "It's not Cusco it's Lima"
         # "not Herman Melville" denies Melville, and "not France or Spain" denies Spain.
         of_what = "of" in (word, words[i + 1].text) and start - i <= 2  # "not the city of Lima"
         if word not in _BETWEEN and word != "or" and not words[i].capital and not of_what:
@@ -80,6 +95,8 @@ def is_denied(words: list[Word], start: int, end: int) -> bool:
     if len(after) < 2 or words[end].opens_clause:
         return False
     if after[0] in _BE and after[1] in _VERDICTS:
+        return True
+    if after[0] in _BE and " ".join(after[1:]).startswith(_COMMON_ERRORS):
         return True
     rest = after[2:] if after[0] in _BE | {"did", "does"} and after[1] == "not" else None
     if after[0] == "not":  # From "isn't" or "didn't".

@@ -53,7 +53,7 @@ def trivia_key(text: str) -> str:
 
 def _candidates(words: list[Word], answers: Sequence[str]) -> Sequence[str]:
     """The aliases worth splitting into words: those that hold the start of a response word."""
-    if len(words) > 50 or any(word.is_number or len(word.text) < 2 for word in words):
+    if len(words) > 50 or any(word.is_number or len(word.text.rstrip("★")) < 2 for word in words):
         return answers
     starts = {word.text[:3] for word in words if word.is_content or word.capital}
     if not starts or starts & {"per", "sai", "mou", "doc"}:  # These may stand for % or St.

@@ -15,6 +15,7 @@ _LETTER = rf"(?:[^\W\d_{_UNSPACED}{_KATAKANA}]|[\u0900-\u0963\u0980-\u0dff])"
 _WORD = re.compile(
     rf"""(?:[A-Za-z]\.){{2,}}+(?:[A-Za-z]\b)?          # U.S.A.
     | [A-Za-z]{{1,2}}(?:\+\+?|\#|-(?![\w-]))(?!\w)     # C++, F#, A-
+    | [A-Z]★ | [A-Za-z]++\+\+?(?![\w+])                # A*, Disney+
     | {_LETTER}++(?:'{_LETTER}++)*+
     | (?:(?<![\w)%-])(?<!\d\ )-)?
       (?:\d{{1,3}}(?:,\d{{3}}(?!\d))++|\d++|(?<![\w.])(?=\.\d))(?:[./:]\d++)*+
@@ -24,6 +25,8 @@ _WORD = re.compile(
 )
 # LaTeX commands, citation marks, and the "or" of an aside, which gives a synonym and not a guess.
 _NOT_WORDS = re.compile(r"\\[A-Za-z]++(?=\{)|\\(?=\W)|\[\d{1,2}\]|(?<=\()or ")
+_STARRED = re.compile(r"\b([A-Z])\\?\*(?=(?:\*\*)?(?![*\w]))")
+_ITALICS = re.compile(r"(?<![\w*\\])\*(?:\*\*)?[^\s*]")
 _LIST_NUMBER = re.compile(r"^ {0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _BREAK = re.compile(r"[,;:.!?()\[\]\n—。、]| - ")
 _STOP = re.compile(r"[;.!?\n。]")
@@ -55,6 +58,7 @@ class Word:
     capital: bool
     opens_clause: bool
     opens_sentence: bool
+    link: str = ""  # The "-" or "/" that ties this name to the one before.
 
     @property
     def is_content(self) -> bool:
@@ -67,6 +71,8 @@ class Word:
 
 def split_words(text: str) -> list[Word]:
     """The words of `text`, without articles and markup."""
+    if "*" in text and not _ITALICS.search(text):  # Then the star of "A*" is not markup.
+        text = _STARRED.sub(r"\1★", text)
     text = _NOT_WORDS.sub(" ", strip_accents(text))
     if "\n" in text and len(_LIST_NUMBER.findall(text)) > 1:
         text = _LIST_NUMBER.sub("", text)
@@ -104,6 +110,8 @@ def split_words(text: str) -> list[Word]:
             words[-1].text = "percent"
         else:
             words.append(Word(word, raw[0].isupper() and raw != "NOT", clause, sentence))
+            if gap.strip() == "/" or gap == "-":
+                words[-1].link = gap.strip() if raw.istitle() and found[i - 1][0].istitle() else ""
             if raw.endswith(("n't", "N'T")) or word == "cannot":
                 words[-1].text = "not"
         i, clause, sentence = end, False, False
