@@ -71,6 +71,7 @@ class ModelOptions(Options):
 class DataOptions(Options):
     data: Any = option("a file, a folder of shards or a Hub data set; several are mixed", many=True)
     out: Any = option("where to write")
+    work_dir: Any = option("where finished rows are kept for a resume (default: OUT.work)")
     task: str | None = option(
         "the task of rows that name none", choices=("trivia", "math", "choice")
     )
@@ -115,7 +116,7 @@ class PromptOptions(Options):
 
 @dataclass(kw_only=True)
 class ScoreOptions(ModelOptions, DataOptions):
-    work_dir: Any = option("where finished rows are kept for a resume (default: OUT.work)")
+    pass
 
 
 @dataclass(kw_only=True)

@@ -3,9 +3,11 @@ import json
 import pytest
 import tiny
 from filelock import FileLock
+from openai_server import chat, serve
 
 import selfknow
 from selfknow import SelfKnowError
+from selfknow.inference.judge import Judge
 from selfknow.inference.runner import Runner
 
 
@@ -94,3 +96,44 @@ def test_a_row_past_the_context_is_named_before_any_work(checkpoint, passes):
     with pytest.raises(SelfKnowError, match=r"Row 3 \(id long\).*context"):
         selfknow.score(model=checkpoint, data=data)
     assert not passes
+
+
+def test_a_killed_judge_is_not_asked_again(tmp_path, monkeypatch):
+    data = [{"question": "Why?", "answers": ["So"], "response": f"No {i}"} for i in range(6)]
+    call = Judge.__call__
+
+    def dying(self, record):
+        if record["response"] == "No 4":
+            raise KeyboardInterrupt
+        return call(self, record)
+
+    with serve(lambda *_: chat("yes")) as server:
+        run = {"data": data, "out": tmp_path / "out.jsonl", "concurrency": 1}
+        run |= {"judge": "served", "judge_endpoint": server.url}
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Judge, "__call__", dying)
+            selfknow.grade(**run)
+        assert [row["correct"] for row in selfknow.grade(**run)] == [True] * 6
+    assert len(server.requests) == 6
+
+
+def test_grade_leaves_rows_without_gold_or_response_ungraded_but_names_a_missing_column():
+    data = [{"answers": ["So"], "response": None}, {"answers": [], "response": "So"}]
+    assert [row["correct"] for row in selfknow.grade(data=data)] == [None, None]
+    assert selfknow.grade(data=data[1:])[0]["correct"] is None
+    with pytest.raises(SelfKnowError, match=r"gold `answers`.*Gold"):
+        selfknow.grade(data=[{"Gold": "So", "response": "So"}])
+
+
+def test_a_spreadsheet_is_never_overwritten_with_json(tmp_path):
+    sheet = tmp_path / "quiz.csv"
+    sheet.write_text("question,answer,response\nWhy?,So,So\n")
+    with pytest.raises(SelfKnowError, match=r"end --out in \.jsonl"):
+        selfknow.grade(data=sheet, out=sheet)
+    assert sheet.read_text().startswith("question,")
+
+
+def test_labels_whose_responses_were_not_found_are_refused(backbone):
+    data = [{"question": "Why?", "answers": ["So"], "output": "So", "correct": True}]
+    with pytest.raises(SelfKnowError, match="--columns response=NAME"):
+        selfknow.evaluate(model=backbone, data=data)

@@ -9,9 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.grading import Grader
-from selfknow.data.readers import local_paths
-from selfknow.data.readers import source_name as source_name
+from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import Record, question_mark, write_records
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Baseline
@@ -52,10 +50,10 @@ def check_out(options: EvaluateOptions) -> None:
             )
 
 
-def read_gradable(options: EvaluateOptions, grader: Grader | None) -> list[Record]:
-    records = with_samples(read_data(options), options.samples)
-    check_gradable(records, None if options.judge else grader)  # a judge needs gold too
-    return records
+def read_gradable(options: EvaluateOptions) -> list[Record]:
+    records = read_data(options)
+    check_gradable(records, options)
+    return with_samples(records, options.samples)
 
 
 def evaluate(

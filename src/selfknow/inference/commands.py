@@ -9,7 +9,9 @@ from typing import Any
 
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
-from selfknow.inference.labels import label, open_grader, read_data
+from selfknow.inference import processes
+from selfknow.inference.journal import work_folder
+from selfknow.inference.labels import check_gradable, label, open_grader, read_data
 from selfknow.inference.run_file import describe_generation, describe_grader, read_run, write_run
 from selfknow.options import GenerateOptions, GradeOptions, ScoreOptions
 
@@ -19,19 +21,21 @@ log = logging.getLogger("selfknow")
 def grade(options: GradeOptions) -> list[Record]:
     _check_out(options.out)
     grader = open_grader(options)
-    records = read_data(options, ("response",))
-    label(records, grader, options)
-    if options.out is not None:
-        write_run(
-            options.out, records, read_run(options.data) | {"grader": describe_grader(options)}
-        )
+    records = read_data(options, need=(), need_columns=("response",))
+    if not any("answers" in record for record in records):  # an empty list is merely ungraded
+        check_gradable(records, options)
+    run = read_run(options.data)
+    if options.regrade or any(record.get("correct") is None for record in records):
+        run["grader"] = describe_grader(options)
+    processes.join()
+    with work_folder(options.work_dir, options.out, keep=False) as work:
+        label(records, grader, options, work)
+        _write(options.out, records, run)
     return records
 
 
 def generate(options: GenerateOptions) -> list[Record]:
-    from selfknow.inference import processes  # these load torch, which `grade` does without
-    from selfknow.inference.jobs import run_job, with_samples
-    from selfknow.inference.journal import work_folder
+    from selfknow.inference.jobs import run_job, with_samples  # torch, which `grade` spares
     from selfknow.inference.setup import open_generating_runner
 
     _check_out(options.out)
@@ -43,19 +47,15 @@ def generate(options: GenerateOptions) -> list[Record]:
     rows = runner.rows(records)
     with work_folder(options.work_dir, options.out, keep=False) as work:
         run_job(runner, rows, work, None, "Generating")
-        if processes.rank() == 0:
-            _report_cut_off(records)
-            label(records, grader, options)
-            if options.out is not None:
-                run = describe_generation(runner, records) | {"grader": describe_grader(options)}
-                write_run(options.out, records, run)
+        _report_cut_off(records)
+        label(records, grader, options, work)
+        run = describe_generation(runner, records) | {"grader": describe_grader(options)}
+        _write(options.out, records, run)
     return records
 
 
 def score(options: ScoreOptions) -> list[Record]:
-    from selfknow.inference import processes
     from selfknow.inference.jobs import run_job, text_key
-    from selfknow.inference.journal import work_folder
     from selfknow.inference.readings import Readings, head_reader
     from selfknow.inference.setup import open_runner
 
@@ -71,9 +71,8 @@ def score(options: ScoreOptions) -> list[Record]:
             row.record["p_correct"] = readings[text_key(runner, row)]["head"][0]
         if failed := sum(record["p_correct"] is None for record in records):
             log.warning("%d rows gave NaN, and have no p_correct. Try --dtype float32.", failed)
-        if processes.rank() == 0 and options.out is not None:
-            scorer = {"scored_by": str(options.model or "the starter model")}
-            write_run(options.out, records, read_run(options.data) | scorer)
+        scorer = {"scored_by": str(options.model or "the starter model")}
+        _write(options.out, records, read_run(options.data) | scorer)
     return records
 
 
@@ -83,5 +82,17 @@ def _report_cut_off(records: Sequence[Record]) -> None:
 
 
 def _check_out(out: Any) -> None:
-    if out is not None and Path(out).expanduser().is_dir():
+    if out is None:
+        return
+    path = Path(out).expanduser()
+    if path.is_dir():
         raise SelfKnowError(f"{out} is a folder. Give --out the name of a JSONL file to write.")
+    if path.suffix.strip().lower() in (".csv", ".tsv", ".txt", ".parquet"):
+        raise SelfKnowError(
+            f"Records are written as JSON lines: end --out in .jsonl, not {path.suffix}."
+        )
+
+
+def _write(out: Any, records: Sequence[Record], run: dict[str, Any]) -> None:
+    if out is not None and processes.rank() == 0:
+        write_run(out, records, run)

@@ -18,8 +18,7 @@ from selfknow.data.grading import answer_key
 from selfknow.data.grading.statements import stated_answer
 from selfknow.errors import SelfKnowError
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
-from selfknow.inference.journal import Journal
-from selfknow.inference.runner import digest
+from selfknow.inference.journal import Journal, digest
 from selfknow.modeling.pretrained import read_config
 
 _BATCH_ROWS = 32

@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 from selfknow.data.records import Record
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference import processes
-from selfknow.inference.journal import Journal
-from selfknow.inference.runner import Row, Runner, digest
+from selfknow.inference.journal import Journal, digest
+from selfknow.inference.runner import Row, Runner
 
 log = logging.getLogger("selfknow")
 _GENERATED = ("prompt", "response", "response_ids", "finish_reason")

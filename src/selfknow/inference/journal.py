@@ -6,6 +6,7 @@ finds nothing, and can never read a stale entry.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import shutil
 import tempfile
@@ -20,6 +21,11 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 
 _MARKER = "selfknow.lock"
+
+
+def digest(*values: Any) -> str:
+    """A short, stable name for JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 class Journal(dict[str, Any]):

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
 from selfknow.data.grading import Grader, grade_records, resolve_grader
 from selfknow.data.readers import read_records
-from selfknow.data.records import Record
+from selfknow.data.records import Record, question_text
 from selfknow.errors import SelfKnowError
+from selfknow.inference import processes
+from selfknow.inference.journal import Journal, digest
 from selfknow.options import DataOptions, GradeOptions
 
 log = logging.getLogger("selfknow")
 
 
-def read_data(options: DataOptions, need: Sequence[str] = ("question",)) -> list[Record]:
+def read_data(
+    options: DataOptions, need: Sequence[str] = ("question",), need_columns: Sequence[str] = ()
+) -> list[Record]:
     return read_records(
         options.required("data"),
         need=need,
+        need_columns=need_columns,
         columns=options.columns,
         encoding=options.encoding,
         task=options.task,
@@ -43,21 +48,49 @@ def open_grader(options: GradeOptions) -> Grader | None:
     return options.grader
 
 
-def check_gradable(records: Sequence[Record], grader: Grader | None) -> None:
+def check_gradable(records: Sequence[Record], options: GradeOptions) -> None:
     """Refuse, before anything is generated, data of which no row could get a label."""
-
-    def gradable(record: Record) -> Any:
-        labelled = record.get("correct") is not None and record.get("response") is not None
-        return labelled or record.get("answers")
-
-    if grader is None and not any(map(gradable, records)):
+    columns = f"The columns found are {', '.join(records[0])}."
+    labelled = any(record.get("correct") is not None for record in records)
+    if labelled and all(record.get("response") is None for record in records):
         raise SelfKnowError(
-            "No row has gold `answers`, or a `response` with a `correct` label. The columns found "
-            f"are {', '.join(records[0])}. Map one with --columns answers=NAME, or give --grader."
+            f"The rows have `correct` labels, but no `response` for them to be about. {columns} "
+            "Map it with --columns response=NAME, or set the labels aside with --columns correct=."
+        )
+    if not labelled and options.grader is None and not any(r.get("answers") for r in records):
+        raise SelfKnowError(
+            f"No row has gold `answers`, or a `response` with a `correct` label. {columns} Map one "
+            "with --columns answers=NAME, or give --grader."
         )
 
 
-def label(records: Sequence[Record], grader: Grader | None, options: GradeOptions) -> None:
-    """Set `correct` in place, and say how it went."""
-    summary = grade_records(records, task=options.task, grader=grader, regrade=options.regrade)
-    log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)
+def label(
+    records: Sequence[Record], grader: Grader | None, options: GradeOptions, work: Path | None
+) -> None:
+    """Set `correct` in place, on every process. A judge's verdicts are kept in `work`."""
+
+    def labels() -> list[bool | None]:
+        chosen = grader
+        if grader is not None and options.judge is not None and work is not None:
+            chosen = _Remembered(grader, Journal(work, f"verdicts-{digest(options.judge)[:12]}"))
+        summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
+        log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)
+        return [record["correct"] for record in records]
+
+    for record, correct in zip(records, processes.on_first(labels), strict=True):
+        record["correct"] = correct
+
+
+class _Remembered:
+    """A judge that is asked about a row once, however often the run is started."""
+
+    def __init__(self, judge: Grader, verdicts: Journal) -> None:
+        self._judge, self._verdicts = judge, verdicts
+        self.concurrency = getattr(judge, "concurrency", None)
+
+    def __call__(self, record: Record) -> bool | None:
+        shown = [record.get(name) for name in ("choices", "answers", "prompt", "response")]
+        key = digest(question_text(record), shown)
+        if key not in self._verdicts:
+            self._verdicts.add({key: self._judge(record)})
+        return self._verdicts[key]

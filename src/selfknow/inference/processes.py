@@ -1,14 +1,14 @@
-"""The processes of an `accelerate launch` or `torchrun`, or the single one of an ordinary run."""
+"""The processes of an `accelerate launch` or `torchrun`, or the single one of an ordinary run.
+
+A single process needs no torch here, so that `grade` runs without it.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TypeVar
-
-import torch
-import torch.distributed as dist
+from typing import Any, TypeVar
 
 from selfknow.errors import SelfKnowError
 
@@ -18,7 +18,7 @@ _PATIENCE = timedelta(hours=24)  # one process may generate for much longer than
 
 def join() -> None:
     """Meet the other processes, if the launcher started any."""
-    if world_size() > 1 and not dist.is_initialized():
+    if world_size() > 1 and not _distributed().is_initialized():
         from accelerate import PartialState
 
         state = PartialState(cpu=not uses_gpu(), timeout=_PATIENCE)
@@ -29,6 +29,8 @@ def join() -> None:
 
 
 def uses_gpu() -> bool:
+    import torch
+
     forced = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
     return torch.cuda.is_available() and not forced
 
@@ -47,14 +49,14 @@ def default_device() -> str:
 
 def barrier() -> None:
     if world_size() > 1:
-        dist.barrier()
+        _distributed().barrier()
 
 
 def gather(value: T) -> list[T]:
     """Every process's value, by rank."""
     values = [value] * world_size()
     if world_size() > 1:
-        dist.all_gather_object(values, value)
+        _distributed().all_gather_object(values, value)
     return values
 
 
@@ -62,13 +64,19 @@ def on_first(compute: Callable[[], T]) -> T:
     """Compute on the first process alone, and give all of them its result or its complaint."""
     if world_size() == 1:
         return compute()
-    box: list = [None]
+    box: list[Any] = [None]
     if rank() == 0:
         try:
             box[0] = compute()
         except SelfKnowError as error:
             box[0] = SelfKnowError(str(error))
-    dist.broadcast_object_list(box)
+    _distributed().broadcast_object_list(box)
     if isinstance(box[0], SelfKnowError):
         raise box[0]
     return box[0]
+
+
+def _distributed() -> Any:
+    import torch.distributed
+
+    return torch.distributed

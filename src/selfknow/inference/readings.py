@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.inference.journal import Journal
-from selfknow.inference.runner import digest
+from selfknow.inference.journal import Journal, digest
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 

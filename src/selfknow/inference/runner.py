@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -15,6 +13,7 @@ from selfknow.data.records import Record, message_text, question_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.engine import Completion, Engine, Request
+from selfknow.inference.journal import digest
 from selfknow.inference.local import LocalEngine, decode
 from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
@@ -233,8 +232,3 @@ class Runner:
         if room >= request.settings.max_new_tokens:
             return request
         return replace(request, settings=replace(request.settings, max_new_tokens=room))
-
-
-def digest(*values: Any) -> str:
-    """A short, stable name for JSON values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from selfknow.data.grading import Grader
 from selfknow.data.records import Record, question_key
 from selfknow.data.splits import split_by_question
 from selfknow.errors import SelfKnowError
@@ -50,8 +49,8 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     names = choose_baselines(options)
     check_out(options)
     grader = open_grader(options)
-    records = read_gradable(options, grader)
-    fit_records = [] if options.fit_data is None else _read_fit_data(options, grader, records)
+    records = read_gradable(options)
+    fit_records = [] if options.fit_data is None else _read_fit_data(options, records)
 
     # Further answers are drawn as the stored ones were.
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
@@ -59,18 +58,16 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     baselines = open_baselines(names, runner, options)
     rows, fit_rows = runner.rows(records), runner.rows(fit_records)
     with work_folder(options.work_dir, options.out, keep=True) as work:
-        bench = Bench(runner, work, lambda records: label(records, grader, options))
+        bench = Bench(runner, work, lambda records: label(records, grader, options, work))
         if fit_rows:
             log.info("Fitting the baselines on %d rows.", len(fit_rows))
             baselines = _fit(bench, fit_rows, baselines, options.seed)
         return evaluate(bench, rows, baselines, options)
 
 
-def _read_fit_data(
-    options: EvaluateOptions, grader: Grader | None, evaluated: Sequence[Record]
-) -> list[Record]:
+def _read_fit_data(options: EvaluateOptions, evaluated: Sequence[Record]) -> list[Record]:
     try:
-        records = read_gradable(replace(options, data=options.fit_data, limit=None), grader)
+        records = read_gradable(replace(options, data=options.fit_data, limit=None))
     except SelfKnowError as error:
         raise SelfKnowError(f"--fit-data: {error}") from error
     taken = set(map(question_key, evaluated))

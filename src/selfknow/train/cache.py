@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +17,8 @@ from torch import Tensor
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.jobs import text_key
+from selfknow.inference.runner import Row, Runner
 
 log = logging.getLogger("selfknow")
 
@@ -78,7 +81,42 @@ class SignalCache:
             self._places.update({key: (path, held, names) for key, _ in entries})
 
 
-def cache_bytes(spec: SignalSpec, config: Any, itemsize: int, rows: int, tokens: int) -> int:
+def announce_size(runner: Runner, rows: Sequence[Row], cache: SignalCache, work: Path) -> None:
+    """Say how much disk the rows yet to be cached will take, and refuse what cannot fit."""
+    model, size, certain = runner.model, 0, True
+    for row in rows:
+        prompt = len(row.request.prompt_ids)
+        if not row.answered:
+            settings = row.request.settings
+            response, certain = settings.max_new_tokens + settings.answer_tokens, False
+        elif text_key(runner, row) in cache:
+            continue
+        else:
+            response = len(runner.text(row).ids) - prompt
+        size += _cache_bytes(
+            cache.spec, model.config, model.dtype.itemsize, response + 1, prompt + response
+        )
+    free = shutil.disk_usage(work).free
+    amount = f"{'about' if certain else 'at most'} {_in_units(size)} of disk"
+    if size > free and certain:
+        raise SelfKnowError(
+            f"The signal cache would take {amount}, and {work} has {_in_units(free)} free. Choose "
+            "another --work-dir, or run the backbone in the training loop with --cache none."
+        )
+    log.log(
+        logging.WARNING if size > free else logging.INFO,
+        "The signal cache will take %s in %s (%s free). --cache none takes none.",
+        amount,
+        work,
+        _in_units(free),
+    )
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def _cache_bytes(spec: SignalSpec, config: Any, itemsize: int, rows: int, tokens: int) -> int:
     """The size of one text's signals, with `rows` as in `Signals` and `tokens` in all."""
     states = rows * len(spec.hidden_layers) + tokens * spec.last_hidden
     per_head = rows * len(spec.attention_layers) * 5 + len(spec.map_layers) * (spec.grid or 0) ** 2

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from selfknow.data.readers import source_name
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
-from selfknow.eval.evaluate import source_name
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
@@ -82,7 +82,7 @@ def describe_training(
     options: TrainOptions, records: Sequence[Record], fitted: int
 ) -> dict[str, Any]:
     return {
-        "data": options.data_name or source_name(options.data),
+        "data": options.data_name or source_name(options.data, options.columns),
         "rows_by_task": dict(Counter(record["task"] for record in records)),
         "rows_fitted": fitted,
         "grader": describe_grader(options),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 
+from selfknow.data.grading import Grader
 from selfknow.data.records import Record, question_mark, write_records
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.errors import SelfKnowError
@@ -19,7 +19,7 @@ from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import SignalSpec
 from selfknow.inference import processes
-from selfknow.inference.jobs import run_job, text_key, with_samples
+from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
 from selfknow.inference.run_file import read_run
@@ -30,7 +30,7 @@ from selfknow.modeling.prompts import template_marks
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import TrainOptions
 from selfknow.train import correctness
-from selfknow.train.cache import SignalCache, cache_bytes
+from selfknow.train.cache import SignalCache, announce_size
 from selfknow.train.examples import Examples
 from selfknow.train.finishing import calibrate_head, describe_training, round_to_half
 from selfknow.train.trainer import Schedule, descend
@@ -44,39 +44,24 @@ def train(options: TrainOptions) -> Path:
     check_destination(out)
     _check_options(options, out)
     grader = open_grader(options)
-    records = with_samples(read_data(options), options.samples)
-    check_gradable(records, grader)
-    stored = all(record.get("response") is not None for record in records)
-    if stored:  # grade first, so that hopeless labels are refused before the model runs
-        processes.join()
-        records = processes.on_first(lambda: _graded(records, grader, options))
-        _split(records, options)
+    records = read_data(options)
+    check_gradable(records, options)
+    records = with_samples(records, options.samples)
 
     # The head is calibrated for the prompts that its records were written under.
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
     runner = open_generating_runner(options)
     model = runner.model
     head = _new_head(model.config, options)
-    # Every head's cache holds token confidence, on which the free baselines are calibrated.
-    spec = head.spec | SignalSpec(confidence=True)
     rows = runner.rows(records)
     _adopt_prompts(runner, rows)
 
     with work_folder(options.work_dir, out, keep=True) as work:
-        cache = None
-        if options.cache != "none":
-            cache = SignalCache(work, spec | _extra_signals(model.config, options.cache))
-            _announce_cache(runner, rows, cache, work)
-        run_job(runner, rows, work, cache, "Collecting signals" if stored else "Generating")
-        if not stored:
-            labels = processes.on_first(lambda: _labelled(records, grader, options, work))
-            for record, correct in zip(records, labels, strict=True):
-                record["correct"] = correct
-        graded = [row for row in rows if row.record["correct"] is not None]
-        examples = Examples(runner, graded, spec, cache)
-        fitted, held_out = _split([row.record for row in graded], options)
+        examples = _gather(runner, rows, head, grader, options, work)
+        graded = [row.record for row in examples.rows]
+        fitted, held_out = _split(graded, options)
         if processes.rank() == 0:
-            write_records(work / "calibration.jsonl", (graded[i].record for i in held_out))
+            write_records(work / "calibration.jsonl", (graded[i] for i in held_out))
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
@@ -88,11 +73,42 @@ def train(options: TrainOptions) -> Path:
         if options.round_head:
             round_to_half(head)
         measured = calibrate_head(model, examples, held_out)
-        model.selfknow.results = describe_training(options, records, len(fitted)) | measured
-        model.selfknow.trained_on = frozenset(question_mark(row.record) for row in graded)
+        model.selfknow.results = describe_training(options, graded, len(fitted)) | measured
+        model.selfknow.trained_on = frozenset(map(question_mark, graded))
         processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
     return out
+
+
+def _gather(
+    runner: Runner,
+    rows: list[Row],
+    head: Head,
+    grader: Grader | None,
+    options: TrainOptions,
+    work: Path,
+) -> Examples:
+    """Answer and grade the rows, and cache the signals of those that get a label."""
+
+    def graded() -> list[Row]:
+        records = [row.record for row in rows]
+        label(records, grader, options, work)
+        if processes.rank() == 0:
+            write_records(work / "records.jsonl", records)
+        return [row for row in rows if row.record["correct"] is not None]
+
+    stored = all(row.answered for row in rows)
+    if stored:  # grade first, so that hopeless labels are refused before the backbone runs
+        rows = graded()
+        _split([row.record for row in rows], options)
+
+    spec = head.spec | SignalSpec(confidence=True)  # the free baselines are calibrated too
+    cache = None
+    if options.cache != "none":
+        cache = SignalCache(work, spec | _extra_signals(runner.model.config, options.cache))
+        announce_size(runner, rows, cache, work)
+    run_job(runner, rows, work, cache, "Collecting signals" if stored else "Generating")
+    return Examples(runner, rows if stored else graded(), spec, cache)
 
 
 def _check_options(options: TrainOptions, out: Path) -> None:
@@ -108,19 +124,6 @@ def _check_options(options: TrainOptions, out: Path) -> None:
         and any(out.glob("model*.safetensors"))
     ):
         raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
-
-
-def _graded(records: list[Record], grader: Any, options: TrainOptions) -> list[Record]:
-    label(records, grader, options)
-    return [record for record in records if record["correct"] is not None]
-
-
-def _labelled(
-    records: list[Record], grader: Any, options: TrainOptions, work: Path
-) -> list[bool | None]:
-    label(records, grader, options)
-    write_records(work / "records.jsonl", records)
-    return [record["correct"] for record in records]
 
 
 def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int], list[int]]:
@@ -177,40 +180,6 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
 def _extra_signals(config: Any, cache: str) -> SignalSpec:
     layers = tuple(range(config.num_hidden_layers))
     return SignalSpec(layers, layers, last_hidden=True) if cache == "all" else SignalSpec()
-
-
-def _announce_cache(runner: Runner, rows: Sequence[Row], cache: SignalCache, work: Path) -> None:
-    model, size, certain = runner.model, 0, True
-    for row in rows:
-        prompt = len(row.request.prompt_ids)
-        if not row.answered:
-            settings = row.request.settings
-            response, certain = settings.max_new_tokens + settings.answer_tokens, False
-        elif text_key(runner, row) in cache:
-            continue
-        else:
-            response = len(runner.text(row).ids) - prompt
-        size += cache_bytes(
-            cache.spec, model.config, model.dtype.itemsize, response + 1, prompt + response
-        )
-    free = shutil.disk_usage(work).free
-    amount = f"{'about' if certain else 'at most'} {_in_units(size)} of disk"
-    if size > free and certain:
-        raise SelfKnowError(
-            f"The signal cache would take {amount}, and {work} has {_in_units(free)} free. Choose "
-            "another --work-dir, or run the backbone in the training loop with --cache none."
-        )
-    log.log(
-        logging.WARNING if size > free else logging.INFO,
-        "The signal cache will take %s in %s (%s free). --cache none takes none.",
-        amount,
-        work,
-        _in_units(free),
-    )
-
-
-def _in_units(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
 def _write(runner: Runner, out: Path) -> None:

@@ -18,7 +18,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
-from selfknow.inference.runner import digest
+from selfknow.inference.journal import digest
 from selfknow.options import TrainOptions
 from selfknow.train.examples import Examples
 

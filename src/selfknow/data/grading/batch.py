@@ -110,6 +110,8 @@ def _outcome(row: Record, task: str | None, grader: Grader | None) -> Outcome:
     try:
         if grader is None:
             return grade_or_raise(row, task)
+        if row.get("response") is None:
+            return None
         return _as_label(grader(copy.deepcopy(row) | {"task": task_of(row, task)}))
     except Exception as error:
         return error

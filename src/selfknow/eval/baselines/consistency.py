@@ -18,8 +18,8 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Timed, run_batches
 from selfknow.inference.engine import Request
 from selfknow.inference.entailment import Answers, Entailment
-from selfknow.inference.journal import Journal
-from selfknow.inference.runner import Row, Runner, digest
+from selfknow.inference.journal import Journal, digest
+from selfknow.inference.runner import Row, Runner
 from selfknow.options import EvaluateOptions
 
 _QUESTIONS_A_BATCH = 32  # for the entailment model, whose last rounds have few pairs a question

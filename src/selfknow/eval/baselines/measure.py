@@ -12,11 +12,10 @@ from pathlib import Path
 from selfknow.data.records import Record
 from selfknow.eval.baselines.base import Baseline, Timed
 from selfknow.heads.signals import Signals
-from selfknow.inference import processes
 from selfknow.inference.jobs import Sink, run_job, text_key
-from selfknow.inference.journal import Journal
+from selfknow.inference.journal import Journal, digest
 from selfknow.inference.readings import Reader, Readings
-from selfknow.inference.runner import Row, Runner, digest
+from selfknow.inference.runner import Row, Runner
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Bench:
         passes = _TimedPasses(sinks, work)
         apart = [row for row, needed in zip(rows, needs_pass, strict=True) if needed]
         run_job(runner, apart, work, passes, "Scoring")
-        self._grade([row.record for row in rows])
+        self.label([row.record for row in rows])
 
         keys = [text_key(runner, row) for row in rows]
         extra = [passes.seconds[k] if n else 0.0 for k, n in zip(keys, needs_pass, strict=True)]
@@ -79,14 +78,6 @@ class Bench:
                 timed = baseline.source(rows, work)
             results[baseline.name] = timed
         return Measurement(results, generation)
-
-    def _grade(self, records: Sequence[Record]) -> None:
-        def labels() -> list[bool | None]:
-            self.label(records)
-            return [record["correct"] for record in records]
-
-        for record, correct in zip(records, processes.on_first(labels), strict=True):
-            record["correct"] = correct
 
 
 class _Sinks:

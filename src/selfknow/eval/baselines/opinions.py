@@ -13,9 +13,9 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Timed, run_batches
 from selfknow.inference.chat import Chat, open_chat
 from selfknow.inference.chat.local import LocalChat
-from selfknow.inference.journal import Journal
+from selfknow.inference.journal import Journal, digest
 from selfknow.inference.judge import full_question
-from selfknow.inference.runner import Row, Runner, digest
+from selfknow.inference.runner import Row, Runner
 from selfknow.options import EvaluateOptions
 
 # What is constant comes first, where a batch computes it once.

@@ -14,9 +14,9 @@ from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Timed, run_batches
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
-from selfknow.inference.journal import Journal
+from selfknow.inference.journal import Journal, digest
 from selfknow.inference.judge import full_question
-from selfknow.inference.runner import Row, digest
+from selfknow.inference.runner import Row
 from selfknow.modeling.pretrained import read_config
 from selfknow.options import EvaluateOptions
 

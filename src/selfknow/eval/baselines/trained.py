@@ -16,8 +16,8 @@ from selfknow.heads.base import Head
 from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.journal import digest
 from selfknow.inference.readings import Reader
-from selfknow.inference.runner import digest
 from selfknow.modeling.block import Block
 from selfknow.modeling.fingerprint import first_difference
 from selfknow.modeling.head_file import read_head, read_released_head
