@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
+from selfknow.data.records import TASKS
 from selfknow.errors import SelfKnowError
 
 
@@ -17,12 +18,20 @@ def option(
     kind: type | None = None,
     choices: tuple[str, ...] | None = None,
     least: float | None = None,
+    most: float | None = None,
     many: bool = False,
     flag: bool = True,
 ) -> Any:
     """Declare a setting. `kind` is checked if given, or implied by the default."""
     kind = kind or (None if default is None else type(default))
-    details = {"kind": kind, "choices": choices, "least": least, "many": many, "flag": flag}
+    details = {
+        "kind": kind,
+        "choices": choices,
+        "least": least,
+        "most": most,
+        "many": many,
+        "flag": flag,
+    }
     return field(default=default, metadata={"help": help, **details})
 
 
@@ -72,13 +81,11 @@ class DataOptions(Options):
     data: Any = option("a file, a folder of shards or a Hub data set; several are mixed", many=True)
     out: Any = option("where to write")
     work_dir: Any = option("where finished rows are kept for a resume (default: OUT.work)")
-    task: str | None = option(
-        "the task of rows that name none", choices=("trivia", "math", "choice")
-    )
+    task: str | None = option("the task of rows that name none", choices=TASKS)
     columns: Any = option("map fields to columns, as in question=Frage,answers=Antwort")
     encoding: str | None = option("the text encoding of the data", kind=str)
     limit: int | None = option("read only this many rows", kind=int, least=1)
-    seed: int = option("seeds sampling, splits and training", 0, least=0)
+    seed: int = option("seeds sampling, splits and training", 0, least=0, most=2**32 - 1)
 
 
 @dataclass(kw_only=True)
@@ -112,6 +119,13 @@ class PromptOptions(Options):
     tasks: Mapping[str, Mapping[str, Any]] | None = option(
         "prompt and decoding, task by task", kind=Mapping, flag=False
     )
+
+
+@dataclass(kw_only=True)
+class AskOptions(PromptOptions, ModelOptions):
+    task: str | None = option("default: the one that the head was trained on", choices=TASKS)
+    choices: Any = option("the options of a multiple-choice question", many=True)
+    seed: int = option("seeds sampling", 0, least=0)
 
 
 @dataclass(kw_only=True)
@@ -156,7 +170,9 @@ class TrainOptions(GenerateOptions):
         "none",
         choices=("none", "downsample", "upsample"),
     )
-    epochs: float | None = option("passes over the rows (default: the head's)", kind=float, least=0)
+    epochs: float | None = option(
+        "passes over the rows (default: the head's)", kind=float, least=0.01
+    )
     learning_rate: float | None = option("the peak rate (default: the head's)", kind=float, least=0)
     train_batch_size: int | None = option("rows in a step, on each process", kind=int, least=1)
     gradient_accumulation_steps: int = option("steps in an update", 1, least=1)
@@ -239,4 +255,6 @@ def _checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:
         raise SelfKnowError(f"{name} must be of type {kind.__name__}, not {value!r}.")
     if least is not None and not value >= least:
         raise SelfKnowError(f"{name} must be at least {least}, not {value}.")
+    if rules["most"] is not None and value > rules["most"]:
+        raise SelfKnowError(f"{name} must be at most {rules['most']}, not {value}.")
     return value

@@ -44,7 +44,7 @@ def test_score_judges_given_answers_and_an_empty_one_harms_no_other(sk):
     )
     red, empty, blue = sk.score([question] * 3, answers)
     assert red > 0.5 > blue
-    assert 0 < empty < 1
+    assert empty == 0
     assert sk.score(question, answers[0]) == pytest.approx(red, abs=1e-4)
 
 
@@ -54,6 +54,7 @@ def test_choices_and_decoding_can_be_given(sk):
     assert both[1].text == sk.ask("What?", choices=["up", "down"]).text
     samples = [sk.ask("Who?", temperature=1.0, seed=seed).text for seed in (0, 0, 1)]
     assert samples[0] == samples[1] != samples[2]
+    assert len({answer.text for answer in sk.ask(["Who?"] * 3, temperature=1.0)}) == 3
 
 
 @pytest.mark.parametrize(

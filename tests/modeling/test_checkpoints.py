@@ -11,6 +11,7 @@ from transformers import GPT2Config
 
 import selfknow
 from selfknow import SelfKnowError
+from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.writer import new_checkpoint
 
 GNOSIS_FORMAT = Path(__file__).resolve().parents[3] / "shared" / "gnosis-format"
@@ -169,3 +170,27 @@ def test_released_gnosis_checkpoints_give_the_golden_scores(tmp_path, family, sh
     ids, mask, _ = tiny.padded([(text, 0) for text in texts], "left" if sharded else "right")
     expected = torch.tensor([case["probability"] for case in cases])
     torch.testing.assert_close(model.score(ids, mask), expected, atol=5e-5, rtol=0)
+
+
+def test_a_change_to_any_tensor_shows_in_the_fingerprint(backbone):
+    model = selfknow.load_model(backbone)
+    for tensor in model.parameters():
+        before = take_fingerprint(model)
+        tensor.data += 0.1
+        assert first_difference(before, take_fingerprint(model))
+
+
+def test_a_fine_tuned_backbone_is_saved_without_its_stale_head(checkpoint, tmp_path):
+    model = selfknow.load_model(checkpoint)
+    assert not any(p.requires_grad for p in model.correctness_head.parameters())
+    model.model.layers[1].mlp.up_proj.weight.data += 0.1
+    with pytest.warns(UserWarning, match="without the head"):
+        model.save_pretrained(tmp_path)
+    assert selfknow.load_model(tmp_path).correctness_head is None
+
+
+def test_a_head_that_no_longer_fits_can_be_replaced(checkpoint, tmp_path):
+    other = tiny.save_backbone(tmp_path, seed=1)
+    model = selfknow.load_model(checkpoint, backbone=other, new_head=True)
+    assert model.selfknow.backbone.fingerprint == take_fingerprint(model)
+    assert not model.selfknow.results

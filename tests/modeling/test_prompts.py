@@ -28,6 +28,14 @@ def test_a_lone_user_message_gets_the_prompt_and_a_conversation_does_not():
     assert settings.messages(lone) == settings.messages("Why?")
     chat = [{"role": "system", "content": "Be rude."}, *lone]
     assert settings.messages(chat) == chat
+    assert settings.messages(chat, ["So"])[-1]["content"] == "Why?\n\nA. So"
+
+
+def test_a_question_that_opens_with_whitespace_does_not_hide_its_turn():
+    tokenizer, settings = tiny.tokenizer(), TaskSettings(examples=[["1+1?", "2"]])
+    tokenizer.add_tokens(["\n "])  # real vocabularies merge whitespace so
+    prompt = tokenizer.encode(settings.render(tokenizer, settings.messages(" Why?")))
+    assert template_marks(tokenizer, [settings]).response_start([*prompt, 7]) == len(prompt)
 
 
 @pytest.mark.parametrize(

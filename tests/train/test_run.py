@@ -193,6 +193,10 @@ def test_a_rounded_head_is_half_the_size_and_calibrated_as_stored(backbone, chec
         ({"head_settings": {"colour": 1}}, "head_settings"),
         ({"head_settings": {"attention_layers": [6]}}, "layers past"),
         ({"tasks": {"trivia": {"top_p": 2}}}, "top_p"),
+        ({"tasks": {"trivia": {"max_new_tokens": 4.5}}}, "whole numbers"),
+        ({"epochs": 0}, "epochs must be at least"),
+        ({"seed": 2**32}, "seed must be at most"),
+        ({"attn_implementation": "abacus"}, "abacus"),
         ({"out": None}, "--out is required"),
     ],
 )
@@ -246,3 +250,18 @@ def test_recipes_run_with_a_tiny_model_and_local_rows(backbone_of, tmp_path, rec
     for task, expected in settings.get("tasks", {}).items():
         assert block["tasks"][task]["system_prompt"] == expected["system_prompt"]
         assert block["tasks"][task]["temperature"] == 0.6
+
+
+def test_records_written_under_another_prompt_get_a_warning(backbone, tmp_path, caplog):
+    job = {"model": backbone, "grader": tiny.coin_grader, "max_new_tokens": 2}
+    records = selfknow.generate(**job, data=tiny.questions(), system_prompt="Arr!")
+    selfknow.fit(**job | SMALL, data=records, out=tmp_path / "out", system_prompt="Arr!")
+    assert "bring prompts other than" not in caplog.text
+    selfknow.fit(**job | SMALL, data=records, out=tmp_path / "out")
+    assert "bring prompts other than" in caplog.text
+
+
+def test_a_users_file_in_the_work_folder_is_not_overwritten(backbone, tmp_path):
+    data = tiny.write_jsonl(tmp_path / "records.jsonl", tiny.graded_records())
+    with pytest.raises(SelfKnowError, match="would overwrite"):
+        selfknow.fit(model=backbone, data=data, out=tmp_path / "out", work_dir=tmp_path)

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
     if command == "ask":
-        _ask(flags)
+        _ask(flags.pop("question"), flags.pop("json"), flags)
     elif command in _RECORD_COMMANDS:
         to_stdout = _RECORD_COMMANDS[command].build(**flags).out is None
         records = getattr(selfknow, command)(**flags)
@@ -64,22 +64,13 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
             print(place)
 
 
-def _ask(flags: dict[str, Any]) -> None:
-    def chosen(group: type[options.Options]) -> dict[str, Any]:
-        given = {f.name: flags.get(f.name) for f in fields(group)}
-        return asdict(group.build(flags["config"], **given))
-
-    if not flags["question"].strip():  # said before the model takes its time to load
+def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:
+    if not question.strip():  # said before the model takes its time to load
         raise selfknow.SelfKnowError("The question is empty.")
-    decoding = chosen(options.PromptOptions)
-    answer = selfknow.load(**chosen(options.ModelOptions)).ask(
-        flags["question"],
-        task=flags["task"],
-        choices=flags["choices"],
-        seed=flags["seed"],
-        **decoding,
-    )
-    if flags["json"]:
+    asking = asdict(options.AskOptions.build(**flags))
+    loading = {setting.name: asking.pop(setting.name) for setting in fields(options.ModelOptions)}
+    answer = selfknow.load(**loading).ask(question, **asking)
+    if as_json:
         print(json.dumps(asdict(answer)))
     else:
         cut_off = " [cut off]" if answer.finish_reason == "length" else ""

@@ -7,18 +7,18 @@ from typing import Any
 import selfknow
 from selfknow import options
 
-COMMANDS: dict[str, tuple[str, list[type[options.Options]]]] = {
+COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
     "ask": (
         "Answer a question, with the probability that the answer is right.",
-        [options.ModelOptions, options.PromptOptions],
+        options.AskOptions,
     ),
-    "generate": ("Answer a file of questions, and grade the answers.", [options.GenerateOptions]),
-    "grade": ("Mark stored responses right or wrong.", [options.GradeOptions]),
-    "train": ("Train and calibrate a head for a model.", [options.TrainOptions]),
-    "score": ("Give stored responses their p_correct.", [options.ScoreOptions]),
-    "evaluate": ("Measure a head beside the baselines.", [options.EvaluateOptions]),
-    "export": ("Write a folder that loads with trust_remote_code.", [options.ExportOptions]),
-    "push": ("Upload an export, with its model card, to the Hub.", [options.PushOptions]),
+    "generate": ("Answer a file of questions, and grade the answers.", options.GenerateOptions),
+    "grade": ("Mark stored responses right or wrong.", options.GradeOptions),
+    "train": ("Train and calibrate a head for a model.", options.TrainOptions),
+    "score": ("Give stored responses their p_correct.", options.ScoreOptions),
+    "evaluate": ("Measure a head beside the baselines.", options.EvaluateOptions),
+    "export": ("Write a folder that loads with trust_remote_code.", options.ExportOptions),
+    "push": ("Upload an export, with its model card, to the Hub.", options.PushOptions),
 }
 _FIRST = ("model", "data", "out")
 
@@ -27,20 +27,16 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="selfknow", description=selfknow.__doc__)
     parser.add_argument("--version", action="version", version=f"selfknow {selfknow.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (summary, groups) in COMMANDS.items():
+    for name, (summary, settings) in COMMANDS.items():
         # An abbreviation that works today would break when a later flag starts the same way.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        settings = [setting for group in groups for setting in fields(group)]
-        for setting in sorted(settings, key=lambda s: (*_FIRST, s.name).index(s.name)):
+        for setting in sorted(fields(settings), key=lambda s: (*_FIRST, s.name).index(s.name)):
             if setting.metadata["flag"]:
                 _add_flag(command, setting)
         command.add_argument("--config", help="a YAML recipe of these settings; flags override it")
         if name == "ask":
             command.add_argument("question")
             command.add_argument("--json", action="store_true", help="print one JSON object")
-            command.add_argument("--task", choices=("trivia", "math", "choice"))
-            command.add_argument("--choices", nargs="+", help="the options to choose from")
-            command.add_argument("--seed", type=int, default=0, help="seeds sampling")
     return parser
 
 

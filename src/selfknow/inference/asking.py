@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, overload
 
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
+from selfknow.inference.readings import score_answers
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_runner, override_tasks
 from selfknow.modeling.loading import PathOrId
@@ -79,6 +81,10 @@ class SelfKnow:
         if decoding:
             override_tasks(runner, PromptOptions.build(**decoding))
         rows = runner.rows(_records(question, task, choices))
+        repeats: Counter[str] = Counter()
+        for row in rows:  # a question that is repeated is sampled afresh
+            row.request = replace(row.request, seed=row.request.seed + repeats[row.key])
+            repeats[row.key] += 1
         answers = [
             Answer(
                 text=final_text(row.record["response"], row.record["prompt"]),
@@ -130,7 +136,7 @@ class SelfKnow:
         for batch in runner.batches(rows):
             signals = runner.run([rows[i] for i in batch], self.model.require_head().spec)
             assert signals is not None
-            scores.update(zip(batch, self.model.score_signals(signals).tolist(), strict=True))
+            scores.update(zip(batch, score_answers(self.model, signals).tolist(), strict=True))
         if any(map(math.isnan, scores.values())):
             raise SelfKnowError(
                 f"The model gave NaN in {self.model.dtype}, so there is no score. Try float32."

@@ -43,7 +43,7 @@ def generate(options: GenerateOptions) -> list[Record]:
     records = with_samples(read_data(options), options.samples)
     if answered := sum(record.get("response") is not None for record in records):
         log.warning("%d rows have a response already, and keep it.", answered)
-    runner = open_generating_runner(options, signals=False)
+    runner = open_generating_runner(options, signals=False, with_head=False)
     rows = runner.rows(records)
     with work_folder(options.work_dir, options.out, keep=False) as work:
         run_job(runner, rows, work, None, "Generating")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from pathlib import Path
 
@@ -28,14 +28,25 @@ class Reader:
     version: str = ""
 
 
+def version_of(weights: Iterable[Tensor], *settings: object) -> str:
+    """A `Reader.version` for something fitted."""
+    summed = hashlib.sha256()
+    for tensor in weights:
+        summed.update(tensor.cpu().numpy().tobytes())
+    return digest(summed.hexdigest(), *settings)
+
+
+def score_answers(model: SelfKnowMixin, signals: Signals) -> Tensor:
+    """`p_correct` of finished responses. An empty one is wrong, however sure the model was."""
+    p = model.score_signals(signals)
+    return p * (signals.rows > 1).to(p.device)
+
+
 def head_reader(model: SelfKnowMixin) -> Reader:
     """Reads `p_correct`."""
     head = model.require_head()
-    weights = hashlib.sha256()
-    for tensor in head.state_dict().values():
-        weights.update(tensor.cpu().numpy().tobytes())
-    version = digest(weights.hexdigest(), head.settings, model.selfknow.calibrator)
-    return Reader(head.spec, model.score_signals, version)
+    version = version_of(head.state_dict().values(), head.settings, model.selfknow.calibrator)
+    return Reader(head.spec, partial(score_answers, model), version)
 
 
 class Readings:

@@ -23,6 +23,7 @@ from selfknow.modeling.wrapper import SelfKnowMixin
 
 SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
 _BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
+_INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transformers_version"}
 _END_OF_THOUGHT = "\n</think>\n\n"
 
 
@@ -72,9 +73,8 @@ class Runner:
     @cached_property
     def identity(self) -> str:
         """Changes with anything about the backbone that would change its outputs."""
-        config = self.model.config
-        quantisation = str(getattr(config, "quantization_config", None))
-        return digest(self.model.weights_source.fingerprint, str(self.model.dtype), quantisation)
+        config = {k: v for k, v in self.model.config.to_dict().items() if k not in _INCIDENTAL}
+        return digest(self.model.weights_source.fingerprint, str(self.model.dtype), config)
 
     def settings(self, task: str) -> TaskSettings:
         if task not in self.tasks:

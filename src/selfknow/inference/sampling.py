@@ -25,7 +25,7 @@ def next_tokens(
         for i in sampled
     ]
     temperature, top_p, top_k, draw = torch.tensor(rows, device=logits.device).T[..., None]
-    probabilities = torch.softmax(logits[sampled].float() / temperature, dim=-1)
+    probabilities = torch.softmax(logits[sampled].float() / temperature.clamp(min=1e-6), dim=-1)
     order = None
     if any(p < 1 or k for _, p, k, _ in rows):
         vocabulary = logits.shape[-1]

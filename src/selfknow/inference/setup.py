@@ -34,7 +34,9 @@ def open_runner(options: ModelOptions, **load: Any) -> Runner:
     return Runner(model, tokenizer, batch_size=options.batch_size)
 
 
-def open_generating_runner(options: GenerateOptions, *, signals: bool = True) -> Runner:
+def open_generating_runner(
+    options: GenerateOptions, *, signals: bool = True, **load: Any
+) -> Runner:
     """`open_runner`, with the options' prompts, decoding, seed and engine.
 
     If a server generates and no `signals` are wanted, no weights are loaded.
@@ -45,7 +47,7 @@ def open_generating_runner(options: GenerateOptions, *, signals: bool = True) ->
         model = load_weightless(options.model, revision=options.revision)
         runner = Runner(model, tokenizer, batch_size=options.batch_size)
     else:
-        runner = open_runner(options)
+        runner = open_runner(options, **load)
     runner.seed = options.seed
     override_tasks(runner, options)
     if options.endpoint:

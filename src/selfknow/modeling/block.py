@@ -49,6 +49,10 @@ class Block:
     results: dict[str, Any] = field(default_factory=dict)
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
+    def without_head(self, backbone: Backbone) -> Block:
+        """The ways of asking, and nothing that was fitted or measured."""
+        return Block(backbone, tasks=self.tasks, default_task=self.default_task, turns=self.turns)
+
     def to_dict(self) -> dict[str, Any]:
         values = {name: value for name, value in asdict(self).items() if name != "trained_on"}
         return {"format_version": FORMAT_VERSION, **values}

@@ -1,4 +1,4 @@
-"""Tell one backbone's weights from another's by a few sampled values.
+"""Tell one backbone's weights from another's by a few values sampled from every tensor.
 
 A hash would change with the dtype. These samples are compared with a tolerance instead, and
 tensors that are quantised or offloaded are left out, so any way of loading the same weights passes.
@@ -6,48 +6,57 @@ tensors that are quantised or offloaded are left out, so any way of loading the 
 
 from __future__ import annotations
 
+import re
 import struct
 from base64 import b64decode, b64encode
+from collections import defaultdict
 from typing import Any
 
 import torch
+from torch import Tensor
 
-_SAMPLES = 16
-_PACKING = f"<{_SAMPLES}f"
+_SAMPLES = 48  # of each kind of tensor, shared among the layers
 _BFLOAT16_ROUNDING = 2**-7
 _PLAIN_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
-def take_fingerprint(decoder: Any) -> dict[str, str]:
-    """Tensor names, each with its samples as little-endian float32 in base64."""
-    depth = len(decoder.layers)
-    names = ["embed_tokens.weight", "norm.weight"] + [
-        f"layers.{layer}.{part}.weight"
-        for layer in sorted({0, depth // 2, depth - 1})
-        for part in ("self_attn.q_proj", "self_attn.v_proj", "mlp.down_proj")
-    ]
-    parameters = dict(decoder.named_parameters())
+def take_fingerprint(model: Any) -> dict[str, str]:
+    """Each kind of tensor, as `layers.*.NAME`, with samples: little-endian float32 in base64."""
+    kinds = defaultdict(list)
+    for name, tensor in [
+        *model.model.named_parameters(),
+        *model.lm_head.named_parameters("lm_head"),
+    ]:
+        kinds[re.sub(r"^layers\.\d+", "layers.*", name)].append(tensor)
     fingerprint = {}
-    for name in names:
-        tensor = parameters.get(name)
-        if type(tensor) is torch.nn.Parameter and tensor.dtype in _PLAIN_DTYPES:
-            if tensor.is_meta:
-                continue
-            index = [
-                (i * (tensor.numel() // _SAMPLES + 1)) % tensor.numel() for i in range(_SAMPLES)
-            ]
-            values = tensor.detach().flatten()[index].tolist()
-            fingerprint[name] = b64encode(struct.pack(_PACKING, *values)).decode()
+    for kind, tensors in kinds.items():
+        if all(map(_is_plain, tensors)):
+            each = -(-_SAMPLES // len(tensors))
+            values = [value for tensor in tensors for value in _sample(tensor, each)]
+            fingerprint[kind] = b64encode(struct.pack(f"<{len(values)}f", *values)).decode()
     return fingerprint
 
 
 def first_difference(expected: dict[str, str], found: dict[str, str]) -> str | None:
-    """The name of a tensor in which two fingerprints differ by more than rounding."""
-    for name in expected:
-        if name in found:
-            a, b = (
-                torch.tensor(struct.unpack(_PACKING, b64decode(f[name]))) for f in (expected, found)
-            )
-            if not torch.allclose(a, b, rtol=_BFLOAT16_ROUNDING, atol=1e-6):
-                return name
+    """A kind of tensor in which two fingerprints differ by more than rounding."""
+    for kind in sorted(expected.keys() & found.keys()):
+        a, b = _unpack(expected[kind]), _unpack(found[kind])
+        if a.shape != b.shape or not torch.allclose(a, b, rtol=_BFLOAT16_ROUNDING, atol=1e-6):
+            return kind
     return None
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return (
+        type(tensor) is torch.nn.Parameter and tensor.dtype in _PLAIN_DTYPES and not tensor.is_meta
+    )
+
+
+def _sample(tensor: Tensor, count: int) -> list[float]:
+    size = tensor.numel()
+    index = [i * (size // (count + 1) + 1) % size for i in range(1, count + 1)]
+    return tensor.detach().flatten()[index].tolist()
+
+
+def _unpack(samples: str) -> Tensor:
+    return torch.tensor([value for (value,) in struct.iter_unpack("<f", b64decode(samples))])

@@ -62,7 +62,12 @@ def read_head(source: str, block: Block, hub: Mapping[str, Any]) -> Head:
             f"{block.backbone.id}, which its config.json names. {_RESTORE}"
         )
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
-        head = _KINDS[kind](**block.head["settings"])
+        try:
+            head = _KINDS[kind](**block.head["settings"])
+        except (TypeError, KeyError) as error:
+            raise SelfKnowError(
+                f"The head's settings in {source} are damaged ({error}). {_RESTORE}"
+            ) from error
     _check_tensors(head.state_dict(), tensors, source)
     head.load_state_dict(tensors)
     return head

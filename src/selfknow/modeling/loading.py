@@ -33,10 +33,9 @@ def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) 
         **kwargs: Passed to `from_pretrained`, such as `dtype`, `device_map` and `revision`.
     """
     source = _source(path)
+    kwargs.setdefault("with_head", not new_head)
     model = _family(source, hub_arguments(kwargs)).from_pretrained(source, **kwargs)
     if new_head:
-        old = model.selfknow
-        model.selfknow = Block(old.backbone, turns=old.turns)
         model.set_head(CorrectnessHead.for_backbone(model.config))
     return model
 
@@ -71,8 +70,8 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
         )
     try:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
-    except (OSError, ValueError) as error:
-        raise SelfKnowError(f"Cannot read the tokenizer of {source}: {error}") from error
+    except (OSError, ValueError, KeyError) as error:
+        raise SelfKnowError(f"Cannot read the tokenizer of {source}: {error!r}") from error
 
 
 def _family(source: str, hub: dict[str, Any]) -> Any:

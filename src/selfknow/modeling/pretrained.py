@@ -20,7 +20,7 @@ from selfknow.modeling.head_file import find_file, read_head, read_released_head
 from selfknow.modeling.prompts import gnosis_settings
 
 _HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
-_SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
+SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
 
 
 def hub_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,13 +45,14 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
     """Load the backbone with the stock `from_pretrained`, check it, and attach the head.
 
     The head is loaded apart from the backbone, so that it stays float32 and unquantised, and so
-    that a missing tensor is an error and never a random value.
+    that a missing tensor is an error and never a random value. `with_head=False` is for callers
+    who will replace the head, and so need not care whether it still fits its backbone.
     """
     hub = hub_arguments(kwargs)
     stored = read_config(source, hub)
     block = Block.from_dict(stored["selfknow"], source) if "selfknow" in stored else None
     weights, weights_hub = source, hub
-    moved = kwargs.pop("backbone", None)
+    moved, with_head = kwargs.pop("backbone", None), kwargs.pop("with_head", True)
     if block and not block.backbone.bundled:
         if moved:
             block.backbone = replace(block.backbone, id=_name_of(str(moved)), revision=None)
@@ -65,19 +66,19 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
 
     wants_info = kwargs.pop("output_loading_info", False)
     model, info = _load_backbone(stock_load, weights, _with_defaults(kwargs, stored))
-    fingerprint = take_fingerprint(model.model)
+    fingerprint = take_fingerprint(model)
+    loaded = Backbone(_name_of(weights), _commit_of(weights, weights_hub), fingerprint)
     if block is None:
-        block = Block(Backbone(_name_of(source), _commit_of(source, hub), fingerprint))
+        block = Block(replace(loaded))
         if head := read_released_head(source, model.config, hub):
             block.tasks = gnosis_settings()
-    else:
+    elif block.head and with_head:
         if tensor := first_difference(block.backbone.fingerprint, fingerprint):
             raise _other_backbone(source, weights, f"the weights differ in {tensor}")
-        head = read_head(source, block, hub) if block.head else None
-    model.selfknow = block
-    model.weights_source = Backbone(
-        _name_of(weights), _commit_of(weights, weights_hub), fingerprint
-    )
+        head = read_head(source, block, hub)
+    else:
+        head, block = None, block.without_head(replace(loaded))
+    model.selfknow, model.weights_source = block, loaded
     model.set_head(head)
     return (model, info) if wants_info else model
 
@@ -122,6 +123,8 @@ def _load_backbone(stock_load: Callable[..., Any], weights: str, kwargs: dict[st
         raise SelfKnowError(
             f"Cannot read the weights of {weights} (safetensors only): {error}"
         ) from error
+    except (ValueError, ImportError, RuntimeError) as error:  # a setting or shape it cannot use
+        raise SelfKnowError(f"transformers cannot load {weights}: {error}") from error
     if missing := sorted(info["missing_keys"]):
         raise SelfKnowError(
             f"{weights} lacks {len(missing)} of the backbone's tensors, such as {missing[0]}. "
@@ -140,7 +143,7 @@ def _check_same_shape(
             f"{source} holds only a head, and its backbone is out of reach. {error} If it has "
             "moved, pass backbone=PATH, or change selfknow.backbone.id in config.json."
         ) from error
-    for key in _SHAPE_KEYS:
+    for key in SHAPE_KEYS:
         if key in found and found[key] != stored.get(key):
             raise _other_backbone(source, weights, f"{key} is {found[key]}, not {stored.get(key)}")
 

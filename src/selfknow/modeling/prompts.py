@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from jinja2 import TemplateError  # torch requires it
+
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.texts import TurnMarks, common_length
 
@@ -49,7 +51,11 @@ class TaskSettings:
     top_k: int = 0
 
     def __post_init__(self) -> None:
+        counts = self.max_new_tokens, self.answer_tokens, self.top_k
         rules = {
+            "max_new_tokens, answer_tokens and top_k must be whole numbers": all(
+                isinstance(count, int) for count in counts
+            ),
             "max_new_tokens must be at least 1": self.max_new_tokens >= 1,
             "answer_tokens cannot be negative": self.answer_tokens >= 0,
             "temperature cannot be negative": self.temperature >= 0,
@@ -70,7 +76,8 @@ class TaskSettings:
         if not isinstance(question, str):
             check_conversation(question)
             if len(question) > 1:
-                return list(question)
+                *earlier, last = question
+                return [*earlier, {**last, "content": with_choices(last["content"], choices)}]
             question = question[0]["content"]
         if not question.strip():
             raise SelfKnowError("The question is empty.")
@@ -86,9 +93,15 @@ class TaskSettings:
                 f"The tokenizer of {tokenizer.name_or_path} has no chat template. Use an "
                 "instruction-tuned model, or give each record its own `prompt`."
             )
-        return tokenizer.apply_chat_template(
-            list(messages), tokenize=False, add_generation_prompt=ask, **self.template_kwargs
-        )
+        try:
+            return tokenizer.apply_chat_template(
+                list(messages), tokenize=False, add_generation_prompt=ask, **self.template_kwargs
+            )
+        except TemplateError as error:
+            raise SelfKnowError(
+                f"The chat template of {tokenizer.name_or_path} refuses the prompt: {error}. If it "
+                "takes no system turn, give --system-prompt ''."
+            ) from error
 
 
 _DIRECT = {"enable_thinking": False, "reasoning_effort": "low"}
@@ -126,7 +139,7 @@ def default_settings(task: str, tokenizer: Any) -> TaskSettings:
         raise SelfKnowError(f"Unknown task {task!r}: choose from {', '.join(_DEFAULTS)}.")
     settings = _DEFAULTS[task]
     if tokenizer.chat_template:
-        prompt = settings.render(tokenizer, settings.messages("?"))
+        prompt = settings.render(tokenizer, [{"role": "user", "content": "?"}])
         if prompt.rstrip().endswith(("<think>", "<|start|>assistant")):
             return with_thinking(settings, True)
     return settings
@@ -186,7 +199,8 @@ def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> TurnMarks:
     plain = TaskSettings()
     text = plain.render(tokenizer, chat)
     openings = text.partition(first)[0], text.partition(reply)[2].partition(second)[0]
-    backwards = [ids(opening)[::-1] for opening in openings]
+    # A closing newline could merge with whitespace at the start of the user's text.
+    backwards = [ids(opening.rstrip())[::-1] for opening in openings]
     leads = {task.render(tokenizer, chat).partition(second)[2] for task in (plain, *tasks)}
     return TurnMarks(
         user=backwards[0][: common_length(backwards)][::-1],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from selfknow.heads.gnosis.released import PREFIXES
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.collect import collect_signals
-from selfknow.modeling.fingerprint import take_fingerprint
+from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
 from selfknow.modeling.pretrained import open_pretrained
 from selfknow.modeling.prompts import Message, TaskSettings, default_settings
@@ -144,7 +145,8 @@ class SelfKnowMixin(_Stock):
         """Carry `head`, on the device of the embeddings, where signals are gathered."""
         if head is not None:
             device = self.model.device
-            head = head.to("cpu" if device.type == "meta" else device).eval()
+            head = head.to("cpu" if device.type == "meta" else device)
+            head.eval().requires_grad_(False)  # fine-tuning the backbone must leave it alone
         self.correctness_head = head
         self.selfknow.head = None if head is None else describe_head(head)
 
@@ -162,19 +164,25 @@ class SelfKnowMixin(_Stock):
         return open_pretrained(super().from_pretrained, source, kwargs)
 
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
-        """Write the backbone as the stock method does, and the head beside it."""
-        known = self.selfknow.backbone
-        backbone = replace(
-            known, fingerprint=known.fingerprint or take_fingerprint(self.model), bundled=True
-        )
+        """Write the backbone as the stock method does, and the head too, if it still fits."""
+        known, fingerprint = self.selfknow.backbone, take_fingerprint(self)
+        backbone = replace(known, fingerprint=known.fingerprint or fingerprint, bundled=True)
         block = replace(self.selfknow, backbone=backbone)
+        if first_difference(known.fingerprint, fingerprint):
+            if block.head:
+                warnings.warn(
+                    "The backbone's weights have changed since its head was trained, so it is "
+                    "saved without the head. Train a new one with `selfknow train`.",
+                    stacklevel=2,
+                )
+            block = block.without_head(replace(backbone, fingerprint=fingerprint))
         self.config.selfknow = block.to_dict()
         self.config.__dict__.pop("auto_map", None)  # names files that only an export has
         state = kwargs.pop("state_dict", None) or self.state_dict()
         state = {name: t for name, t in state.items() if not name.startswith("correctness_head.")}
         super().save_pretrained(save_directory, state_dict=state, **kwargs)
-        if self.correctness_head is not None and kwargs.get("is_main_process", True):
-            write_head(self.correctness_head, block, Path(save_directory))
+        if block.head and kwargs.get("is_main_process", True):
+            write_head(self.require_head(), block, Path(save_directory))
 
     def _signals(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from selfknow.data.grading import Grader
-from selfknow.data.records import Record, question_mark, write_records
+from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
@@ -22,7 +22,7 @@ from selfknow.inference import processes
 from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.run_file import read_run
+from selfknow.inference.run_file import describe_generation, read_run, write_run
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
@@ -37,6 +37,8 @@ from selfknow.train.trainer import Schedule, descend
 
 log = logging.getLogger("selfknow")
 GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
+_PROMPTS_CHECKED = 100
+_RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the work folder
 
 
 def train(options: TrainOptions) -> Path:
@@ -50,7 +52,7 @@ def train(options: TrainOptions) -> Path:
 
     # The head is calibrated for the prompts that its records were written under.
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
-    runner = open_generating_runner(options)
+    runner = open_generating_runner(options, with_head=False)
     model = runner.model
     head = _new_head(model.config, options)
     rows = runner.rows(records)
@@ -61,7 +63,7 @@ def train(options: TrainOptions) -> Path:
         graded = [row.record for row in examples.rows]
         fitted, held_out = _split(graded, options)
         if processes.rank() == 0:
-            write_records(work / "calibration.jsonl", (graded[i] for i in held_out))
+            _save(runner, [graded[i] for i in held_out], work / _CALIBRATION)
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
@@ -94,7 +96,7 @@ def _gather(
         records = [row.record for row in rows]
         label(records, grader, options, work)
         if processes.rank() == 0:
-            write_records(work / "records.jsonl", records)
+            _save(runner, records, work / _RECORDS)
         return [row for row in rows if row.record["correct"] is not None]
 
     stored = all(row.answered for row in rows)
@@ -111,13 +113,20 @@ def _gather(
     return Examples(runner, rows if stored else graded(), spec, cache)
 
 
+def _save(runner: Runner, records: Sequence[Record], path: Path) -> None:
+    write_run(path, records, describe_generation(runner, records))
+
+
 def _check_options(options: TrainOptions, out: Path) -> None:
     if not 0 < options.calibration_share < 1:
         raise SelfKnowError("calibration_share must be above 0 and below 1.")
-    if options.work_dir and Path(options.work_dir).expanduser().resolve().is_relative_to(
-        out.resolve()
-    ):
-        raise SelfKnowError("--work-dir must lie outside --out, which is replaced as a whole.")
+    if options.work_dir:
+        work = Path(options.work_dir).expanduser().resolve()
+        if work.is_relative_to(out.resolve()):
+            raise SelfKnowError("--work-dir must lie outside --out, which is replaced as a whole.")
+        for path in (work / _RECORDS, work / _CALIBRATION):
+            if path.exists() and not read_run(path):
+                raise SelfKnowError(f"Training would overwrite {path}. Choose another --work-dir.")
     if (
         options.model
         and Path(options.model).resolve() == out.resolve()
@@ -165,6 +174,16 @@ def _new_head(config: Any, options: TrainOptions) -> Head:
 
 def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
     """Start the checkpoint's block afresh, with the prompts that this run uses."""
+    brought = [row.record for row in rows if row.request.messages is None]
+    brought = [record for record in brought if record.get("question")][:_PROMPTS_CHECKED]
+    if any(
+        runner.row({**r, "prompt": None, "response": ""}).request.prompt != r["prompt"]
+        for r in brought
+    ):
+        log.warning(
+            "The rows bring prompts other than the one that the checkpoint will ask with, so its "
+            "p_correct may be miscalibrated. Give theirs with --system-prompt, or a recipe's tasks."
+        )
     used = [row.record["task"] for row in rows]
     tasks = {task: runner.settings(task) for task in dict.fromkeys(used)}
     runner.model.selfknow = Block(

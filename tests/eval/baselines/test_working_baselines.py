@@ -124,7 +124,7 @@ def test_a_served_judge_sees_no_gold_and_its_failures_are_tried_again(run):
         options = {"data": data, "judge_baseline": "big", "judge_baseline_endpoint": server.url}
         summary, rows = run(**options)
         assert [row["score_judge"] for row in rows] == [0.8, None, None]
-        assert summary["counts"]["unscored"] == 2 and "secret" not in str(server.requests)
+        assert summary["methods"]["judge"]["unscored"] == 2 and "secret" not in str(server.requests)
 
         server.requests.clear()
         replies["broken"] = chat("0.25")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
@@ -12,19 +10,15 @@ from torch.nn import functional as F
 
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.token_statistics import response_mean
-from selfknow.heads.base import Head
 from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.inference.journal import digest
-from selfknow.inference.readings import Reader
+from selfknow.inference.readings import Reader, version_of
 from selfknow.modeling.block import Block
 from selfknow.modeling.fingerprint import first_difference
 from selfknow.modeling.head_file import read_head, read_released_head
-from selfknow.modeling.pretrained import read_config
+from selfknow.modeling.pretrained import SHAPE_KEYS, read_config
 from selfknow.modeling.wrapper import SelfKnowMixin
-
-_SHAPE = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
 
 
 def probe_spec(config: Any) -> SignalSpec:
@@ -42,7 +36,7 @@ def linear_probe(config: Any, weight: Tensor, bias: Tensor) -> Reader:
     def read(signals: Signals) -> Tensor:
         return probe_features(signals).cpu() @ weight + bias
 
-    return Reader(probe_spec(config), read, _fingerprint([weight, bias]))
+    return Reader(probe_spec(config), read, version_of([weight, bias]))
 
 
 def checkpoint_probe(model: SelfKnowMixin) -> Reader | None:
@@ -50,7 +44,9 @@ def checkpoint_probe(model: SelfKnowMixin) -> Reader | None:
     head = model.correctness_head
     if not isinstance(head, CorrectnessHead):
         return None
-    return Reader(head.spec, head.probe_logits, _version(head))
+    return Reader(
+        head.spec, head.probe_logits, version_of(head.state_dict().values(), head.settings)
+    )
 
 
 def other_head(path: str, model: SelfKnowMixin) -> Reader:
@@ -58,7 +54,7 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     path = os.path.expanduser(path)
     config = read_config(path, {})
     block = Block.from_dict(config["selfknow"], path) if "selfknow" in config else None
-    differs = next((k for k in _SHAPE if config.get(k) != getattr(model.config, k)), None)
+    differs = next((k for k in SHAPE_KEYS if config.get(k) != getattr(model.config, k)), None)
     if block and not differs:
         differs = first_difference(block.backbone.fingerprint, model.weights_source.fingerprint)
     if differs:
@@ -73,16 +69,5 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     if head is None:
         raise SelfKnowError(f"{path} has no correctness head to compare.")
     ready = head.to(model.model.device).eval()
-    version = digest(_version(head), calibrator)
+    version = version_of(head.state_dict().values(), head.settings, calibrator)
     return Reader(head.spec, lambda signals: calibrator(ready(signals)), version)
-
-
-def _version(head: Head) -> str:
-    return digest(_fingerprint(head.state_dict().values()), head.settings)
-
-
-def _fingerprint(tensors: Iterable[Tensor]) -> str:
-    summed = hashlib.sha256()
-    for tensor in tensors:
-        summed.update(tensor.cpu().numpy().tobytes())
-    return summed.hexdigest()
