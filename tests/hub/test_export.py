@@ -142,7 +142,7 @@ def test_bad_input(checkpoint, backbone, tmp_path):
 
 def test_flattened_code_imports_only_siblings_and_what_transformers_brings():
     files = remote_code.flatten()
-    allowed = {*sys.stdlib_module_names, "torch", "transformers", "safetensors", "triton"}
+    allowed = {*sys.stdlib_module_names, "torch", "jinja2", "transformers", "safetensors", "triton"}
     for text in files.values():
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.ImportFrom) and node.level:

@@ -48,8 +48,9 @@ def test_score_judges_given_answers_and_an_empty_one_harms_no_other(sk):
     assert sk.score(question, answers[0]) == pytest.approx(red, abs=1e-4)
 
 
-def test_choices_and_decoding_can_be_given(sk):
+def test_choices_and_decoding_can_be_given(sk, caplog):
     assert sk.ask("Which?", choices=["red", "blue"]) != sk.ask("Which?")
+    assert "calibrated on trivia, so p_correct may be off for choice" in caplog.text
     both = sk.ask(["Which?", "What?"], choices=[["red", "blue"], ["up", "down"]])
     assert both[1].text == sk.ask("What?", choices=["up", "down"]).text
     samples = [sk.ask("Who?", temperature=1.0, seed=seed).text for seed in (0, 0, 1)]

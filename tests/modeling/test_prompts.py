@@ -2,7 +2,12 @@ import pytest
 import tiny
 
 from selfknow import SelfKnowError
-from selfknow.modeling.prompts import TaskSettings, default_settings, template_marks
+from selfknow.modeling.prompts import (
+    TaskSettings,
+    as_final_answer,
+    default_settings,
+    template_marks,
+)
 
 HARMONY = (
     "{% for m in messages %}<|start|>{{ m.role }}"
@@ -70,3 +75,16 @@ def test_a_model_that_must_think_is_given_room_to():
     thinker = default_settings("trivia", harmony_tokenizer())
     assert direct.answer_tokens == 0
     assert thinker.max_new_tokens > 1000 + direct.max_new_tokens
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "response"),
+    [
+        ("assistant\n", "Rome", "Rome"),
+        ("assistant\n<think>\n", "Rome", "\n</think>\n\nRome"),
+        ("assistant\n<think>\n", "Hm.</think>Rome", "Hm.</think>Rome"),
+        ("<|start|>assistant", "Rome", "<|channel|>final<|message|>Rome"),
+    ],
+)
+def test_a_bare_answer_is_not_put_inside_a_thought(prompt, answer, response):
+    assert as_final_answer(prompt, answer) == response

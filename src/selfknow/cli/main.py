@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"selfknow: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("selfknow: interrupted. The same command resumes the run.", file=sys.stderr)
+        print("selfknow: interrupted. A run with --out resumes if repeated.", file=sys.stderr)
         return 130
     finally:
         log.removeHandler(handler)

@@ -11,11 +11,12 @@ from typing import Any, overload
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
+from selfknow.inference.cautions import warn_if_uncalibrated
 from selfknow.inference.readings import score_answers
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_runner, override_tasks
 from selfknow.modeling.loading import PathOrId
-from selfknow.modeling.prompts import Message, check_conversation
+from selfknow.modeling.prompts import Message, as_final_answer, check_conversation
 from selfknow.options import ModelOptions, PromptOptions
 
 Question = str | Sequence[Message]
@@ -128,10 +129,14 @@ class SelfKnow:
             if not isinstance(response, str):
                 raise SelfKnowError(f"An answer must be text, not {type(response).__name__}.")
             record["response"] = response
-        scores = self._run(self._runner, self._runner.rows(records))
+        rows = self._runner.rows(records)
+        for record in records:
+            record["response"] = as_final_answer(record["prompt"], record["response"])
+        scores = self._run(self._runner, rows)
         return scores[0] if single else scores
 
     def _run(self, runner: Runner, rows: list[Row]) -> list[float]:
+        warn_if_uncalibrated(runner, rows)
         scores: dict[int, float] = {}
         for batch in runner.batches(rows):
             signals = runner.run([rows[i] for i in batch], self.model.require_head().spec)

@@ -10,6 +10,7 @@ from typing import Any
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
+from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
 from selfknow.inference.run_file import describe_generation, describe_grader, read_run, write_run
@@ -47,7 +48,7 @@ def generate(options: GenerateOptions) -> list[Record]:
     rows = runner.rows(records)
     with work_folder(options.work_dir, options.out, keep=False) as work:
         run_job(runner, rows, work, None, "Generating")
-        _report_cut_off(records)
+        warn_if_cut_off(records)
         label(records, grader, options, work)
         run = describe_generation(runner, records) | {"grader": describe_grader(options)}
         _write(options.out, records, run)
@@ -64,6 +65,7 @@ def score(options: ScoreOptions) -> list[Record]:
     runner = open_runner(options)
     readers = {"head": head_reader(runner.model)}
     rows = runner.rows(records)
+    warn_if_uncalibrated(runner, rows)
     with work_folder(options.work_dir, options.out, keep=False) as work:
         readings = Readings(work, readers)
         run_job(runner, rows, work, readings, "Scoring")
@@ -74,11 +76,6 @@ def score(options: ScoreOptions) -> list[Record]:
         scorer = {"scored_by": str(options.model or "the starter model")}
         _write(options.out, records, read_run(options.data) | scorer)
     return records
-
-
-def _report_cut_off(records: Sequence[Record]) -> None:
-    if cut := sum(record.get("finish_reason") == "length" for record in records):
-        log.warning("%d of %d responses were cut off by the token budget.", cut, len(records))
 
 
 def _check_out(out: Any) -> None:

@@ -17,14 +17,13 @@ from selfknow.inference.journal import digest
 from selfknow.inference.local import LocalEngine, decode
 from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
-from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.prompts import END_OF_THOUGHT, TaskSettings
 from selfknow.modeling.texts import Text
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
 _BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
 _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transformers_version"}
-_END_OF_THOUGHT = "\n</think>\n\n"
 
 
 @dataclass
@@ -187,7 +186,7 @@ class Runner:
     ) -> list[Completion]:
         """Generate, with a second stage for the responses whose budget ended mid-thought."""
         completions = self.engine.generate(requests, spec)
-        closing = self.encode(_END_OF_THOUGHT)
+        closing = self.encode(END_OF_THOUGHT)
         second = {}
         for i, (request, done) in enumerate(zip(requests, completions, strict=True)):
             ids = request.prompt_ids + done.ids + closing
@@ -199,7 +198,7 @@ class Runner:
                 and len(ids) < self.model.config.max_position_embeddings
             ):
                 settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
-                prompt = request.prompt + done.text + _END_OF_THOUGHT
+                prompt = request.prompt + done.text + END_OF_THOUGHT
                 second[i] = self._within_context(Request(prompt, ids, settings, request.seed + 1))
         if second:
             try:

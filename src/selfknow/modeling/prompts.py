@@ -131,6 +131,12 @@ _DEFAULTS = {
     ),
 }
 _THINKING_TOKENS = 2048
+END_OF_THOUGHT = "\n</think>\n\n"
+# How a prompt that leaves the model thinking ends, and what leads from there to the answer.
+_WAYS_OUT_OF_THOUGHT = {
+    "<think>": END_OF_THOUGHT,
+    "<|start|>assistant": "<|channel|>final<|message|>",
+}
 
 
 def default_settings(task: str, tokenizer: Any) -> TaskSettings:
@@ -140,7 +146,7 @@ def default_settings(task: str, tokenizer: Any) -> TaskSettings:
     settings = _DEFAULTS[task]
     if tokenizer.chat_template:
         prompt = settings.render(tokenizer, [{"role": "user", "content": "?"}])
-        if prompt.rstrip().endswith(("<think>", "<|start|>assistant")):
+        if prompt.rstrip().endswith(tuple(_WAYS_OUT_OF_THOUGHT)):
             return with_thinking(settings, True)
     return settings
 
@@ -156,6 +162,14 @@ def with_thinking(settings: TaskSettings, thinking: bool) -> TaskSettings:
         max_new_tokens=settings.max_new_tokens + _THINKING_TOKENS,
         answer_tokens=settings.max_new_tokens,
     )
+
+
+def as_final_answer(prompt: str, answer: str) -> str:
+    """The response that gives `answer` after `prompt`, where it would otherwise be a thought."""
+    for ending, way_out in _WAYS_OUT_OF_THOUGHT.items():
+        if answer and prompt.rstrip().endswith(ending) and way_out.strip() not in answer:
+            return way_out + answer
+    return answer
 
 
 def gnosis_settings() -> dict[str, TaskSettings]:

@@ -19,6 +19,7 @@ from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import SignalSpec
 from selfknow.inference import processes
+from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
@@ -37,7 +38,6 @@ from selfknow.train.trainer import Schedule, descend
 
 log = logging.getLogger("selfknow")
 GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
-_PROMPTS_CHECKED = 100
 _RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the work folder
 
 
@@ -57,6 +57,7 @@ def train(options: TrainOptions) -> Path:
     head = _new_head(model.config, options)
     rows = runner.rows(records)
     _adopt_prompts(runner, rows)
+    warn_if_uncalibrated(runner, rows)
 
     with work_folder(options.work_dir, out, keep=True) as work:
         examples = _gather(runner, rows, head, grader, options, work)
@@ -94,6 +95,7 @@ def _gather(
 
     def graded() -> list[Row]:
         records = [row.record for row in rows]
+        warn_if_cut_off(records)
         label(records, grader, options, work)
         if processes.rank() == 0:
             _save(runner, records, work / _RECORDS)
@@ -142,7 +144,7 @@ def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int],
     if right in (0, len(records)):
         raise SelfKnowError(
             f"The training data has only one class: {counts}. A head needs both. Check the gold "
-            "answers and --task, or use more questions, or easier or harder ones."
+            "answers, --task and --max-new-tokens, or use more questions, or harder or easier ones."
         )
     share = options.calibration_share
     fitted, held_out = split_by_question(records, [1 - share, share], options.seed)
@@ -174,16 +176,6 @@ def _new_head(config: Any, options: TrainOptions) -> Head:
 
 def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
     """Start the checkpoint's block afresh, with the prompts that this run uses."""
-    brought = [row.record for row in rows if row.request.messages is None]
-    brought = [record for record in brought if record.get("question")][:_PROMPTS_CHECKED]
-    if any(
-        runner.row({**r, "prompt": None, "response": ""}).request.prompt != r["prompt"]
-        for r in brought
-    ):
-        log.warning(
-            "The rows bring prompts other than the one that the checkpoint will ask with, so its "
-            "p_correct may be miscalibrated. Give theirs with --system-prompt, or a recipe's tasks."
-        )
     used = [row.record["task"] for row in rows]
     tasks = {task: runner.settings(task) for task in dict.fromkeys(used)}
     runner.model.selfknow = Block(

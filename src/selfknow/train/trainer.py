@@ -89,6 +89,7 @@ def descend(
         ddp_find_unused_parameters=False,
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would not reach `logits`
+    head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
     objective = _Objective(module, lambda tensors: logits(Signals(examples.spec, **tensors)))
     trainer = Trainer(
@@ -104,7 +105,7 @@ def descend(
     saves = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
     latest = max(saves, key=lambda save: int(save.name.rpartition("-")[2]), default=None)
     trainer.train(resume_from_checkpoint=None if latest is None else str(latest))
-    module.to(device).eval().requires_grad_(False)
+    head.to(device).eval().requires_grad_(False)
     processes.barrier()
     if processes.rank() == 0:
         shutil.rmtree(folder, ignore_errors=True)
