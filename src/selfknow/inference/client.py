@@ -37,13 +37,17 @@ class Form(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A server's first choice. `reasoning` is what it split off the text, if anything."""
+    """A server's first choice.
+
+    `reasoning` is what it split off the text, if anything. `p_correct` comes from `selfknow serve`.
+    """
 
     text: str
     cut_off: bool
     reasoning: str
     token_ids: list[int] | None
     from_chat: bool
+    p_correct: float | None = None
 
 
 class _UnsupportedError(SelfKnowError):
@@ -51,9 +55,21 @@ class _UnsupportedError(SelfKnowError):
 
 
 class Client:
-    """One model on one server. Threads may share it. Every failure is a `SelfKnowError`."""
+    """One model on one server. Threads may share it. Every failure is a `SelfKnowError`.
 
-    def __init__(self, endpoint: str, model: str, concurrency: int) -> None:
+    `retries` and `patience`, the seconds for which a rate limit is waited out, suit a long job
+    by default. A caller with somebody waiting gives less.
+    """
+
+    def __init__(
+        self,
+        endpoint: str,
+        model: str,
+        concurrency: int,
+        *,
+        retries: int | None = None,
+        patience: float | None = None,
+    ) -> None:
         try:
             import openai
         except ImportError as error:
@@ -63,8 +79,9 @@ class Client:
         self._api = openai.OpenAI(
             base_url=endpoint,
             api_key=os.environ.get("OPENAI_API_KEY") or "none",  # the client insists on one
-            max_retries=RETRIES,
+            max_retries=RETRIES if retries is None else retries,
         )
+        self._patience = PATIENCE_SECONDS if patience is None else patience
         self._working: set[str] = set()
         self._lock = threading.Lock()
         self._failures, self._resting_until, self._cause = 0, 0.0, ""
@@ -143,7 +160,7 @@ class Client:
             except openai.RateLimitError as error:
                 now = time.monotonic()
                 since = self._limited_since = self._limited_since or now
-                deadline = deadline or since + PATIENCE_SECONDS
+                deadline = deadline or since + self._patience
                 pause = max(backoff, _retry_after(error.response.headers))
                 if error.code == "insufficient_quota" or now + pause > deadline:
                     raise
@@ -199,7 +216,9 @@ def _read(body: Any, chat: bool) -> Reply:
     reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
     if not isinstance(text, str) or not isinstance(reasoning, str):
         raise TypeError("the content is not text")
-    return Reply(text, finish == "length", reasoning, choice.get("token_ids"), chat)
+    p = choice.get("p_correct")
+    p = float(p) if type(p) in (int, float) and 0 <= p <= 1 else None
+    return Reply(text, finish == "length", reasoning, choice.get("token_ids"), chat, p)
 
 
 def _address(endpoint: str) -> str:

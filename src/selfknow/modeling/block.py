@@ -24,6 +24,35 @@ class Backbone:
     bundled: bool = False
 
 
+@dataclass(frozen=True)
+class Certificate:
+    """With probability `confidence`, answers scored `threshold` or more err at most `max_error`.
+
+    Attributes:
+        tasks: The prompt and decoding of each task that it covers. They are a copy, so that a
+            later change to the checkpoint's own cannot inherit the guarantee.
+        questions: How many held-out questions it rests on. Of them `answered` reached the
+            threshold, and of those `wrong` were wrong.
+        data: What those questions are called, and `grader` what judged the answers.
+    """
+
+    threshold: float
+    max_error: float
+    confidence: float
+    tasks: dict[str, TaskSettings]
+    questions: int
+    answered: int
+    wrong: int
+    data: str = ""
+    grader: str = ""
+
+    def __post_init__(self) -> None:
+        if not all(0 <= p <= 1 for p in (self.threshold, self.max_error, self.confidence)):
+            raise ValueError("a certificate's threshold, max_error and confidence lie in 0 to 1")
+        if not (self.answered and 0 <= self.wrong <= self.answered <= self.questions):
+            raise ValueError("the certificate's counts do not add up")
+
+
 @dataclass
 class Block:
     """Everything in a checkpoint but weights and tokenizer.
@@ -34,6 +63,7 @@ class Block:
             named by `default_task`.
         baseline_calibrators: For the scores that come free with the head's, fitted on the same
             held-out rows.
+        certificate: The threshold that `calibrate` certified for this head and calibrator.
         results: What training measured, for the model card.
         trained_on: A short hash of each question that the head has seen. Being long, it is stored
             in the head's file and not in the config.
@@ -46,6 +76,7 @@ class Block:
     turns: TurnMarks = field(default_factory=TurnMarks)
     calibrator: Calibrator = field(default_factory=Calibrator)
     baseline_calibrators: dict[str, Calibrator] = field(default_factory=dict)
+    certificate: Certificate | None = None
     results: dict[str, Any] = field(default_factory=dict)
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
@@ -68,15 +99,22 @@ class Block:
                     f"to version {FORMAT_VERSION}. Upgrade selfknow to a newer release."
                 )
             values["backbone"] = Backbone(**values["backbone"])
-            values["tasks"] = {name: TaskSettings(**v) for name, v in values["tasks"].items()}
+            values["tasks"] = _read_tasks(values["tasks"])
             values["turns"] = TurnMarks(**values["turns"])
             values["calibrator"] = Calibrator(**values["calibrator"])
             values["baseline_calibrators"] = {
                 name: Calibrator(**v) for name, v in values["baseline_calibrators"].items()
             }
+            if (certificate := values.get("certificate")) is not None:
+                tasks = _read_tasks(certificate["tasks"])
+                values["certificate"] = Certificate(**{**certificate, "tasks": tasks})
             return cls(**values)
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise SelfKnowError(
                 f"The selfknow block in the config.json of {source} is damaged ({error!r}). "
                 "Restore the file, or train the head again."
             ) from error
+
+
+def _read_tasks(stored: Mapping[str, Any]) -> dict[str, TaskSettings]:
+    return {name: TaskSettings(**settings) for name, settings in stored.items()}

@@ -21,7 +21,7 @@ from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.loading import load_model, load_tokenizer
 from selfknow.modeling.prefix import prefill_shared, run_decoder, shared_length
 from selfknow.modeling.pretrained import read_config
-from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.prompts import Message, TaskSettings
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 _DIRECT = TaskSettings(template_kwargs={"enable_thinking": False, "reasoning_effort": "low"})
@@ -54,19 +54,20 @@ class LocalChat:
         self, prompts: Sequence[str], max_new_tokens: int, prefill: str = ""
     ) -> list[str | SelfKnowError]:
         def write(batch: list[list[int]]) -> list[str]:
-            if isinstance(self.model, SelfKnowMixin):
-                settings = TaskSettings(max_new_tokens=max_new_tokens)
-                engine = LocalEngine(self.model, self.tokenizer)
-                texts = [
-                    c.text for c in engine.generate([Request("", ids, settings) for ids in batch])
-                ]
-            else:
-                written = self._generate(batch, max_new_tokens).sequences
-                new = written if self._seq2seq else written[:, max(map(len, batch)) :]
-                texts = self.tokenizer.batch_decode(new, skip_special_tokens=True)
-            return [final_text(prefill + text) for text in texts]
+            return [final_text(prefill + text) for text, _ in self._write(batch, max_new_tokens)]
 
         texts = [self._encode(prompt, prefill) for prompt in prompts]
+        return in_batches(self.model, texts, write, room=max_new_tokens)
+
+    def converse(
+        self, conversations: Sequence[Sequence[Message]], max_new_tokens: int
+    ) -> list[tuple[str, str] | SelfKnowError]:
+        """Each conversation's next turn and its finish reason. This needs a chat template."""
+
+        def write(batch: list[list[int]]) -> list[tuple[str, str]]:
+            return [(final_text(text), end) for text, end in self._write(batch, max_new_tokens)]
+
+        texts = [self._encode_turns(messages) for messages in conversations]
         return in_batches(self.model, texts, write, room=max_new_tokens)
 
     def p_yes(self, prompts: Sequence[str]) -> list[float | SelfKnowError]:
@@ -78,18 +79,37 @@ class LocalChat:
 
         return in_batches(self.model, [self._encode(prompt) for prompt in prompts], weigh, room=1)
 
+    def _write(self, batch: list[list[int]], max_new_tokens: int) -> list[tuple[str, str]]:
+        """Each greedy response, and its finish reason."""
+        if isinstance(self.model, SelfKnowMixin):
+            settings = TaskSettings(max_new_tokens=max_new_tokens)
+            engine = LocalEngine(self.model, self.tokenizer)
+            done = engine.generate([Request("", ids, settings) for ids in batch])
+            return [(completion.text, completion.finish_reason) for completion in done]
+        written = self._generate(batch, max_new_tokens).sequences
+        new = written[:, 1 if self._seq2seq else max(map(len, batch)) :].tolist()
+        eos = self.model.generation_config.eos_token_id
+        ends = set(eos) if isinstance(eos, list) else {eos}
+        texts = self.tokenizer.batch_decode(new, skip_special_tokens=True)
+        return [
+            (text, "length" if ends.isdisjoint(ids) else "stop")
+            for text, ids in zip(texts, new, strict=True)
+        ]
+
     def _encode(self, prompt: str, prefill: str = "") -> list[int]:
+        if self.tokenizer.chat_template:
+            return self._encode_turns([{"role": "user", "content": prompt}], prefill)
+        lead = prefill or ("" if self._seq2seq else "Reply:")
+        return self.tokenizer.encode(f"{prompt}\n{lead}" if lead else prompt, verbose=False)
+
+    def _encode_turns(self, messages: Sequence[Message], prefill: str = "") -> list[int]:
         """The tokens after which the answer itself comes: any thinking block is closed."""
-        tokenizer = self.tokenizer
-        if not tokenizer.chat_template:
-            lead = prefill or ("" if self._seq2seq else "Reply:")
-            return tokenizer.encode(f"{prompt}\n{lead}" if lead else prompt, verbose=False)
-        text = _DIRECT.render(tokenizer, [{"role": "user", "content": prompt}])
+        text = _DIRECT.render(self.tokenizer, messages)
         if text.rstrip().endswith("<think>"):
             text += "\n</think>\n\n"
         elif text.endswith("<|start|>assistant"):  # gpt-oss
             text += "<|channel|>final<|message|>"
-        return tokenizer.encode(text + prefill, add_special_tokens=False, verbose=False)
+        return self.tokenizer.encode(text + prefill, add_special_tokens=False, verbose=False)
 
     def _next_logits(self, batch: list[list[int]]) -> Tensor:
         if not isinstance(self.model, SelfKnowMixin):

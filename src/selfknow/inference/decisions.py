@@ -1,0 +1,58 @@
+"""Where a certified threshold applies: to questions asked as the held-out ones were."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from selfknow.data.records import question_text
+from selfknow.inference.runner import Row, Runner
+from selfknow.modeling.prompts import TaskSettings
+
+_DATE = re.compile(r"\b(?:\d{1,2} [A-Z][a-z]{2} \d{4}|\d{4}-\d\d-\d\d)\b")
+
+
+def certified_threshold(runner: Runner, row: Row) -> float | None:
+    """The checkpoint's threshold, if it was certified for this row's task, prompt and decoding.
+
+    The model answers when `p_correct >= threshold`.
+    """
+    certificate = runner.model.selfknow.certificate
+    if certificate is None or (settings := certificate.tasks.get(row.record["task"])) is None:
+        return None
+    applies = decodes_as(runner, row, settings) and prompts_as(runner, row, settings)
+    return certificate.threshold if applies else None
+
+
+def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
+    """Whether the row is a lone question, under the prompt of `settings`."""
+    record, request = row.record, row.request
+    turns, question = record.get("messages") or (), question_text(record)
+    if len(turns) > 1 or not question.strip():
+        return False
+    messages = settings.messages(question, record.get("choices"))
+    if request.messages is not None:
+        same_template = request.settings.template_kwargs == settings.template_kwargs
+        return same_template and list(request.messages) == messages
+    if not runner.tokenizer.chat_template:
+        return False
+    # Some templates print the day's date, which a stored prompt cannot be expected to share.
+    own = settings.render(runner.tokenizer, messages)
+    return _DATE.sub("", request.prompt) == _DATE.sub("", own)
+
+
+def decodes_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
+    """Whether the row is decoded by `settings`, as far as the model's context leaves room."""
+    room = runner.model.config.max_position_embeddings - len(row.request.prompt_ids)
+
+    def fitted(asked: TaskSettings) -> TaskSettings:
+        return replace(asked, max_new_tokens=max(1, min(room, asked.max_new_tokens)))
+
+    return decoding_of(fitted(row.request.settings)) == decoding_of(fitted(settings))
+
+
+def decoding_of(settings: TaskSettings) -> dict[str, float]:
+    """The settings that decide a response to a given prompt. Greedy decoding has no filters."""
+    filters = ("top_p", "top_k") if settings.temperature else ()
+    names = ("max_new_tokens", "answer_tokens", "temperature", *filters)
+    return {name: getattr(settings, name) for name in names}

@@ -1,0 +1,147 @@
+"""Hand questions to a stronger model, which is loaded here or on an OpenAI-compatible server."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from selfknow.data.parsing import final_text
+from selfknow.data.records import Record, message_text, question_text
+from selfknow.errors import SelfKnowError
+from selfknow.inference.chat.local import LocalChat
+from selfknow.inference.client import Client, Form
+from selfknow.inference.readings import score_answers
+from selfknow.inference.runner import Runner
+from selfknow.modeling.prompts import Message, TaskSettings
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+# Somebody is waiting, and the local answer is at hand, so a server gets less time than in a job.
+TIMEOUT_SECONDS, _RETRIES, _PATIENCE_SECONDS = 60.0, 2, 10.0
+_CONCURRENCY = 16
+_AS_ASKED = TaskSettings()  # for a model whose own prompt is not known
+_ASKED = ("question", "messages", "task", "choices")
+
+
+class Reply(NamedTuple):
+    """A stronger model's answer, without thinking. `p_correct` is its own head's, if it has one."""
+
+    text: str
+    finish_reason: str
+    p_correct: float | None = None
+
+
+Result = Reply | SelfKnowError
+
+
+class Escalator(Protocol):
+    """A stronger model. Threads may share one."""
+
+    name: str
+
+    def answer(self, records: Sequence[Record]) -> list[Result]:
+        """Each record's reply, or else its error: a failure is never raised, and spares the rest.
+
+        A record has a `question` or `messages`, and perhaps a `task` and `choices`. Its other
+        fields, such as the weaker model's prompt and response, are neither read nor changed.
+        """
+
+
+def open_escalator(model: str, endpoint: str | None = None, device: str | None = None) -> Escalator:
+    """The model of that name on `endpoint`, or else any chat model, loaded here on `device`.
+
+    A server is not contacted yet: it may be down now and up when it is needed.
+    """
+    if not model.strip():
+        raise SelfKnowError("--escalate-to needs the name of a model.")
+    return _Local(model, device) if endpoint is None else _Served(model, endpoint)
+
+
+class _Served:
+    """Gets the question alone and keeps its own budget, since we know neither prompt nor size."""
+
+    def __init__(self, model: str, endpoint: str) -> None:
+        self.name = model
+        self._client = Client(
+            endpoint, model, _CONCURRENCY, retries=_RETRIES, patience=_PATIENCE_SECONDS
+        )
+
+    def answer(self, records: Sequence[Record]) -> list[Result]:
+        return self._client.map(lambda one: _guarded(self.name, self._ask, [one])[0], records)
+
+    def _ask(self, records: Sequence[Record]) -> list[Result]:
+        [record] = records
+        asked = {"messages": _conversation(record)}
+        forms = {"greedy": Form({**asked, "temperature": 0}), "fixed temperature": Form(asked)}
+        reply = self._client.request(forms, TIMEOUT_SECONDS)
+        finish_reason = "length" if reply.cut_off else "stop"
+        return [Reply(final_text(reply.text), finish_reason, reply.p_correct)]
+
+
+class _Local:
+    """One of our families answers as `generate` would have it, and any other as it is asked."""
+
+    def __init__(self, model: str, device: str | None) -> None:
+        self.name, self._lock = model, threading.Lock()
+        chat = LocalChat.load(model, device)
+        if not chat.tokenizer.chat_template:
+            raise SelfKnowError(
+                f"{model} has no chat template. Escalate to an instruction-tuned model."
+            )
+        self._ask: Callable[[Sequence[Record]], list[Result]] = partial(_converse, chat)
+        if isinstance(chat.model, SelfKnowMixin):
+            self._ask = partial(_run, Runner(chat.model, chat.tokenizer))
+
+    def answer(self, records: Sequence[Record]) -> list[Result]:
+        with self._lock:
+            return _guarded(self.name, self._ask, records)
+
+
+def _run(runner: Runner, records: Sequence[Record]) -> list[Result]:
+    rows = runner.rows([{key: r[key] for key in _ASKED if key in r} for r in records])
+    head = runner.model.correctness_head
+    scores: dict[int, float] = {}
+    for batch in runner.batches(rows):
+        signals = runner.run([rows[i] for i in batch], None if head is None else head.spec)
+        if signals is not None:
+            read = zip(batch, score_answers(runner.model, signals).tolist(), strict=True)
+            scores.update((i, p) for i, p in read if not math.isnan(p))
+    return [
+        Reply(final_text(r["response"], r["prompt"]), r["finish_reason"], scores.get(i))
+        for i, r in enumerate(row.record for row in rows)
+    ]
+
+
+def _converse(chat: LocalChat, records: Sequence[Record]) -> list[Result]:
+    turns = chat.converse([_conversation(record) for record in records], _AS_ASKED.max_new_tokens)
+    return [turn if isinstance(turn, SelfKnowError) else Reply(*turn) for turn in turns]
+
+
+def _conversation(record: Record) -> list[Message]:
+    chat = [{**m, "content": message_text(m)} for m in record.get("messages") or ()]
+    return _AS_ASKED.messages(chat or question_text(record), record.get("choices"))
+
+
+def _guarded(
+    name: str, ask: Callable[[Sequence[Record]], list[Result]], records: Sequence[Record]
+) -> list[Result]:
+    """`ask`, with failures as results. A batch that fails is halved, to find whose fault it is."""
+    try:
+        results = ask(records)
+    except SelfKnowError as error:
+        failure = SelfKnowError(str(error))  # without the traceback, which would hold tensors
+    except Exception as error:  # such as running out of memory: the caller still has an answer
+        failure = SelfKnowError(f"{name} failed ({error!r:.300}).")
+    else:
+        return [
+            SelfKnowError(f"{name} gave an empty answer (finish_reason {result.finish_reason}).")
+            if isinstance(result, Reply) and not result.text
+            else result
+            for result in results
+        ]
+    if len(records) < 2:
+        return [failure] * len(records)
+    half = len(records) // 2
+    return _guarded(name, ask, records[:half]) + _guarded(name, ask, records[half:])
