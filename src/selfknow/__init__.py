@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from selfknow.api import evaluate, export, fit, generate, grade, push, score
+from selfknow.api import calibrate, evaluate, export, fit, generate, grade, push, score
 from selfknow.errors import SelfKnowError
 
 if TYPE_CHECKING:
-    from selfknow.inference.asking import Answer, SelfKnow, load
+    from selfknow.inference.answers import Answer, Step
+    from selfknow.inference.asking import SelfKnow, load
     from selfknow.modeling.loading import load_model
 
 __version__ = "0.1.0"
@@ -15,6 +16,8 @@ __all__ = [
     "Answer",
     "SelfKnow",
     "SelfKnowError",
+    "Step",
+    "calibrate",
     "evaluate",
     "export",
     "fit",
@@ -28,7 +31,8 @@ __all__ = [
 
 # These need torch, which takes seconds to import.
 _ON_FIRST_USE = {
-    "Answer": "inference.asking",
+    "Answer": "inference.answers",
+    "Step": "inference.answers",
     "SelfKnow": "inference.asking",
     "load": "inference.asking",
     "load_model": "modeling.loading",

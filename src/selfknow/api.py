@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.options import (
+    CalibrateOptions,
     EvaluateOptions,
     ExportOptions,
     GenerateOptions,
@@ -51,6 +52,13 @@ def evaluate(**options: Any) -> dict[str, Any]:
     from selfknow.train.baselines import fit_and_evaluate
 
     return fit_and_evaluate(EvaluateOptions.build(**options))
+
+
+def calibrate(**options: Any) -> dict[str, Any]:
+    """Certify the threshold at which a checkpoint answers, and store it. Returns the outcome."""
+    from selfknow.train.certify import certify
+
+    return certify(CalibrateOptions.build(**options))
 
 
 def export(**options: Any) -> Path:

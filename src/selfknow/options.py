@@ -122,10 +122,53 @@ class PromptOptions(Options):
 
 
 @dataclass(kw_only=True)
-class AskOptions(PromptOptions, ModelOptions):
-    task: str | None = option("default: the one that the head was trained on", choices=TASKS)
-    choices: Any = option("the options of a multiple-choice question", many=True)
+class LoadOptions(ModelOptions):
+    escalate_to: str | None = option(
+        "a stronger model, which answers where p_correct is below the threshold", kind=str
+    )
+    escalate_endpoint: str | None = option(
+        "the OpenAI-compatible server that runs it (default: load it here)", kind=str
+    )
+
+
+@dataclass(kw_only=True)
+class DecideOptions(Options):
+    threshold: float | None = option(
+        "answer only at this p_correct or above, with no guarantee (default: the certified one)",
+        kind=float,
+        least=0,
+        most=1,
+    )
+    stop_below: float | None = option(
+        "give up on an answer once its p_correct so far is below this", kind=float, least=0, most=1
+    )
+
+
+@dataclass(kw_only=True)
+class AnswerOptions(DecideOptions, PromptOptions):
+    best_of: int = option("write this many answers, and return the best", 1, least=1)
+    select: str = option(
+        "the best has the highest p_correct, or wins a vote weighted by p_correct",
+        "score",
+        choices=("score", "vote"),
+    )
     seed: int = option("seeds sampling", 0, least=0)
+
+
+@dataclass(kw_only=True)
+class AskOptions(AnswerOptions, LoadOptions):
+    task: str | None = option("default: the one that the head was mostly trained on", choices=TASKS)
+    choices: Any = option("the options of a multiple-choice question", many=True)
+
+
+@dataclass(kw_only=True)
+class ServeOptions(DecideOptions, LoadOptions):
+    host: str = option("the address to listen on", "127.0.0.1")
+    port: int = option("the port to listen on", 8000, least=0, most=65535)
+    api_key: str | None = option(
+        "require this bearer token (default: $SELFKNOW_API_KEY, if set)", kind=str
+    )
+    max_queue: int = option("requests that may wait; more get status 429", 256, least=1)
 
 
 @dataclass(kw_only=True)
@@ -170,6 +213,12 @@ class TrainOptions(GenerateOptions):
         "none",
         choices=("none", "downsample", "upsample"),
     )
+    gold_share: float = option(
+        "the share of questions whose gold answer, and a plausible wrong one, are fitted too",
+        0.0,
+        least=0,
+        most=1,
+    )
     epochs: float | None = option(
         "passes over the rows (default: the head's)", kind=float, least=0.01
     )
@@ -191,6 +240,18 @@ class EvaluateOptions(GenerateOptions):
     reward_model: str | None = option("the model for the reward baseline", kind=str)
     judge_baseline: str | None = option("the model for the judge baseline", kind=str)
     judge_baseline_endpoint: str | None = option("the server that runs it", kind=str)
+    escalation_data: Any = option(
+        "a stronger model's graded records, to plot accuracy against the share escalated", many=True
+    )
+
+
+@dataclass(kw_only=True)
+class CalibrateOptions(GenerateOptions):
+    out: Any = option("the checkpoint to write (default: --model, in place)")
+    max_error: float | None = option(
+        "the error to certify among the questions that are answered", kind=float, least=0, most=1
+    )
+    confidence: float = option("how sure the certificate is", 0.95, least=0.5, most=0.9999)
 
 
 @dataclass(kw_only=True)
@@ -225,7 +286,14 @@ def read_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise SelfKnowError(f"The recipe {path} must map settings to values.")
     recipe = {str(key).replace("-", "_"): value for key, value in recipe.items()}
     # One recipe serves several commands, so a key is wrong only if no command knows it.
-    commands = TrainOptions, EvaluateOptions, PushOptions
+    commands = (
+        TrainOptions,
+        EvaluateOptions,
+        CalibrateOptions,
+        PushOptions,
+        AskOptions,
+        ServeOptions,
+    )
     known = [f.name for options in commands for f in fields(options)]
     _check_names(recipe, known, f"The recipe {path} has the unknown setting")
     return {key: value for key, value in recipe.items() if value is not None}

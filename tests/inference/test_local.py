@@ -53,6 +53,16 @@ def test_greedy_text_is_the_stock_models(backbone_of, family):
         assert done.finish_reason == ("stop" if stopped else "length")
 
 
+def test_a_response_may_outgrow_the_caches_spare_room(backbone):
+    engine, ids = engine_for(backbone), prompts()[0]
+    engine.model.generation_config.eos_token_id = 2
+    [done] = engine.generate([Request("", ids, TaskSettings(max_new_tokens=80))])
+    assert len(done.ids) > 70
+    assert (
+        ids + done.ids == engine.model.generate(torch.tensor([ids]), max_new_tokens=80).tolist()[0]
+    )
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("spec", SPECS)
 @pytest.mark.parametrize("family", ["qwen3", "gpt_oss"])

@@ -18,6 +18,7 @@ _RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {
     "grade": options.GradeOptions,
     "score": options.ScoreOptions,
 }
+_ENDINGS = {"length": " [cut off]", "hopeless": " [given up]"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +59,16 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
             from selfknow.eval.summary import format_summary
 
             print(format_summary(summary))
+    elif command == "calibrate":
+        from selfknow.train.certify import format_outcome
+
+        outcome = selfknow.calibrate(**flags)
+        if speaks:
+            print(format_outcome(outcome))
+    elif command == "serve":
+        from selfknow.inference.server import serve
+
+        serve(options.ServeOptions.build(**flags))
     else:
         place = getattr(selfknow, "fit" if command == "train" else command)(**flags)
         if speaks:
@@ -68,10 +79,15 @@ def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:
     if not question.strip():  # said before the model takes its time to load
         raise selfknow.SelfKnowError("The question is empty.")
     asking = asdict(options.AskOptions.build(**flags))
-    loading = {setting.name: asking.pop(setting.name) for setting in fields(options.ModelOptions)}
+    loading = {setting.name: asking.pop(setting.name) for setting in fields(options.LoadOptions)}
     answer = selfknow.load(**loading).ask(question, **asking)
     if as_json:
         print(json.dumps(asdict(answer)))
     else:
-        cut_off = " [cut off]" if answer.finish_reason == "length" else ""
-        print(f"{answer.text}{cut_off}\np_correct: {answer.p_correct:.3f}")
+        print(answer.text + _ENDINGS.get(answer.finish_reason, ""))
+        if answer.p_correct is not None:
+            print(f"p_correct: {answer.p_correct:.3f}")
+        if answer.decision == "escalate":
+            print(f"decision: escalate, answered by {answer.source}")
+        elif answer.decision:
+            print(f"decision: {answer.decision}")

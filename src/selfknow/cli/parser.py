@@ -17,6 +17,8 @@ COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
     "train": ("Train and calibrate a head for a model.", options.TrainOptions),
     "score": ("Give stored responses their p_correct.", options.ScoreOptions),
     "evaluate": ("Measure a head beside the baselines.", options.EvaluateOptions),
+    "calibrate": ("Certify the threshold below which to abstain.", options.CalibrateOptions),
+    "serve": ("Serve a model behind the OpenAI API.", options.ServeOptions),
     "export": ("Write a folder that loads with trust_remote_code.", options.ExportOptions),
     "push": ("Upload an export, with its model card, to the Hub.", options.PushOptions),
 }

@@ -2,43 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
 from typing import Any, overload
 
-from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
-from selfknow.inference.cautions import warn_if_uncalibrated
-from selfknow.inference.readings import score_answers
-from selfknow.inference.runner import Row, Runner
-from selfknow.inference.setup import open_runner, override_tasks
+from selfknow.inference.answering import Answerer, Job, open_answerer
+from selfknow.inference.answers import Answer, Step
+from selfknow.inference.journal import digest
+from selfknow.inference.runner import for_each
 from selfknow.modeling.loading import PathOrId
-from selfknow.modeling.prompts import Message, as_final_answer, check_conversation
-from selfknow.options import ModelOptions, PromptOptions
+from selfknow.modeling.prompts import Message, check_conversation
+from selfknow.options import AnswerOptions, LoadOptions
 
 Question = str | Sequence[Message]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Answer:
-    """A model's answer.
-
-    Attributes:
-        text: The answer, without tags or thinking.
-        p_correct: The calibrated probability that it is right.
-        decision: None, for a checkpoint with no certified threshold.
-        finish_reason: "stop", or "length" if the token budget cut the answer off.
-        source: The model that wrote the text.
-    """
-
-    text: str
-    p_correct: float | None
-    decision: str | None = None
-    finish_reason: str
-    source: str
 
 
 class SelfKnow:
@@ -49,10 +28,9 @@ class SelfKnow:
         tokenizer: Its tokenizer.
     """
 
-    def __init__(self, runner: Runner) -> None:
-        runner.model.require_head()
-        self._runner = runner
-        self.model, self.tokenizer = runner.model, runner.tokenizer
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer = answerer
+        self.model, self.tokenizer = answerer.runner.model, answerer.runner.tokenizer
 
     @overload
     def ask(self, question: Question, **options: Any) -> Answer: ...
@@ -61,41 +39,56 @@ class SelfKnow:
     def ask(self, question: Sequence[Question], **options: Any) -> list[Answer]: ...
 
     def ask(
-        self,
-        question: Any,
-        *,
-        task: str | None = None,
-        choices: Any = None,
-        seed: int = 0,
-        **decoding: Any,
+        self, question: Any, *, task: str | None = None, choices: Any = None, **options: Any
     ) -> Answer | list[Answer]:
         """Answer a question or a conversation; a list of them gives a list.
 
         Args:
-            task: "trivia", "math" or "choice". By default, the one that the head was trained on.
+            task: "trivia", "math" or "choice". By default, the head's main one.
             choices: The options of a multiple-choice question; for a list, a list of them each.
-            seed: Decides the answer if decoding samples.
-            **decoding: `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of the
-                settings that the head was calibrated under.
+            **options: `best_of`, `select`, `threshold`, `stop_below` and `seed`; or
+                `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of the settings
+                that the head was calibrated under.
         """
-        runner = Runner(self.model, self.tokenizer, batch_size=self._runner.batch_size, seed=seed)
-        if decoding:
-            override_tasks(runner, PromptOptions.build(**decoding))
-        rows = runner.rows(_records(question, task, choices))
+        settings = AnswerOptions.build(**options)
         repeats: Counter[str] = Counter()
-        for row in rows:  # a question that is repeated is sampled afresh
-            row.request = replace(row.request, seed=row.request.seed + repeats[row.key])
-            repeats[row.key] += 1
-        answers = [
-            Answer(
-                text=final_text(row.record["response"], row.record["prompt"]),
-                p_correct=p_correct,
-                finish_reason=row.record["finish_reason"],
-                source=self.model.selfknow.backbone.id,
-            )
-            for row, p_correct in zip(rows, self._run(runner, rows), strict=True)
-        ]
+
+        def prepare(record: Record) -> Job:  # a question that is repeated is sampled afresh
+            key = digest(record)
+            seed, repeats[key] = settings.seed + (repeats[key] << 32), repeats[key] + 1
+            return self._answerer.job(record, replace(settings, seed=seed))
+
+        jobs = for_each(prepare, _records(question, task, choices))
+        local = {
+            job: step.answer
+            for events in self._answerer.run(jobs)
+            for job, step in events
+            if step.answer
+        }
+        answers = self._answerer.escalate([(job, local[job]) for job in jobs])
         return answers[0] if _is_single(question) else answers
+
+    def stream(
+        self, question: Question, *, task: str | None = None, choices: Any = None, **options: Any
+    ) -> Iterator[Step]:
+        """`ask`, token by token, with the score so far. The last step holds the `Answer`.
+
+        The steps' text is always this model's. After an escalation, that `Answer` has another.
+        """
+        if not _is_single(question):
+            raise SelfKnowError("stream takes one question or conversation, not a list of them.")
+        [record] = _records(question, task, choices)
+        job = self._answerer.job(record, AnswerOptions.build(**options), stream=True)
+
+        def steps() -> Iterator[Step]:  # apart, so that bad input is refused at the call
+            for events in self._answerer.run([job]):
+                for _, step in events:
+                    if step.answer:
+                        [answer] = self._answerer.escalate([(job, step.answer)])
+                        step = replace(step, answer=answer)
+                    yield step
+
+        return steps()
 
     @overload
     def score(  # type: ignore[overload-overlap]
@@ -125,28 +118,9 @@ class SelfKnow:
             or len(answers) != len(records)
         ):
             raise SelfKnowError(f"{len(records)} questions need a list of as many answers.")
-        for record, response in zip(records, answers, strict=True):
-            if not isinstance(response, str):
-                raise SelfKnowError(f"An answer must be text, not {type(response).__name__}.")
-            record["response"] = response
-        rows = self._runner.rows(records)
-        for record in records:
-            record["response"] = as_final_answer(record["prompt"], record["response"])
-        scores = self._run(self._runner, rows)
+        records = [{**r, "response": a} for r, a in zip(records, answers, strict=True)]
+        scores = self._answerer.score(for_each(self._answerer.score_row, records))
         return scores[0] if single else scores
-
-    def _run(self, runner: Runner, rows: list[Row]) -> list[float]:
-        warn_if_uncalibrated(runner, rows)
-        scores: dict[int, float] = {}
-        for batch in runner.batches(rows):
-            signals = runner.run([rows[i] for i in batch], self.model.require_head().spec)
-            assert signals is not None
-            scores.update(zip(batch, score_answers(self.model, signals).tolist(), strict=True))
-        if any(map(math.isnan, scores.values())):
-            raise SelfKnowError(
-                f"The model gave NaN in {self.model.dtype}, so there is no score. Try float32."
-            )
-        return [scores[i] for i in range(len(rows))]
 
 
 def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:
@@ -154,12 +128,13 @@ def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:
 
     Args:
         path: A folder or Hub id. By default, the starter model.
-        **kwargs: `device`, `dtype`, `batch_size` and `revision`; others go to `load_model`.
+        **kwargs: `device`, `dtype`, `batch_size`, `revision`, `escalate_to` and
+            `escalate_endpoint`; others go to `load_model`.
     """
-    ours = {f.name: kwargs.pop(f.name) for f in fields(ModelOptions) if f.name in kwargs}
+    ours = {f.name: kwargs.pop(f.name) for f in fields(LoadOptions) if f.name in kwargs}
     if "device" in ours and ours["device"] is not None:
         ours["device"] = str(ours["device"])
-    return SelfKnow(open_runner(ModelOptions.build(**{"model": path, **ours}), **kwargs))
+    return SelfKnow(open_answerer(LoadOptions.build(**{"model": path, **ours}), **kwargs))
 
 
 def _is_single(question: Any) -> bool:

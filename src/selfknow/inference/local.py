@@ -6,7 +6,7 @@ finished rows from the batch, and gives each row its own random stream.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
@@ -18,20 +18,40 @@ from transformers import DynamicCache
 
 from selfknow.heads.signals import SignalSpec
 from selfknow.inference.engine import Completion, Request
+from selfknow.inference.kv_cache import fewest_moves, make_roomy, select_slots
 from selfknow.inference.sampling import next_tokens
 from selfknow.inference.trail import Step, Trail
 from selfknow.modeling.prefix import prefill_shared, run_decoder, shared_length
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 
-@dataclass
-class _Row:
+@dataclass(eq=False)
+class Draft:
+    """A response that is being written.
+
+    Attributes:
+        followed: Whether `signals` is kept up to date from the first token, or set at the end.
+        finish_reason: Empty until the end.
+        signals: Those of `read`.
+    """
+
     request: Request
-    stream: Random
+    followed: bool = False
     ids: list[int] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     finish_reason: str = ""
     signals: dict[str, Tensor] | None = None
+
+    def __post_init__(self) -> None:
+        self.stream = Random(self.request.seed)
+
+    @property
+    def read(self) -> list[int]:
+        """The tokens that the backbone has read, which the newest is not."""
+        return self.ids if self.finish_reason else self.ids[:-1]
+
+    def abandon(self, reason: str) -> None:
+        self.ids, self.finish_reason, self.steps = self.read, reason, []
 
     def take(self, token: int, ends: set[int], watched: bool) -> None:
         """Accept the next token. A watched row that is cut off still feeds in its last one."""
@@ -50,16 +70,28 @@ class LocalEngine:
     def __init__(self, model: SelfKnowMixin, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
 
-    @torch.no_grad()
     def generate(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
     ) -> list[Completion]:
-        decoder, device = self.model.model, self.model.model.device
-        ends = self.model.end_tokens() | {self.tokenizer.eos_token_id}
-        trail = None if spec is None else Trail(spec, device)
-        rows = live = [_Row(request, Random(request.seed)) for request in requests]
+        drafts = [Draft(request) for request in requests]
+        for _ in self.write(drafts, spec):
+            pass
+        return [self.completion(draft) for draft in drafts]
 
-        kv, mask, hidden, slots = self._prefill([r.prompt_ids for r in requests], trail)
+    def completion(self, draft: Draft) -> Completion:
+        text = decode(self.tokenizer, draft.ids)
+        return Completion(text, draft.ids, draft.finish_reason, draft.signals)
+
+    @torch.no_grad()
+    def write(self, drafts: list[Draft], spec: SignalSpec | None) -> Iterator[list[Draft]]:
+        """After each pass, yield the drafts that were in it. The caller may `abandon` any."""
+        decoder, device = self.model.model, self.model.model.device
+        ends = end_tokens(self.model, self.tokenizer)
+        trail = None if spec is None else Trail(spec, device)
+        live = drafts
+
+        kv, mask, hidden, slots = self._prefill([row.request.prompt_ids for row in live], trail)
+        make_roomy(kv)
         while True:
             logits = self.model.lm_head(hidden[:, -1])[slots]
             tokens = next_tokens(
@@ -70,28 +102,27 @@ class LocalEngine:
                 row.take(token, ends, watched=trail is not None)
                 if trail:
                     row.steps.append(steps[i])
+                    if row.finish_reason or (row.followed and len(row.steps) > 1):
+                        start = len(row.request.prompt_ids)
+                        row.signals = trail.signals(row.steps, kv, slots[i], start, row.signals)
                     if row.finish_reason:
-                        prompt_length = len(row.request.prompt_ids)
-                        row.signals = trail.signals(row.steps, kv, slots[i], prompt_length)
                         row.steps.clear()
+            yield live
 
             slots = [slot for slot, row in zip(slots, live, strict=True) if not row.finish_reason]
             live = [row for row in live if not row.finish_reason]
             if not live:
                 break
             if slots != list(range(len(mask))):
-                kv.batch_select_indices(torch.tensor(slots))
+                order = fewest_moves(slots)
+                live, slots = [live[i] for i in order], [slots[i] for i in order]
+                select_slots(kv, slots)
                 mask, slots = mask[slots], list(range(len(live)))
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
             fed = torch.tensor([row.ids[-1:] for row in live], device=device)
             positions = mask.sum(dim=1, keepdim=True) - 1
             with trail.watching() if trail else nullcontext():
                 hidden = run_decoder(decoder, fed, kv, attention_mask=mask, position_ids=positions)
-
-        return [
-            Completion(decode(self.tokenizer, row.ids), row.ids, row.finish_reason, row.signals)
-            for row in rows
-        ]
 
     def _prefill(
         self, prompts: list[list[int]], trail: Trail | None
@@ -131,3 +162,7 @@ class LocalEngine:
 def decode(tokenizer: Any, ids: list[int]) -> str:
     """A response as records store it."""
     return tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+
+def end_tokens(model: SelfKnowMixin, tokenizer: Any) -> set[int]:
+    return model.end_tokens() | {tokenizer.eos_token_id}

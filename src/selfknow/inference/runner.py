@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -14,13 +14,14 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.engine import Completion, Engine, Request
 from selfknow.inference.journal import digest
-from selfknow.inference.local import LocalEngine, decode
+from selfknow.inference.local import LocalEngine, decode, end_tokens
 from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
 from selfknow.modeling.prompts import END_OF_THOUGHT, TaskSettings
 from selfknow.modeling.texts import Text
 from selfknow.modeling.wrapper import SelfKnowMixin
 
+T = TypeVar("T")
 SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
 _BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
 _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transformers_version"}
@@ -112,16 +113,7 @@ class Runner:
 
     def rows(self, records: Sequence[Record]) -> list[Row]:
         """`row` for each record. A bad one is named before any work is done."""
-        rows = []
-        for number, record in enumerate(records, start=1):
-            try:
-                rows.append(self.row(record))
-            except SelfKnowError as error:
-                if len(records) == 1:
-                    raise
-                name = f" (id {record['id']})" if "id" in record else ""
-                raise SelfKnowError(f"Row {number}{name}: {error}") from error
-        return rows
+        return for_each(self.row, records)
 
     def text(self, row: Row) -> Text:
         """An answered row's tokens: the very ones that were generated, if they are known."""
@@ -131,7 +123,7 @@ class Runner:
             ids = self.encode(response)
         prompt = row.request.prompt_ids
         whole = prompt + list(ids)
-        ends = self.model.end_tokens() | {self.tokenizer.eos_token_id}
+        ends = end_tokens(self.model, self.tokenizer)
         end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
         return Text(whole[:end], len(prompt), end)
 
@@ -185,21 +177,29 @@ class Runner:
         self, requests: Sequence[Request], spec: SignalSpec | None = None
     ) -> list[Completion]:
         """Generate, with a second stage for the responses whose budget ended mid-thought."""
-        completions = self.engine.generate(requests, spec)
-        closing = self.encode(END_OF_THOUGHT)
-        second = {}
-        for i, (request, done) in enumerate(zip(requests, completions, strict=True)):
-            ids = request.prompt_ids + done.ids + closing
-            if (
-                done.finish_reason == "length"
-                and request.settings.answer_tokens
-                and "<think>" in request.prompt.rstrip()[-len("<think>") :] + done.text
-                and "</think>" not in done.text
-                and len(ids) < self.model.config.max_position_embeddings
-            ):
-                settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
-                prompt = request.prompt + done.text + END_OF_THOUGHT
-                second[i] = self._within_context(Request(prompt, ids, settings, request.seed + 1))
+        return self.close_thoughts(requests, self.engine.generate(requests, spec))
+
+    def second_stage(self, request: Request, done: Completion) -> Request | None:
+        """What to ask next, if the budget ended inside a thinking block and allows an answer."""
+        if not (
+            done.finish_reason == "length"
+            and request.settings.answer_tokens
+            and "<think>" in request.prompt.rstrip()[-len("<think>") :] + done.text
+            and "</think>" not in done.text
+        ):
+            return None
+        ids = request.prompt_ids + done.ids + self.encode(END_OF_THOUGHT)
+        if len(ids) >= self.model.config.max_position_embeddings:
+            return None
+        settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
+        prompt = request.prompt + done.text + END_OF_THOUGHT
+        return self._within_context(Request(prompt, ids, settings, request.seed + 1))
+
+    def close_thoughts(
+        self, requests: Sequence[Request], completions: list[Completion]
+    ) -> list[Completion]:
+        stages = map(self.second_stage, requests, completions)
+        second = {i: request for i, request in enumerate(stages) if request}
         if second:
             try:
                 rests = self.engine.generate(list(second.values()))
@@ -207,7 +207,7 @@ class Runner:
                 error.completions = [None if i in second else c for i, c in enumerate(completions)]
                 raise
             for i, rest in zip(second, rests, strict=True):
-                ids = completions[i].ids + closing + rest.ids
+                ids = completions[i].ids + self.encode(END_OF_THOUGHT) + rest.ids
                 completions[i] = Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
         return completions
 
@@ -231,3 +231,17 @@ class Runner:
         if room >= request.settings.max_new_tokens:
             return request
         return replace(request, settings=replace(request.settings, max_new_tokens=room))
+
+
+def for_each(prepare: Callable[[Record], T], records: Sequence[Record]) -> list[T]:
+    """`prepare` of each record. The error of a bad one says which it is."""
+    prepared = []
+    for number, record in enumerate(records, start=1):
+        try:
+            prepared.append(prepare(record))
+        except SelfKnowError as error:
+            if len(records) == 1:
+                raise
+            name = f" (id {record['id']})" if "id" in record else ""
+            raise SelfKnowError(f"Row {number}{name}: {error}") from error
+    return prepared

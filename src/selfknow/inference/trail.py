@@ -20,7 +20,7 @@ Step = dict[str, Tensor]
 class Trail:
     """Records each step's hidden states and queries. The keys are in the cache already.
 
-    A step costs a few copies. Attention is pooled once a response, when it is finished.
+    A step costs a few copies. Attention is pooled only when a response's signals are asked for.
     """
 
     def __init__(self, spec: SignalSpec, device: torch.device) -> None:
@@ -60,9 +60,17 @@ class Trail:
         return rows
 
     def signals(
-        self, steps: list[Step], kv: Any, slot: int, prompt_length: int
+        self,
+        steps: list[Step],
+        kv: Any,
+        slot: int,
+        prompt_length: int,
+        earlier: dict[str, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """One response's signals, from its part of each step and its `slot` in the cache."""
+        """One response's signals, from its part of each step and its `slot` in the cache.
+
+        `earlier`, its signals at a past step, spares pooling those rows again.
+        """
         spec = self.spec
         length = prompt_length + len(steps) - 1
         joined = {name: torch.cat([step[name] for step in steps]) for name in steps[0]}
@@ -94,7 +102,9 @@ class Trail:
         if spec.hidden_layers:
             signals["hidden_states"] = joined["hidden"]
         if spec.attention_layers:
-            signals["row_stats"] = pooled(joined["q"], spec.attention_layers, None).movedim(2, 0)
+            known = [earlier["row_stats"]] if earlier else []
+            new = pooled(joined["q"][sum(map(len, known)) :], spec.attention_layers, None)
+            signals["row_stats"] = torch.cat([*known, new.movedim(2, 0)])
         if spec.map_layers:
             signals["maps"] = pooled(joined["map_q"][-length:], spec.map_layers, spec.grid)
         if spec.confidence:

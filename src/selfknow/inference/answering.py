@@ -1,0 +1,229 @@
+"""From questions to answers, token by token: scores so far, the best of several, and decisions.
+
+`SelfKnow` and the server both answer through this.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from selfknow.data.parsing import final_text
+from selfknow.data.records import Record
+from selfknow.errors import SelfKnowError
+from selfknow.heads.signals import Signals
+from selfknow.inference.answers import HOPELESS, Answer, Step, best_answer
+from selfknow.inference.cautions import warn_if_uncalibrated
+from selfknow.inference.decisions import certified_threshold
+from selfknow.inference.escalation import Escalator, open_escalator
+from selfknow.inference.local import Draft, LocalEngine, decode
+from selfknow.inference.readings import score_answers
+from selfknow.inference.runner import Row, Runner
+from selfknow.inference.setup import open_runner, override_tasks
+from selfknow.modeling.prompts import as_final_answer
+from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
+
+log = logging.getLogger("selfknow")
+
+
+@dataclass(eq=False)
+class Job:
+    """One question on its way to an answer. It has a row for each of the `best_of` candidates."""
+
+    record: Record
+    rows: list[Row]
+    options: AnswerOptions
+    threshold: float | None
+    stream: bool
+    cancelled: bool = False
+    shown: str = ""
+    candidates: dict[int, Answer] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.rows[0].request.prompt_ids)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(len(row.record.get("response_ids", ())) for row in self.rows)
+
+    def cancel(self) -> None:
+        """From any thread. The job's rows leave their batch at the next token."""
+        self.cancelled = True
+
+    def show(self, text: str, p_correct: float | None, answer: Answer | None = None) -> Step:
+        """The step that brings the text shown up to `text`."""
+        new = text[len(self.shown) :] if text.startswith(self.shown) else ""
+        self.shown += new
+        return Step(text=new, p_correct=p_correct, answer=answer)
+
+    def conclude(self) -> Step:
+        candidates = [self.candidates[i] for i in range(self.size)]
+        answer = best_answer(candidates, self.options.select, self.rows[0].record)
+        if answer.finish_reason == HOPELESS:
+            answer = replace(answer, decision="abstain")
+        elif self.threshold is not None and answer.p_correct is not None:
+            sure = answer.p_correct >= self.threshold
+            answer = replace(answer, decision="answer" if sure else "abstain")
+        return self.show(answer.text, answer.p_correct, answer)
+
+
+Events = list[tuple[Job, Step]]
+_Place = tuple[Job, int]  # a job, and which of its rows
+
+
+class Answerer:
+    """Threads may share one."""
+
+    def __init__(self, runner: Runner, escalator: Escalator | None = None) -> None:
+        runner.model.require_head()
+        self.runner, self.escalator = runner, escalator
+
+    def job(
+        self, record: Record, options: AnswerOptions, *, stream: bool = False, sample: int = 0
+    ) -> Job:
+        """Check and tokenise a question. `sample` numbers the draws of one that is repeated."""
+        if stream and options.best_of > 1:
+            raise SelfKnowError("best_of cannot be streamed: the best is known only at the end.")
+        runner = copy(self.runner)
+        runner.tasks, runner.seed = dict(runner.tasks), options.seed
+        if any(getattr(options, setting.name) is not None for setting in fields(PromptOptions)):
+            override_tasks(runner, options)
+        first = 0 if options.temperature == 0 else sample * options.best_of
+        rows = [runner.row({**record, "sample": first + i}) for i in range(options.best_of)]
+        threshold = options.threshold
+        if threshold is None and options.best_of == 1 and not options.stop_below:
+            threshold = certified_threshold(runner, rows[0])
+        return Job({**record, "task": rows[0].record["task"]}, rows, options, threshold, stream)
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
+        """Yield what each pass of the backbone brings. A job's last step holds its answer."""
+        places = [(job, i) for job in jobs for i in range(job.size)]
+        rows = [job.rows[i] for job, i in places]
+        warn_if_uncalibrated(self.runner, rows)
+        for batch in self.runner.batches(rows):
+            if wanted := [places[i] for i in batch if not places[i][0].cancelled]:
+                yield from self._write(wanted)
+
+    def escalate(self, finished: Sequence[tuple[Job, Answer]]) -> list[Answer]:
+        """Hand the questions on which the model abstains to the stronger one, if there is one."""
+        answers = [answer for _, answer in finished]
+        doubted = [i for i, answer in enumerate(answers) if answer.decision == "abstain"]
+        if self.escalator is None or not doubted:
+            return answers
+        name, replies = (
+            self.escalator.name,
+            self.escalator.answer([finished[i][0].record for i in doubted]),
+        )
+        for i, reply in zip(doubted, replies, strict=True):
+            if isinstance(reply, SelfKnowError):
+                log.warning("The escalation to %s failed: %s", name, reply)
+                answers[i] = replace(answers[i], escalation_error=str(reply))
+            else:
+                answers[i] = Answer(
+                    text=reply.text,
+                    p_correct=reply.p_correct,
+                    decision="escalate",
+                    finish_reason=reply.finish_reason,
+                    source=name,
+                )
+        return answers
+
+    def score_row(self, record: Record) -> Row:
+        """Check and tokenise a question with its `response`."""
+        if not isinstance(response := record.get("response"), str):
+            raise SelfKnowError(f"An answer must be text, not {type(response).__name__}.")
+        row = self.runner.row(dict(record))
+        response = response if response.strip() else ""
+        row.record["response"] = as_final_answer(row.record["prompt"], response)
+        return row
+
+    def score(self, rows: Sequence[Row]) -> list[float]:
+        warn_if_uncalibrated(self.runner, rows)
+        spec = self.runner.model.require_head().spec
+        scores: dict[int, float] = {}
+        for batch in self.runner.batches(rows):
+            signals = self.runner.run([rows[i] for i in batch], spec)
+            assert signals is not None
+            scores.update(zip(batch, self._probabilities(signals), strict=True))
+        return [scores[i] for i in range(len(rows))]
+
+    def _write(self, places: Sequence[_Place]) -> Iterator[Events]:
+        runner, spec = self.runner, self.runner.model.require_head().spec
+        engine = LocalEngine(runner.model, runner.tokenizer)
+        place_of = {
+            Draft(job.rows[i].request, job.stream or bool(job.options.stop_below)): (job, i)
+            for job, i in places
+        }
+        mid_thought = []
+        for drafts in engine.write(list(place_of), spec):
+            for draft in drafts:
+                if place_of[draft][0].cancelled:
+                    draft.abandon("cancelled")
+            ready = [d for d in drafts if d.signals is not None and not place_of[d][0].cancelled]
+            sequences = [draft.signals for draft in ready if draft.signals is not None]
+            scores = self._probabilities(Signals.stack(spec, sequences)) if ready else []
+            events: Events = []
+            for draft, p in zip(ready, scores, strict=True):
+                job, i = place_of[draft]
+                if not draft.finish_reason and p < (job.options.stop_below or 0):
+                    draft.abandon(HOPELESS)
+                if draft.finish_reason:
+                    done = engine.completion(draft)
+                    if runner.second_stage(draft.request, done):
+                        mid_thought.append((draft, done))
+                    else:
+                        job.rows[i].answer(done)
+                        events += self._settle(job, i, p)
+                elif job.stream:
+                    text = final_text(decode(runner.tokenizer, draft.read), draft.request.prompt)
+                    events.append((job, job.show(text.rstrip("\ufffd"), p)))  # half a character
+            yield events
+
+        if mid_thought:
+            drafts, firsts = map(list, zip(*mid_thought, strict=True))
+            whole = runner.close_thoughts([draft.request for draft in drafts], firsts)
+            left = [place_of[draft] for draft in drafts]
+            for (job, i), done in zip(left, whole, strict=True):
+                job.rows[i].answer(done)
+            scores = self.score([job.rows[i] for job, i in left])
+            yield [e for at, p in zip(left, scores, strict=True) for e in self._settle(*at, p)]
+
+    def _settle(self, job: Job, i: int, p_correct: float) -> Events:
+        record = job.rows[i].record
+        job.candidates[i] = Answer(
+            text=final_text(record["response"], record["prompt"]),
+            p_correct=p_correct,
+            finish_reason=record["finish_reason"],
+            source=self.runner.model.selfknow.backbone.id,
+        )
+        return [(job, job.conclude())] if len(job.candidates) == job.size else []
+
+    def _probabilities(self, signals: Signals) -> list[float]:
+        model = self.runner.model
+        scores = score_answers(model, signals).tolist()
+        if any(map(math.isnan, scores)):
+            raise SelfKnowError(
+                f"The model gave NaN in {model.dtype}, so there is no score. Try float32."
+            )
+        return scores
+
+
+def open_answerer(options: LoadOptions, **load: Any) -> Answerer:
+    """`load` goes to `load_model`."""
+    if options.escalate_to is None:
+        if options.escalate_endpoint is not None:
+            raise SelfKnowError(
+                "--escalate-endpoint needs --escalate-to, the model's name on that server."
+            )
+        return Answerer(open_runner(options, **load))
+    escalator = open_escalator(options.escalate_to, options.escalate_endpoint)
+    return Answerer(open_runner(options, **load), escalator)
