@@ -15,10 +15,14 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import Bench
+from selfknow.eval.decisions import decide, summarise_decisions
+from selfknow.eval.escalation import match_stronger, read_stronger, summarise_escalation
 from selfknow.eval.summary import Method, overlap_note, summarise
 from selfknow.inference import processes
+from selfknow.inference.decisions import certified_threshold
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.labels import check_gradable, read_data
+from selfknow.inference.provenance import foreign_origin, generation_runs
 from selfknow.inference.readings import head_reader
 from selfknow.inference.run_file import describe_generation, describe_grader
 from selfknow.inference.runner import Row, Runner
@@ -41,7 +45,7 @@ def check_out(options: EvaluateOptions) -> None:
     targets = [out / name for name in (SCORED, METRICS, REPORT)]
     for target in filter(Path.is_dir, targets):
         raise SelfKnowError(f"{target} is a folder, and a result of that name must be written.")
-    inputs = (options.data, options.fit_data)
+    inputs = (options.data, options.fit_data, options.escalation_data)
     for source in (path for data in inputs for path in local_paths(data, options.columns)):
         if any(place.exists() and place.samefile(source) for place in (out, *targets)):
             raise SelfKnowError(
@@ -52,6 +56,8 @@ def check_out(options: EvaluateOptions) -> None:
 
 def read_gradable(options: EvaluateOptions) -> list[Record]:
     records = read_data(options)
+    if options.escalation_data is not None:
+        read_stronger(options.escalation_data)  # a bad file is refused before a model is loaded
     check_gradable(records, options)
     return with_samples(records, options.samples)
 
@@ -65,6 +71,11 @@ def evaluate(
     head = _describe_head(bench.runner, records)
     if processes.rank() == 0 and (note := overlap_note(head, len(records))):
         log.warning("%s", note)
+    stronger = None
+    if options.escalation_data is not None:
+        stronger = match_stronger(options.escalation_data, records)
+    certificate = bench.runner.model.selfknow.certificate
+    thresholds = _thresholds(bench.runner, rows, options) if certificate else [None] * len(rows)
     measured = bench.measure(rows, baselines)
     methods = []
     for baseline in baselines:
@@ -74,6 +85,12 @@ def evaluate(
 
     def conclude() -> dict[str, Any]:
         summary = summarise(records, methods, seed=options.seed)
+        scores = methods[0].scores  # the head's, wherever there is a certificate
+        decisions = list(map(decide, scores, thresholds))
+        summary["decisions"] = certificate and summarise_decisions(certificate, records, decisions)
+        summary["escalation"] = stronger and summarise_escalation(
+            records, scores, stronger, decisions
+        )
         summary["run"] = _describe(bench.runner, records, options) | {
             **head,
             "generated_rows": generated,
@@ -81,10 +98,21 @@ def evaluate(
             "seconds": {method.name: measured.seconds(method.name) for method in methods},
         }
         if options.out is not None:
-            _write(Path(options.out).expanduser(), records, methods, summary)
+            _write(Path(options.out).expanduser(), records, methods, decisions, summary)
         return summary
 
     return processes.on_first(conclude)
+
+
+def _thresholds(
+    runner: Runner, rows: Sequence[Row], options: EvaluateOptions
+) -> list[float | None]:
+    """The certified threshold of each row. Call it while only stored responses are answered."""
+    stored = {row.record["task"] for row in rows if row.answered}
+    foreign = stored and foreign_origin(runner, generation_runs(options), stored)
+    if foreign:
+        log.warning("%s The certified threshold does not apply to stored responses.", foreign)
+    return [None if foreign and row.answered else certified_threshold(runner, row) for row in rows]
 
 
 def _describe_head(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
@@ -109,6 +137,7 @@ def _describe(
         "dtype": str(runner.model.dtype).removeprefix("torch."),
         "data": name(options.data),
         "fit_data": name(options.fit_data),
+        "escalation_data": name(options.escalation_data),
         "grader": describe_grader(replace(options, judge=name(options.judge))),
         "samples": options.samples,
         "baseline_samples": options.baseline_samples,
@@ -119,11 +148,15 @@ def _describe(
 
 
 def _write(
-    out: Path, records: Sequence[Record], methods: Sequence[Method], summary: Mapping[str, Any]
+    out: Path,
+    records: Sequence[Record],
+    methods: Sequence[Method],
+    decisions: Sequence[str | None],
+    summary: Mapping[str, Any],
 ) -> None:
     from selfknow.eval.report import write_report  # matplotlib is slow to import
 
-    columns: dict[str, Sequence[float | None]] = {}
+    columns: dict[str, Sequence[float | str | None]] = {}
     for method in methods:
         if method.name == HEAD:
             columns["p_correct"] = method.scores
@@ -131,10 +164,12 @@ def _write(
         columns[f"score_{method.name}"] = method.scores
         if method.probabilities is not None:
             columns[f"probability_{method.name}"] = method.probabilities
+    if summary["decisions"]:
+        columns["decision"] = decisions
     write_records(
         out / SCORED,
         (
-            {name: value for name, value in record.items() if not _is_result(name)}
+            {name: value for name, value in record.items() if not _is_result(name, value)}
             | {name: values[i] for name, values in columns.items()}
             for i, record in enumerate(records)
         ),
@@ -147,8 +182,10 @@ def _write(
     write_report(out / REPORT, records, methods, summary, title=title)
 
 
-def _is_result(column: Any) -> bool:
+def _is_result(column: Any, value: Any) -> bool:
     """Whether an evaluation writes this column, so that one in the input is from an earlier run."""
+    if column == "decision":  # a common name, so the values tell whose it is
+        return value in ("answer", "abstain", None)
     kind, _, method = str(column).partition("_")
     ours = method in LABELS or method.startswith(OTHER_HEAD)
     return column == "p_correct" or (kind in ("score", "probability") and ours)

@@ -77,6 +77,22 @@ def reliability_comparison_png(methods: Mapping[int, Bins]) -> bytes:
     return _png(axes)
 
 
+def escalation_png(curve: Bins, marked: Mapping[str, float] | None) -> bytes:
+    """Accuracy against the share escalated, by score and at random, with a dot at `marked`."""
+    axes = _axes("Share of questions escalated", "Accuracy", size=(3.6, 3.0))
+    share, accuracy, at_random = (
+        np.array([point[key] for point in curve])
+        for key in ("share_escalated", "accuracy", "at_random")
+    )
+    _guide(axes, at_random[0], at_random[-1])
+    _line(axes, 0, share, accuracy)
+    if marked:
+        x, y = marked["share_escalated"], marked["accuracy"]
+        axes.scatter([x], [y], s=60, color=WRONG, edgecolors="white", clip_on=False, zorder=5)
+    axes.set(xlim=(-0.015, 1.015))
+    return _png(axes)
+
+
 def histogram_png(y: Labels, values: Floats, *, probability: bool) -> bytes:
     """Right and wrong answers by value. The end bins take in the outer 0.5% of raw scores."""
     low, high = (0, 1) if probability else np.quantile(values, [0.005, 0.995], method="nearest")

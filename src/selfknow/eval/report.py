@@ -16,6 +16,8 @@ from selfknow.data.parsing import final_text
 from selfknow.data.records import Record, question_text
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics, plots
+from selfknow.eval.decisions import decisions_note
+from selfknow.eval.escalation import escalation_note
 from selfknow.eval.summary import (
     Comparison,
     Method,
@@ -42,6 +44,9 @@ def write_report(
     """Write the report of `summary`, which `summarise` made from these records and methods."""
     comparison = Table(records, methods).compare()
     index = {method.name: i for i, method in enumerate(methods)}
+    curves, escalation = _curves(comparison, index), summary.get("escalation")
+    if escalation and escalation["curve"]:
+        curves["escalation"] = plots.escalation_png(escalation["curve"], escalation["at_threshold"])
     page = _template().render(
         title=title,
         summary=summary,
@@ -50,7 +55,9 @@ def write_report(
         styles={name: plots.line_style(i) for name, i in index.items()},
         right_colour=plots.RIGHT,
         wrong_colour=plots.WRONG,
-        curves=_curves(comparison, index),
+        curves=curves,
+        decisions_note=decisions_note(summary.get("decisions")),
+        escalation_note=escalation_note(escalation),
         histograms=_histograms(comparison),
         judge=next(iter(comparison.scores), None),
         probabilities=set(comparison.probabilities),

@@ -14,6 +14,8 @@ from selfknow.data.parsing import echoes_question
 from selfknow.data.records import Record, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
+from selfknow.eval.decisions import decisions_note
+from selfknow.eval.escalation import escalation_note
 from selfknow.eval.metrics import Floats, Ints
 
 FORMAT_VERSION = 1
@@ -268,7 +270,8 @@ def format_summary(summary: Mapping[str, Any]) -> str:
     parts = {"All rows": summary} | slices(summary)
     tables = [_format_part(heading, part) for heading, part in parts.items()]
     note = overlap_note(summary.get("run", {}), summary["counts"]["rows"])
-    return "\n\n".join(filter(None, [*tables, note]))
+    acts = decisions_note(summary.get("decisions")), escalation_note(summary.get("escalation"))
+    return "\n\n".join(filter(None, [*tables, *acts, note]))
 
 
 def _format_part(heading: str, part: Mapping[str, Any]) -> str:

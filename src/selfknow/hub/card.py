@@ -11,10 +11,12 @@ from typing import Any
 import jinja2
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from selfknow.eval.decisions import percent
 from selfknow.eval.plots import reliability_png
 from selfknow.eval.summary import format_interval, format_value
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.hub.names import is_hub_id, is_on_hub, public_name
+from selfknow.modeling.block import Block
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 CARD = "README.md"
@@ -30,6 +32,8 @@ _QUESTIONS = {
     "choice": '"Who wrote Dracula?", choices=["Mary Shelley", "Bram Stoker"]',
 }
 _CHECKPOINT_LINE = re.compile(r'^checkpoint = ".*"(?=\r?$)', re.MULTILINE)
+_OPENING, _CLOSING = "<!-- selfknow calibrate rewrites from here -->", "<!-- to here -->"
+_CERTIFICATE = re.compile(f"{_OPENING}.*?{_CLOSING}", re.DOTALL)
 
 
 def write_card(
@@ -54,7 +58,7 @@ def write_card(
         datasets=[part for part in training_data.split(", ") if is_hub_id(part)] or None,
         eval_results=_eval_results(measured, training_data) or None,
     )
-    text = _template().render(
+    text = _template("card.md.jinja").render(
         title=title,
         backbone=public_name(backbone),
         revision=backbone.revision,
@@ -69,6 +73,7 @@ def write_card(
         ),
         plotted=plotted,
         plot=_PLOT,
+        certificate_section=_certificate_section(block),
         checkpoint_line=_checkpoint_line(name),
         **_example(model, tokenizer),
     )
@@ -78,6 +83,23 @@ def write_card(
 def rename_in_card(card: str, name: str) -> str:
     """Have the usage example load `name`, and leave the rest as it is."""
     return _CHECKPOINT_LINE.sub(lambda _: _checkpoint_line(name), card)
+
+
+def restate_certificate(card: str, block: Block) -> str | None:
+    """The card with the block's certificate and the user's edits; None if it has no such part."""
+    restated, found = _CERTIFICATE.subn(lambda _: _certificate_section(block), card)
+    return restated if found else None
+
+
+def _certificate_section(block: Block) -> str:
+    certificate, test = block.certificate, block.results.get("test") or {}
+    tested = test.get("decisions")
+    # An evaluation may be of an earlier threshold.
+    current = certificate and tested and tested["threshold"] == certificate.threshold
+    text = _template("certificate.md.jinja").render(
+        certificate=certificate, tested=current and tested, test_data=test.get("data")
+    )
+    return f"{_OPENING}\n\n{text}\n{_CLOSING}"
 
 
 def _checkpoint_line(name: str) -> str:
@@ -132,10 +154,10 @@ def _eval_results(measured: Mapping[str, Any], training_data: str) -> list[EvalR
     return entries
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters.update(value=format_value, interval=format_interval)
-    source = Path(__file__).with_name("card.md.jinja").read_text(encoding="utf-8")
+    environment.filters.update(value=format_value, interval=format_interval, percent=percent)
+    source = Path(__file__).with_name(name).read_text(encoding="utf-8")
     return environment.from_string(source)

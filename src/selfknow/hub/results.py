@@ -45,6 +45,11 @@ def _test_results(summary: dict[str, Any], file: Path) -> dict[str, Any]:
             f"{file} holds no results for a head. Run `selfknow evaluate` on this checkpoint, "
             "with data that can be graded."
         )
+    decisions = summary.get("decisions")
+    if decisions and decisions["rows"]:
+        decisions = {k: decisions[k] for k in ("threshold", "rows", "share_answered", "error")}
+    else:
+        decisions = None
     return {
         "data": summary.get("run", {}).get("data") or "unnamed data",
         "rows": summary["counts"]["compared"],
@@ -53,6 +58,7 @@ def _test_results(summary: dict[str, Any], file: Path) -> dict[str, Any]:
         **{key: head[key] for key in ("auroc", "auroc_interval", "ece", "brier")},
         "reliability": _reliability(file.with_name(SCORED), head["brier"]),
         "baseline_auroc": {name: result["auroc"] for name, result in methods.items()},
+        "decisions": decisions,
     }
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from selfknow.data.records import question_text
 from selfknow.inference.runner import Row, Runner
 from selfknow.modeling.prompts import TaskSettings
 
+_DECODING = {"max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k"}
 _DATE = re.compile(r"\b(?:\d{1,2} [A-Z][a-z]{2} \d{4}|\d{4}-\d\d-\d\d)\b")
 
 
@@ -48,11 +49,13 @@ def decodes_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
     def fitted(asked: TaskSettings) -> TaskSettings:
         return replace(asked, max_new_tokens=max(1, min(room, asked.max_new_tokens)))
 
-    return decoding_of(fitted(row.request.settings)) == decoding_of(fitted(settings))
+    return _DECODING.isdisjoint(changed_settings(fitted(row.request.settings), fitted(settings)))
 
 
-def decoding_of(settings: TaskSettings) -> dict[str, float]:
-    """The settings that decide a response to a given prompt. Greedy decoding has no filters."""
-    filters = ("top_p", "top_k") if settings.temperature else ()
-    names = ("max_new_tokens", "answer_tokens", "temperature", *filters)
-    return {name: getattr(settings, name) for name in names}
+def changed_settings(used: TaskSettings, own: TaskSettings) -> list[str]:
+    """The names of the settings that differ and matter. Greedy decoding ignores the filters."""
+    idle = () if used.temperature or own.temperature else ("top_p", "top_k")
+    theirs = asdict(used)
+    return [
+        name for name, value in asdict(own).items() if theirs[name] != value and name not in idle
+    ]

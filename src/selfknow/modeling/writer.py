@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -57,6 +57,22 @@ def new_checkpoint(out: Path) -> Iterator[Path]:
         raise SelfKnowError(f"Cannot write {out}: {error}") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def replace_files(folder: Path, texts: Mapping[str, str]) -> None:
+    """Change a few text files of a checkpoint. None is replaced until all have been written."""
+    drafts = {name: folder / f".{name}.{uuid4().hex[:8]}" for name in texts}
+    try:
+        for name, draft in drafts.items():
+            draft.write_text(texts[name], encoding="utf-8", errors="surrogateescape")
+            shutil.copymode(folder / name, draft)
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    except OSError as error:
+        raise SelfKnowError(f"Cannot write in {folder}: {error.strerror}.") from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
 def write_light(model: SelfKnowMixin, folder: Path) -> None:

@@ -1,0 +1,125 @@
+"""Put a certificate into a checkpoint, or into a copy of it, and leave all else as it was."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from transformers.utils import CONFIG_NAME
+
+from selfknow.errors import SelfKnowError
+from selfknow.hub.card import CARD, rename_in_card, restate_certificate
+from selfknow.modeling.block import Block
+from selfknow.modeling.head_file import HEAD_FILE, find_file
+from selfknow.modeling.loading import STARTER, PathOrId
+from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.wrapper import SelfKnowMixin
+from selfknow.modeling.writer import (
+    MANIFEST,
+    check_destination,
+    new_checkpoint,
+    replace_files,
+    write_light,
+)
+
+_PACKAGE = STARTER.parent.resolve()
+
+
+class Amendment:
+    """Where a checkpoint is read and written. Made before long work, it refuses a bad place early.
+
+    Files are copied, not saved from the loaded model, whose dtype may differ from the stored one.
+    """
+
+    def __init__(self, model: PathOrId, revision: str | None, out: PathOrId) -> None:
+        self._source = os.path.expanduser(model or STARTER)
+        self._hub = hub_arguments({"revision": revision})
+        folder = Path(self._source).resolve()
+        self.out = Path(self._source if out is None else out).expanduser()
+        target = self.out.resolve()
+        self._in_place = target == folder and folder.is_dir()
+        if out is None and not self._in_place and self._source.startswith((".", "/")):
+            read_config(self._source, {})  # says that the folder is missing
+        if target.is_relative_to(_PACKAGE):
+            raise SelfKnowError(
+                "The starter model and the rest of the selfknow package are never written to. "
+                "Give --out a folder of your own for the checkpoint."
+            )
+        if out is None and not self._in_place:
+            raise SelfKnowError(f"{model} is not a local folder. Give --out a folder to write.")
+
+        stored = read_config(self._source, self._hub).get("selfknow")
+        self._ours = stored is not None
+        if not self._in_place:
+            check_destination(self.out)
+            if stored and Block.from_dict(stored, self._source).backbone.id == str(target):
+                raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
+        elif not self._ours or (folder / CONFIG_NAME).is_symlink():  # as in the Hub's cache
+            raise SelfKnowError(
+                f"{model} is not a checkpoint folder that selfknow wrote. If it has a head, give "
+                "--out a folder to write; if not, train one with `selfknow train`."
+            )
+        self._state = self._digest()
+
+    def check_outside(self, work_dir: PathOrId) -> None:
+        if work_dir and Path(work_dir).expanduser().resolve().is_relative_to(self.out.resolve()):
+            raise SelfKnowError(f"--work-dir must lie outside the checkpoint {self.out}.")
+
+    def write(self, model: SelfKnowMixin, tokenizer: Any) -> None:
+        """Store the certificate of `model`, which was loaded from this checkpoint."""
+        if self._digest() != self._state:
+            raise SelfKnowError(
+                f"{self._source} changed during the run, so nothing was written. Run it again."
+            )
+        if self._in_place:
+            replace_files(self.out, _amended(self.out, model.selfknow))
+            return
+        files = self._files()
+        with new_checkpoint(self.out) as folder:
+            for name, path in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / name)
+            if not self._ours:  # a released Gnosis checkpoint
+                write_light(model, folder)
+            if not (folder / "tokenizer_config.json").exists():
+                tokenizer.save_pretrained(folder)
+            texts = _amended(folder, model.selfknow)
+            if CARD in texts:
+                texts[CARD] = rename_in_card(texts[CARD], self.out.resolve().name)
+            replace_files(folder, texts)
+
+    def _files(self) -> dict[str, str | Path]:
+        """What makes up the checkpoint: the files of its manifest, or else those at its top."""
+        if not self._ours:
+            return {}
+        folder = Path(self._source)
+        if not folder.is_dir():
+            folder = Path(snapshot_download(self._source, **self._hub))
+        try:
+            listed = set(json.loads((folder / MANIFEST).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            listed = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+        return {n: p for n, p in found.items() if n in listed - {MANIFEST} and p.is_file()}
+
+    def _digest(self) -> list[str]:
+        """Changes if the head is trained again, which a certificate must not outlive."""
+        paths = (find_file(self._source, name, self._hub) for name in (CONFIG_NAME, HEAD_FILE))
+        return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths if path]
+
+
+def _amended(folder: Path, block: Block) -> dict[str, str]:
+    """The new text of each file that states the certificate."""
+    config = json.loads((folder / CONFIG_NAME).read_bytes())
+    config["selfknow"]["certificate"] = block.to_dict()["certificate"]
+    texts = {CONFIG_NAME: json.dumps(config, indent=2) + "\n"}
+    if (folder / CARD).is_file():
+        card = (folder / CARD).read_text(encoding="utf-8", errors="surrogateescape")
+        if (restated := restate_certificate(card, block)) is not None:
+            texts[CARD] = restated
+    return texts

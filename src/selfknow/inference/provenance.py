@@ -1,0 +1,49 @@
+"""Tell from their run files whether stored responses are a checkpoint's own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.readers import local_paths
+from selfknow.errors import SelfKnowError
+from selfknow.inference.decisions import changed_settings
+from selfknow.inference.run_file import read_run
+from selfknow.inference.runner import Runner
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.options import DataOptions
+
+
+def generation_runs(options: DataOptions) -> dict[Path, dict[str, Any]]:
+    """The run of each file in the data that records what wrote its responses."""
+    runs = {path: read_run(path) for path in local_paths(options.data, options.columns)}
+    return {path: run for path, run in runs.items() if run.get("model")}
+
+
+def foreign_origin(
+    runner: Runner, runs: Mapping[Path, Mapping[str, Any]], tasks: Collection[str]
+) -> str | None:
+    """A sentence on the first run with another model, prompt or decoding than the checkpoint's."""
+    model = runner.model
+    for path, run in runs.items():
+        name, revision = str(run["model"]), run.get("revision")
+        # Folders move, and an export keeps only the last name of a local backbone.
+        if not any(
+            Path(name).name == Path(backbone.id).name
+            and len({revision, backbone.revision} - {None}) < 2
+            for backbone in (model.selfknow.backbone, model.weights_source)
+        ):
+            at = f" at revision {revision}" if revision else ""
+            return f"The run file of {path} says that another model wrote it: {name}{at}."
+        for task in sorted(set(tasks) & set(run.get("tasks") or ())):
+            try:
+                used = TaskSettings(**run["tasks"][task])
+            except TypeError as error:
+                raise SelfKnowError(f"The run file of {path} is damaged ({error}).") from error
+            if changed := changed_settings(used, model.task_settings(runner.tokenizer, task)):
+                return (
+                    f"The run file of {path} says that its {task} responses were written with "
+                    f"other settings than the checkpoint's: {', '.join(changed)}."
+                )
+    return None

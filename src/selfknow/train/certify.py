@@ -1,0 +1,177 @@
+"""The calibrate command: certify the threshold at which a checkpoint answers, and store it."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from selfknow.data.readers import source_name
+from selfknow.data.records import Record
+from selfknow.errors import SelfKnowError
+from selfknow.eval.decisions import percent
+from selfknow.hub.amend import Amendment
+from selfknow.hub.names import without_paths
+from selfknow.inference import processes
+from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
+from selfknow.inference.jobs import run_job, text_key, with_samples
+from selfknow.inference.journal import work_folder
+from selfknow.inference.labels import check_gradable, label, open_grader, read_data
+from selfknow.inference.readings import Readings, head_reader
+from selfknow.inference.run_file import describe_grader
+from selfknow.inference.setup import open_generating_runner
+from selfknow.modeling.block import Certificate
+from selfknow.options import CalibrateOptions
+from selfknow.train.held_out import choose_rows, describe_left_out
+from selfknow.train.thresholds import (
+    Choice,
+    Tally,
+    best_reachable,
+    choose_threshold,
+    questions_needed,
+)
+
+log = logging.getLogger("selfknow")
+
+
+class NotCertifiedError(SelfKnowError):
+    """No threshold passed. It is an error so that a script stops before it ships the checkpoint.
+
+    Attributes:
+        outcome: As `certify` returns it, with no `threshold`, and with `best_reachable` and
+            `questions_needed`, each None if there is none.
+    """
+
+    outcome: dict[str, Any]
+
+
+def certify(options: CalibrateOptions) -> dict[str, Any]:
+    """Returns the threshold, the guarantee and the counts behind it."""
+    if options.max_error is None or not 0 < options.max_error < 1:
+        raise SelfKnowError("Give --max-error a share above 0 and below 1, such as 0.2.")
+    options.required("data")
+    amendment = Amendment(options.model, options.revision, options.out)
+    amendment.check_outside(options.work_dir)
+    grader = open_grader(options)
+    records = read_data(options)
+    check_gradable(records, options)
+
+    runner = open_generating_runner(options)
+    readers = {"head": head_reader(runner.model)}
+    rows, left_out = choose_rows(
+        runner, runner.rows(with_samples(records, options.samples)), options
+    )
+    if note := describe_left_out(left_out):
+        log.warning("%s", note)
+    warn_if_uncalibrated(runner, rows)
+
+    # The work is kept, since the next thing that users try is another --max-error.
+    with work_folder(options.work_dir, amendment.out, keep=True) as work:
+        readings = Readings(work, readers)
+        run_job(runner, rows, work, readings, "Scoring")
+        records = [row.record for row in rows]
+        for row in rows:
+            row.record["p_correct"] = readings[text_key(runner, row)]["head"][0]
+        warn_if_cut_off(records)
+        label(records, grader, options, work)
+        outcome = _search(records, left_out, options.max_error, options.confidence)
+        if outcome["threshold"] is not None:
+            counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
+            runner.model.selfknow.certificate = Certificate(
+                **{key: outcome[key] for key in counts},
+                tasks={task: runner.settings(task) for task in outcome["tasks"]},
+                data=source_name(options.data, options.columns),
+                grader=without_paths(describe_grader(options)),
+            )
+            processes.on_first(lambda: amendment.write(runner.model, runner.tokenizer))
+    log.info("%s holds the responses and scores for another run; it can be deleted.", work)
+    if outcome["threshold"] is None:
+        failure = NotCertifiedError(format_outcome(outcome))
+        failure.outcome = outcome
+        raise failure
+    return outcome | {"out": str(amendment.out)}
+
+
+def _search(
+    records: Sequence[Record], left_out: Mapping[str, int], max_error: float, confidence: float
+) -> dict[str, Any]:
+    graded = [record for record in records if record["correct"] is not None]
+    usable = [record for record in graded if record["p_correct"] is not None]
+    lost = {"ungraded": len(records) - len(graded), "unscored": len(graded) - len(usable)}
+    left_out = {**left_out, **lost}
+    if not usable:
+        raise SelfKnowError(
+            f"No row has both a label and a score. {describe_left_out(left_out)} "
+            + ("Try --dtype float32." if graded else "Check the gold answers and the grader.")
+        )
+
+    def describe(choice: Choice) -> dict[str, float]:
+        return {
+            "threshold": choice.threshold,
+            "answered": choice.answered,
+            "share_answered": choice.answered / len(usable),
+            "wrong": choice.wrong,
+            "error": choice.wrong / choice.answered,
+        }
+
+    tally = Tally.of([r["p_correct"] for r in usable], [r["correct"] for r in usable])
+    outcome = {
+        "max_error": max_error,
+        "confidence": confidence,
+        "questions": len(usable),
+        "accuracy": sum(record["correct"] for record in usable) / len(usable),
+        "tasks": dict(Counter(record["task"] for record in usable)),
+        "left_out": left_out,
+    }
+    if choice := choose_threshold(tally, max_error, confidence):
+        return describe(choice) | outcome
+    best = best_reachable(tally, max_error, confidence)
+    return outcome | {
+        "threshold": None,
+        "best_reachable": best and {"max_error": best[0], **describe(best[1])},
+        "questions_needed": questions_needed(tally, max_error, confidence),
+    }
+
+
+def format_outcome(outcome: Mapping[str, Any]) -> str:
+    """The guarantee with the share answered beside it; or why there is none, and what helps."""
+    lines = _refusal(outcome) if outcome["threshold"] is None else _guarantee(outcome)
+    return "\n".join(filter(None, lines))
+
+
+def _guarantee(outcome: Mapping[str, Any]) -> list[str]:
+    tasks = outcome["tasks"]
+    mix = " and ".join(f"{count:,} {task}" for task, count in tasks.items())
+    return [
+        f"Certified threshold {outcome['threshold']:g}: with {percent(outcome['confidence'])} "
+        f"confidence, at most {percent(outcome['max_error'])} of the answers given are wrong. "
+        f"It answers {outcome['share_answered']:.1%} of the questions.",
+        f"Held out: {outcome['answered']:,} of {outcome['questions']:,} questions answered, "
+        f"{outcome['wrong']:,} of them wrongly ({outcome['error']:.1%}). Answering all of them, "
+        f"the error is {1 - outcome['accuracy']:.1%}.",
+        describe_left_out(outcome["left_out"]),
+        f"The guarantee is for new questions that resemble these {mix} questions"
+        + (", in that mix, and not for each task alone." if len(tasks) > 1 else "."),
+        f"Wrote {outcome['out']}.",
+    ]
+
+
+def _refusal(outcome: Mapping[str, Any]) -> list[str]:
+    asked, best = percent(outcome["max_error"]), outcome["best_reachable"]
+    needed = outcome["questions_needed"]
+    return [
+        f"No threshold can be certified for an error of {asked} with "
+        f"{percent(outcome['confidence'])} confidence, on {outcome['questions']:,} questions of "
+        f"which {outcome['accuracy']:.1%} were answered right. Nothing was written.",
+        describe_left_out(outcome["left_out"]),
+        f"The best reachable error is {percent(best['max_error'])} (--max-error "
+        f"{best['max_error']:g}), which answers {best['share_answered']:.1%} of the questions."
+        if best
+        else "These rows certify no error below 100%.",
+        f"About {needed:,} questions in all could certify {asked}, if their answers are as good "
+        "as these. Take more, since that is a rough estimate."
+        if needed
+        else f"More rows are unlikely to help: even the best-scored answers are wrong about "
+        f"{asked} of the time, or more. That takes a better head or a stronger model.",
+    ]

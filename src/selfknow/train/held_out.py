@@ -1,0 +1,89 @@
+"""Choose the rows that a certificate may rest on, without a look at their labels or scores."""
+
+from __future__ import annotations
+
+import logging
+import random
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from selfknow.data.records import question_key, question_mark
+from selfknow.errors import SelfKnowError
+from selfknow.inference.decisions import changed_settings, decodes_as, prompts_as
+from selfknow.inference.provenance import foreign_origin, generation_runs
+from selfknow.inference.runner import Row, Runner
+from selfknow.options import CalibrateOptions
+
+log = logging.getLogger("selfknow")
+
+REASONS = {
+    "trained_on": "whose question the head was fitted or calibrated on",
+    "other_prompt": "with a conversation, or a prompt that is not the checkpoint's",
+    "repeats": "with a repeated question or an extra sample",
+    "ungraded": "ungraded",
+    "unscored": "that gave NaN",
+}
+
+
+def describe_left_out(left_out: Mapping[str, int]) -> str:
+    """A sentence on the rows that do not count, by their `REASONS`; "" if all do."""
+    parts = [f"{count:,} {REASONS[reason]}" for reason, count in left_out.items() if count]
+    return f"Rows left out: {'; '.join(parts)}." if parts else ""
+
+
+def choose_rows(
+    runner: Runner, rows: Sequence[Row], options: CalibrateOptions
+) -> tuple[list[Row], dict[str, int]]:
+    """One row for each new question that is put as `ask` puts it, and counts of the others."""
+    _check_settings(runner, {row.record["task"] for row in rows})
+    left_out = dict.fromkeys(REASONS, 0)
+    by_question: dict[str, list[int]] = defaultdict(list)
+    for i, row in enumerate(rows):
+        settings = runner.settings(row.record["task"])
+        if question_mark(row.record) in runner.model.selfknow.trained_on:
+            left_out["trained_on"] += 1
+        elif not prompts_as(runner, row, settings):
+            left_out["other_prompt"] += 1
+        elif not decodes_as(runner, row, settings):
+            left_out["repeats"] += 1
+        else:
+            by_question[question_key(row.record)].append(i)
+    left_out["repeats"] += sum(len(group) - 1 for group in by_question.values())
+    if not by_question:
+        raise SelfKnowError(
+            f"No row can be used. {describe_left_out(left_out)} Give questions that the head has "
+            "not seen, and let `calibrate` put and answer them: --columns prompt=,response=."
+        )
+    # By lot, and not the first of each: a file may be sorted by label or by score.
+    lot = random.Random(options.seed)
+    chosen = [rows[i] for i in sorted(map(lot.choice, by_question.values()))]
+    _check_origin(runner, [row for row in chosen if row.answered], options)
+    return chosen, left_out
+
+
+def _check_settings(runner: Runner, tasks: set[str]) -> None:
+    for task in sorted(tasks):
+        own = runner.model.task_settings(runner.tokenizer, task)
+        if changed := changed_settings(runner.settings(task), own):
+            raise SelfKnowError(
+                f"A threshold is certified for the checkpoint's own prompt and decoding, which "
+                f"`ask` uses, and this run changes {', '.join(changed)} for {task}. Leave that "
+                "out, or train a head with it."
+            )
+
+
+def _check_origin(runner: Runner, stored: Sequence[Row], options: CalibrateOptions) -> None:
+    if not stored:
+        return
+    runs = generation_runs(options)
+    if complaint := foreign_origin(runner, runs, {row.record["task"] for row in stored}):
+        raise SelfKnowError(
+            f"{complaint} A certificate from them would not hold for this checkpoint's answers. "
+            "Give the questions without their responses, and they are answered afresh."
+        )
+    if not runs:
+        log.warning(
+            "%d stored responses are used as given. The certificate holds only if this model "
+            "wrote them, with the checkpoint's prompt and decoding.",
+            len(stored),
+        )

@@ -1,0 +1,155 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+import selfknow
+from selfknow import SelfKnowError
+from selfknow.cli.main import main
+from selfknow.inference.runner import Runner
+from selfknow.modeling.loading import STARTER
+
+HELD_OUT = tiny.graded_records(80, seed=7)
+
+
+@pytest.fixture
+def model(checkpoint, tmp_path):
+    return shutil.copytree(checkpoint, tmp_path / "model")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def changed(before, after):
+    return {name for name in before | after if before.get(name) != after.get(name)}
+
+
+def test_in_place_only_the_certificate_changes_and_ask_decides(model, tmp_path, capsys):
+    (model / "notes.txt").write_text("Mine.")
+    before, data = contents(model), tiny.write_jsonl(tmp_path / "held.jsonl", HELD_OUT)
+    assert main(["calibrate", f"--model={model}", f"--data={data}", "--max-error=0.3"]) == 0
+    printed = capsys.readouterr()
+    assert "at most 30% of the answers given are wrong. It answers" in printed.out
+    assert "used as given" in printed.err
+
+    assert changed(before, contents(model)) == {"config.json"}
+    config = json.loads((model / "config.json").read_text())
+    certificate, config["selfknow"]["certificate"] = config["selfknow"]["certificate"], None
+    assert config == json.loads(before["config.json"])
+    assert list(certificate["tasks"]) == ["trivia"] and certificate["data"] == "held.jsonl"
+    answer = selfknow.load(model).ask("Which box?")
+    assert answer.decision == ("abstain", "answer")[answer.p_correct >= certificate["threshold"]]
+
+
+def test_each_new_question_counts_once(checkpoint, tmp_path):
+    talk = [{"role": "system", "content": "Hi."}, {"role": "user", "content": "Colour?"}]
+    others = [
+        *tiny.graded_records()[:3],
+        *(record | {"question": record["question"].upper()} for record in HELD_OUT[:10]),
+        HELD_OUT[0] | {"sample": 1},
+        HELD_OUT[0] | {"question": "New?", "prompt": "Another prompt"},
+        {"messages": talk, "response": "Red.", "correct": True},
+        {"question": "Without gold?", "response": "The answer is red."},
+    ]
+    out = tmp_path / "out"
+    outcome = selfknow.calibrate(model=checkpoint, data=HELD_OUT + others, max_error=0.4, out=out)
+    assert outcome["questions"] == 80
+    counts = {"trained_on": 3, "repeats": 11, "other_prompt": 2, "ungraded": 1, "unscored": 0}
+    assert outcome["left_out"] == counts
+    assert changed(contents(checkpoint), contents(out)) == {"config.json"}
+
+
+def test_a_file_sorted_by_label_certifies_nothing_false(model):
+    both = [record | {"correct": label} for label in (True, False) for record in HELD_OUT]
+    with pytest.raises(SelfKnowError, match="No threshold") as refusal:
+        selfknow.calibrate(model=model, data=both, max_error=0.1)
+    assert 0.3 < refusal.value.outcome["accuracy"] < 0.7
+
+
+def test_a_failure_advises_and_keeps_both_work_and_checkpoint(model, monkeypatch):
+    before = contents(model)
+    settings = {"model": model, "data": tiny.questions(10), "grader": lambda record: True}
+    settings["data"] = [row | {"question": f"New: {row['question']}"} for row in settings["data"]]
+    with pytest.raises(SelfKnowError, match=r"(?s)best reachable.*About \d+ questions") as refusal:
+        selfknow.calibrate(**settings, max_error=0.05)
+    assert contents(model) == before
+
+    monkeypatch.setattr(Runner, "run", lambda *_: pytest.fail("Finished work was redone."))
+    best = refusal.value.outcome["best_reachable"]
+    outcome = selfknow.calibrate(**settings, max_error=best["max_error"])
+    assert outcome["threshold"] == best["threshold"]
+    with pytest.raises(SelfKnowError, match="unlikely to help"):
+        selfknow.calibrate(**settings | {"grader": lambda record: False}, max_error=0.5)
+    assert selfknow.load_model(model).selfknow.certificate.max_error == best["max_error"]
+
+
+def test_mistakes_are_refused_before_any_work(model, backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(Runner, "run", lambda *_: pytest.fail("Work was done."))
+
+    def stored(name, **run):
+        run = {"format_version": 1, "model": str(backbone), **run}
+        (tmp_path / f"{name}.run.json").write_text(json.dumps(run))
+        return tiny.write_jsonl(tmp_path / name, HELD_OUT)
+
+    own = json.loads((model / "config.json").read_text())["selfknow"]["tasks"]["trivia"]
+    hot = stored("hot.jsonl", tasks={"trivia": own | {"temperature": 1}})
+    for settings, complaint in [
+        ({"max_error": None}, "--max-error"),
+        ({"max_error": 0}, "--max-error"),
+        ({"model": None}, "Give --out"),
+        ({"model": STARTER, "out": STARTER}, "never written"),
+        ({"model": "somebody/something"}, "Give --out"),
+        ({"model": tmp_path / "absent"}, "does not exist"),
+        ({"model": backbone}, "selfknow train"),
+        ({"out": tmp_path}, "not part of a selfknow checkpoint"),
+        ({"work_dir": model / "work"}, "outside"),
+        ({"temperature": 0.5}, "changes temperature"),
+        ({"system_prompt": "Guess."}, "changes system_prompt"),
+        ({"data": tiny.graded_records()}, "No row can be used"),
+        ({"data": [stored("own.jsonl"), stored("big.jsonl", model="acme/big")]}, "acme/big"),
+        ({"data": hot}, "other settings.*temperature"),
+    ]:
+        with pytest.raises(SelfKnowError, match=complaint):
+            selfknow.calibrate(**{"model": model, "data": HELD_OUT, "max_error": 0.3} | settings)
+
+
+def test_a_checkpoint_that_changes_meanwhile_is_left_alone(model):
+    def grader(record):
+        with (model / "config.json").open("a") as config:
+            config.write("\n")
+        return record["correct"]
+
+    with pytest.raises(SelfKnowError, match="changed during the run"):
+        selfknow.calibrate(model=model, data=HELD_OUT, max_error=0.4, grader=grader, regrade=True)
+
+
+def test_a_full_disk_changes_nothing(model, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    before = contents(model)
+    monkeypatch.setattr(Path, "replace", fail)
+    with pytest.raises(SelfKnowError, match="No space"):
+        selfknow.calibrate(model=model, data=HELD_OUT, max_error=0.4)
+    assert contents(model) == before
+
+
+def test_an_export_stays_whole_with_a_true_card_and_training_drops_it(model, tmp_path):
+    selfknow.calibrate(model=model, data=HELD_OUT, max_error=0.3)
+    export = selfknow.export(model=model, out=tmp_path / "export")
+    card = export / "README.md"
+    assert "at most 30%" in card.read_text()
+    card.write_text(card.read_text() + "My own words.\n")
+    before = contents(export)
+
+    for out, limit in ((tmp_path / "copy", 0.4), (export, 0.45)):
+        selfknow.calibrate(model=export, data=HELD_OUT, max_error=limit, out=out, dtype="bfloat16")
+        assert changed(before, contents(out)) == {"config.json", "README.md"}
+        text = (out / "README.md").read_text()
+        assert f"at most {limit:.0%}" in text and "at most 30%" not in text
+        assert "My own words." in text and f'checkpoint = "{out.name}"' in text
+        assert selfknow.load_model(out).selfknow.certificate.max_error == limit
+    assert selfknow.load_model(model, new_head=True).selfknow.certificate is None
