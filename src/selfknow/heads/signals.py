@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 LOG_PROB, ENTROPY, TOP_LOG_PROB, NEXT_ENTROPY = range(4)
 
 _LAYER_FIELDS = ("hidden_layers", "attention_layers", "map_layers")
+_BY_ROW = ("hidden_states", "row_stats", "token_confidence")
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Signals:
         for i, (rows, length) in enumerate(
             zip(self.rows.tolist(), self.lengths.tolist(), strict=True)
         ):
-            sizes = dict.fromkeys(("hidden_states", "row_stats", "token_confidence"), rows)
+            sizes = dict.fromkeys(_BY_ROW, rows)
             sizes["last_hidden"] = length
             sequences.append(
                 {
@@ -138,3 +139,10 @@ class Signals:
             return pad_sequence(parts, batch_first=True) if parts[0].ndim else torch.stack(parts)
 
         return cls(spec, **{name: batched([s[name] for s in sequences]) for name in sequences[0]})
+
+
+def response_prefix(sequence: Mapping[str, Tensor], tokens: int) -> dict[str, Tensor]:
+    """The rows of one sequence of `Signals.unbind`, as they were after `tokens` of its response."""
+    dropped = sequence["rows"] - 1 - tokens
+    sizes = {name: sequence[name] - dropped for name in ("rows", "lengths")}
+    return sizes | {name: sequence[name][: tokens + 1] for name in _BY_ROW if name in sequence}

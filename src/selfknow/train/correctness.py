@@ -2,7 +2,8 @@
 
 The questions are cut into folds. Each linear model is cross-validated over them, and each member
 of the ensemble never sees one of them. So every row gets an honest logit from all three parts, and
-those decide the mix.
+those decide the mix. The probe and the mix see only the model's own finished responses, so that
+prefixes and answers written for it never pull the head below the probe there.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from torch import Tensor
 from selfknow.data.splits import split_by_question
 from selfknow.errors import SelfKnowError
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.heads.features import TOKEN_SCALARS
+from selfknow.heads.features import TOKEN_SCALARS, Layout
 from selfknow.heads.network import MEMBERS
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
@@ -36,7 +37,7 @@ SCHEDULE = Schedule(epochs=2, learning_rate=5e-4, train_batch_size=32, weight_de
 # Under one penalty, a kind of signal counts in proportion to its length, however many columns.
 _KIND_LENGTHS = {"hidden": 1.0, "attention": 0.5, "confidence": 0.4}
 _SCALAR_GAIN = 4.0  # in the networks' input, where thousands of other columns would drown them
-_MAX_LINEAR_ROWS = 20_000  # their summaries must fit in memory
+_MAX_LINEAR_ROWS = 30_000  # their summaries must fit in memory
 _SCALING_ROWS = 2_000
 _EVIDENCE = 3.0  # nats that a part must gain on held-out rows; chance does so once in a hundred
 
@@ -44,18 +45,23 @@ _EVIDENCE = 3.0  # nats that a part must gain on held-out rows; chance does so o
 def fit_correctness_head(
     head: CorrectnessHead,
     examples: Examples,
-    indices: Sequence[int],
+    own: Sequence[int],
+    others: Sequence[int],
     schedule: Schedule,
     work: Path,
 ) -> None:
-    records = [examples.rows[i].record for i in indices]
+    """Fit on the rows `own`, and on `others`, which are further answers to the same questions."""
+    records, questions = [examples.rows[i].record for i in own], examples.questions(own)
+    parts = split_by_question(records, [1 / MEMBERS] * MEMBERS, schedule.seed)
+    folds = {questions[i]: fold for fold, part in enumerate(parts) for i in part}
+    indices = [*own, *others]
     fold_of = torch.zeros(len(examples.rows), dtype=torch.long)
-    for fold, part in enumerate(split_by_question(records, [1 / MEMBERS] * MEMBERS, schedule.seed)):
-        fold_of[[indices[i] for i in part]] = fold
+    fold_of[indices] = torch.tensor([folds[question] for question in examples.questions(indices)])
     order = torch.randperm(len(indices), generator=torch.Generator().manual_seed(schedule.seed))
-    sample = [indices[i] for i in order[:_MAX_LINEAR_ROWS].tolist()]
+    order = order[:_MAX_LINEAR_ROWS]
+    sample, is_own = [indices[i] for i in order.tolist()], order < len(own)
 
-    probe, wide = _fit_linear_parts(head, examples, sample, fold_of[sample])
+    probe, wide = _fit_linear_parts(head, examples, sample, is_own, fold_of[sample])
     _scale_tokens(head, examples, sample[:_SCALING_ROWS])
 
     def members(signals: Signals) -> Tensor:
@@ -63,12 +69,13 @@ def fit_correctness_head(
 
     sees = fold_of[:, None] != torch.arange(MEMBERS)
     descend(head.networks, members, examples, indices, schedule, work, weights=sees.float())
-    network = examples.map(members, sample, "Validating")[~sees[sample]]
+    judged = torch.tensor(sample)[is_own].tolist()
+    network = examples.map(members, judged, "Validating")[~sees[judged]]
 
-    parts = torch.stack([probe, wide, network], dim=1).double().numpy()
-    share = len(set(examples.questions(sample))) / len(sample)
-    labels = examples.labels[sample].numpy()
-    head.mix.copy_(torch.tensor(processes.on_first(lambda: choose_mix(parts, labels, share))))
+    logits = torch.stack([probe, wide[is_own], network], dim=1).double().numpy()
+    share = len(set(examples.questions(judged))) / len(judged)
+    labels = examples.labels[judged].numpy()
+    head.mix.copy_(torch.tensor(processes.on_first(lambda: choose_mix(logits, labels, share))))
     log.info("Weights of the probe, the wide model and the networks: %.2f, %.2f, %.2f.", *head.mix)
 
 
@@ -105,7 +112,11 @@ def choose_mix(parts: NDArray[np.float64], y: NDArray[np.float32], share: float)
 
 @torch.no_grad()
 def _fit_linear_parts(
-    head: CorrectnessHead, examples: Examples, sample: Sequence[int], fold_of: Tensor
+    head: CorrectnessHead,
+    examples: Examples,
+    sample: Sequence[int],
+    is_own: Tensor,
+    fold_of: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """Fit the probe and the wide model in place, and give their held-out logits."""
     x = examples.map(lambda signals: head.features(signals).summary, sample, "Summarising")
@@ -116,21 +127,15 @@ def _fit_linear_parts(
     head.summary_scale.copy_(scale)
     x.sub_(mean).mul_(scale)
 
-    columns: Counter[str] = Counter()
-    for kind, size in head.layout.summary:
-        columns[kind] += size
-    emphasis = torch.cat(
-        [
-            torch.full((size,), _KIND_LENGTHS[kind] / columns[kind] ** 0.5)
-            for kind, size in head.layout.summary
-        ]
-    )
+    emphasis = column_emphasis(head.layout)
     y = examples.labels[list(sample)]
-    folds = [(fold_of == fold).nonzero()[:, 0].tolist() for fold in range(MEMBERS)]
+
+    def folds(of: Tensor) -> list[list[int]]:
+        return [(of == fold).nonzero()[:, 0].tolist() for fold in range(MEMBERS)]
 
     def fit_both() -> tuple[LinearFit, LinearFit]:
-        probe = fit_logistic(x[:, : head.probe.in_features], y, folds)
-        wide = fit_logistic(x.mul_(emphasis), y, folds)
+        probe = fit_logistic(x[is_own, : head.probe.in_features], y[is_own], folds(fold_of[is_own]))
+        wide = fit_logistic(x.mul_(emphasis), y, folds(fold_of))
         return probe, wide._replace(weight=wide.weight * emphasis)
 
     probe, wide = processes.on_first(fit_both)
@@ -138,6 +143,14 @@ def _fit_linear_parts(
         layer.weight.copy_(fit.weight)
         layer.bias.copy_(fit.bias)
     return probe.held_out, wide.held_out
+
+
+def column_emphasis(layout: Layout) -> Tensor:
+    columns: Counter[str] = Counter()
+    for kind, size in layout.summary:
+        columns[kind] += size
+    runs = [(size, _KIND_LENGTHS[kind] / columns[kind] ** 0.5) for kind, size in layout.summary]
+    return torch.cat([torch.full((size,), weight) for size, weight in runs])
 
 
 def _scale_tokens(head: CorrectnessHead, examples: Examples, sample: Sequence[int]) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from selfknow.data.records import question_key
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import Signals, SignalSpec, response_prefix
 from selfknow.inference import processes
 from selfknow.inference.jobs import text_key
 from selfknow.inference.runner import Row, Runner
@@ -19,21 +19,51 @@ _MEMORY_BYTES = 4 << 30  # signals kept in memory, so that small corpora are rea
 
 
 class Examples:
-    """Graded rows, addressed by their index in `rows`."""
+    """Graded rows, addressed by their index in `rows`.
+
+    Attributes:
+        cuts: For a row that stands for a prefix of its response, how many tokens that has.
+    """
 
     def __init__(
         self, runner: Runner, rows: Sequence[Row], spec: SignalSpec, cache: SignalCache | None
     ) -> None:
-        self.runner, self.rows, self.spec, self.cache = runner, rows, spec, cache
-        self.keys = [text_key(runner, row) for row in rows]
-        self.labels = torch.tensor([float(row.record["correct"]) for row in rows])
+        self.runner, self.spec, self.cache = runner, spec, cache
+        self.rows: list[Row] = []
+        self.keys: list[str] = []
+        self.cuts: dict[int, int] = {}
+        self.labels = torch.empty(0)
         self._kept: dict[int, dict[str, Tensor]] = {}
         self._room = _MEMORY_BYTES
+        self.extend(rows)
+
+    def extend(self, rows: Sequence[Row]) -> list[int]:
+        """Add rows, and give their indices."""
+        added = list(range(len(self.rows), len(self.rows) + len(rows)))
+        self.rows += rows
+        self.keys += [text_key(self.runner, row) for row in rows]
+        labels = torch.tensor([float(row.record["correct"]) for row in rows])
+        self.labels = torch.cat([self.labels, labels])
+        return added
+
+    def add_prefixes(self, cuts: Sequence[tuple[int, int]]) -> list[int]:
+        """Add the first tokens of rows, given by index and count, under the whole row's label."""
+        added = self.extend([self.rows[i] for i, _ in cuts])
+        self.cuts.update(zip(added, (count for _, count in cuts), strict=True))
+        return added
+
+    def response_length(self, index: int) -> int:
+        if index in self.cuts:
+            return self.cuts[index]
+        text = self.runner.text(self.rows[index])
+        return text.end - text.start
 
     def signals(self, indices: Sequence[int]) -> Signals:
         missing = [i for i in dict.fromkeys(indices) if i not in self._kept]
         fresh = dict(zip(missing, self._fetch(missing), strict=True))
         for i, sequence in fresh.items():
+            if i in self.cuts:
+                fresh[i] = sequence = response_prefix(sequence, self.cuts[i])
             self._room -= sum(tensor.nbytes for tensor in sequence.values())
             if self._room > 0:
                 self._kept[i] = {name: t.to("cpu", copy=True) for name, t in sequence.items()}

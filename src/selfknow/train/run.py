@@ -14,6 +14,7 @@ from selfknow.data.grading import Grader
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.trained import probe_spec
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
@@ -31,6 +32,7 @@ from selfknow.modeling.prompts import template_marks
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import TrainOptions
 from selfknow.train import correctness
+from selfknow.train.augment import add_prefixes, add_written
 from selfknow.train.cache import SignalCache, announce_size
 from selfknow.train.examples import Examples
 from selfknow.train.finishing import calibrate_head, describe_training, round_to_half
@@ -48,6 +50,8 @@ def train(options: TrainOptions) -> Path:
     grader = open_grader(options)
     records = read_data(options)
     check_gradable(records, options)
+    if options.gold_share and not any(record.get("answers") for record in records):
+        raise SelfKnowError("--gold-share needs rows with gold `answers`.")
     records = with_samples(records, options.samples)
 
     # The head is calibrated for the prompts that its records were written under.
@@ -68,15 +72,20 @@ def train(options: TrainOptions) -> Path:
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
+        written = add_written(examples, fitted, options.gold_share, options.seed, work)
         if isinstance(head, CorrectnessHead):
+            others = written + add_prefixes(examples, fitted, options.seed)
             schedule = correctness.SCHEDULE.overridden(options)
-            correctness.fit_correctness_head(head, examples, fitted, schedule, work)
+            correctness.fit_correctness_head(head, examples, fitted, others, schedule, work)
         else:
-            descend(head, head, examples, fitted, GNOSIS_SCHEDULE.overridden(options), work)
+            descend(
+                head, head, examples, fitted + written, GNOSIS_SCHEDULE.overridden(options), work
+            )
         if options.round_head:
             round_to_half(head)
         measured = calibrate_head(model, examples, held_out)
         model.selfknow.results = describe_training(options, graded, len(fitted)) | measured
+        model.selfknow.results["rows_written"] = len(written)
         model.selfknow.trained_on = frozenset(map(question_mark, graded))
         processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
@@ -107,6 +116,8 @@ def _gather(
         _split([row.record for row in rows], options)
 
     spec = head.spec | SignalSpec(confidence=True)  # the free baselines are calibrated too
+    if options.gold_share:
+        spec |= probe_spec(runner.model.config)  # by which foils are found
     cache = None
     if options.cache != "none":
         cache = SignalCache(work, spec | _extra_signals(runner.model.config, options.cache))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from selfknow.options import TrainOptions
 from selfknow.train.examples import Examples
 
 _SAVE_SECONDS = 300.0
+_SHORT = 8  # tokens
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,18 @@ def descend(
     `logits` gives [batch], or [batch, members] with `weights`, [examples, members], on each loss.
     A run that was killed goes on from its last save, if its rows and settings are the same.
     """
-    rows = [(examples.keys[i], examples.labels[i].item()) for i in indices]
+    rows = [(examples.keys[i], examples.cuts.get(i), examples.labels[i].item()) for i in indices]
     setting = digest(rows, asdict(schedule), repr(module), examples.spec, processes.world_size())
     folder = work / f"trainer-{setting[:12]}"
 
     def collate(batch: list[int]) -> dict[str, Any]:
+        # Responses of like length go together, or one long one would pad all the rest.
+        groups = defaultdict(list)
+        for i in batch:
+            groups[(examples.response_length(i) // _SHORT).bit_length()].append(i)
+        batch = [i for group in groups.values() for i in group]
         return {
-            "signals": examples.signals(batch).tensors(),
+            "signals": [examples.signals(group).tensors() for group in groups.values()],
             "labels": examples.labels[batch],
             "weights": torch.ones(len(batch), 1) if weights is None else weights[batch],
         }
@@ -121,9 +128,9 @@ class _Objective(nn.Module):
         self.trained, self.logits = module, logits
 
     def forward(
-        self, signals: dict[str, Tensor], labels: Tensor, weights: Tensor
+        self, signals: list[dict[str, Tensor]], labels: Tensor, weights: Tensor
     ) -> dict[str, Tensor]:
-        logits = self.logits(signals).float().view_as(weights)
+        logits = torch.cat([self.logits(group) for group in signals]).float().view_as(weights)
         targets = labels[:, None].expand_as(logits)
         return {"loss": F.binary_cross_entropy_with_logits(logits, targets, weights)}
 

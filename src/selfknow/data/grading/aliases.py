@@ -93,3 +93,15 @@ class Gold:
         ]
         is_list = len(parts) > 1 and all(content(part) for part in parts)
         return parts if is_list else []
+
+
+def main_alias(answers: Sequence[str]) -> str:
+    """The alias that most others contain, since lists of them are unordered and noisy."""
+    padded = [f" {' '.join(phrase(alias))} " for alias in answers]
+
+    def merit(i: int) -> tuple[bool, int, int, int]:
+        contained = sum(padded[i] in other for other in padded)
+        miscased = sum(not word.istitle() for word in answers[i].split())
+        return bool(padded[i].strip()), contained, -miscased, -len(answers[i])
+
+    return answers[max(range(len(answers)), key=merit)].strip() if answers else ""
