@@ -1,0 +1,67 @@
+"""`/v1/chat/completions`: from a request to the steps of its answers, escalation included."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fastapi.concurrency import run_in_threadpool
+
+from selfknow.inference.answers import Answer, Step
+from selfknow.inference.server.schemas import ChatRequest
+from selfknow.inference.server.tickets import Ticket
+from selfknow.options import DecideOptions
+
+if TYPE_CHECKING:
+    from selfknow.inference.answering import Answerer, Job
+
+
+async def chat_ticket(
+    answerer: Answerer, request: ChatRequest, defaults: DecideOptions
+) -> Ticket[Job]:
+    """Check and tokenise the request, off both the event loop and the batching thread."""
+    record, options = request.record(), request.options(defaults)
+    stream = request.stream and request.best_of == 1  # the best is known only at the end
+
+    def build() -> list[Job]:
+        return [answerer.job(record, options, stream=stream, sample=i) for i in range(request.n)]
+
+    jobs = await run_in_threadpool(build)
+    # Within one run, tasks go one after another, so a short one would wait for a long one.
+    return Ticket(jobs, build, answerer.run, f"chat {jobs[0].record['task']}")
+
+
+async def chat_steps(
+    answerer: Answerer, ticket: Ticket[Job], escalations: Executor
+) -> AsyncIterator[tuple[int, Step]]:
+    """Each choice's steps. Text that escalation might replace is held back until the decision."""
+    job = ticket.items[0]
+    may_abstain = job.threshold is not None or bool(job.options.stop_below)
+    hold = answerer.escalator is not None and may_abstain
+    doubted: dict[int, Answer] = {}
+    unfinished = len(ticket.items)
+    while unfinished:
+        index, step = await ticket.result()
+        unfinished -= step.answer is not None
+        if not hold:
+            yield index, step
+        elif step.answer is None:
+            yield index, replace(step, text="")
+        elif step.answer.decision == "abstain":
+            doubted[index] = step.answer
+        else:
+            yield index, _whole(step.answer)
+    ticket.close()  # its rows make room in the batch, however long the other model takes
+
+    if doubted:
+        finished = [(ticket.items[index], answer) for index, answer in doubted.items()]
+        answers = await asyncio.wrap_future(escalations.submit(answerer.escalate, finished))
+        for index, answer in zip(doubted, answers, strict=True):
+            yield index, _whole(answer)
+
+
+def _whole(answer: Answer) -> Step:
+    return Step(text=answer.text, p_correct=answer.p_correct, answer=answer)

@@ -1,0 +1,133 @@
+"""What a user of the official client sees."""
+
+import openai
+import openai_server
+import pytest
+
+import selfknow
+from selfknow.inference.escalation import open_escalator
+
+QUESTION = "What colour is box number 7?"
+
+
+def text_of(chunks, index=0):
+    return "".join(c.delta.content for chunk in chunks for c in chunk.choices if c.index == index)
+
+
+def texts(reply):
+    return [choice.message.content for choice in reply.choices]
+
+
+def test_models_and_health(served):
+    [model] = served.client.models.list()
+    assert served.client.models.retrieve(model.id) == model
+    assert served.chat(QUESTION).model == model.id
+    with pytest.raises(openai.NotFoundError):
+        served.client.models.retrieve("another")
+    assert served.call("/health") == (200, {"status": "ok"})
+
+
+def test_answers_and_scores_are_the_librarys(served, checkpoint):
+    sk = selfknow.load(checkpoint, device="cpu")
+    answer, reply = sk.ask(QUESTION), served.chat(QUESTION)
+    type(reply).model_validate(reply.to_dict())
+    [choice] = reply.choices
+    assert (choice.message.content, choice.finish_reason) == (answer.text, answer.finish_reason)
+    assert choice.p_correct == pytest.approx(answer.p_correct, abs=1e-4)
+    assert choice.decision is None
+    prompt = sk.tokenizer.encode(sk.model.build_prompt(sk.tokenizer, QUESTION))
+    assert reply.usage.prompt_tokens == len(prompt)
+    assert reply.usage.total_tokens == len(prompt) + reply.usage.completion_tokens
+
+    responses = ["The answer is red.", "", "The answer is blue, or so I am told."]
+    expected = sk.score([QUESTION] * 3, responses)
+    records = [{"question": QUESTION, "response": response} for response in responses]
+    many = served.client.post("/score", body={"records": records}, cast_to=object)
+    assert many["p_correct"] == pytest.approx(expected, abs=1e-4)
+    one = {"messages": [{"role": "user", "content": QUESTION}], "answer": responses[1]}
+    assert served.call("/v1/score", one)[1]["p_correct"] == pytest.approx(expected[1], abs=1e-4)
+
+
+def test_a_stream_adds_up_to_the_whole_reply(served):
+    whole = served.chat(QUESTION, threshold=0)
+    *chunks, last = served.chat(
+        QUESTION, stream=True, threshold=0, stream_options={"include_usage": True}
+    )
+    assert (last.choices, last.usage) == ([], whole.usage)
+    assert text_of(chunks) == texts(whole)[0]
+    assert len({chunk.id for chunk in chunks}) == 1
+    *during, end = [type(c).model_validate(c.to_dict()).choices[0] for c in chunks]
+    assert during[0].delta.role == "assistant"
+    assert len({choice.p_correct for choice in during}) > 1
+    assert {(choice.decision, choice.finish_reason) for choice in during} == {(None, None)}
+    assert end.decision == "answer"
+    assert end.p_correct == pytest.approx(whole.choices[0].p_correct, abs=1e-4)
+
+
+def test_samples_follow_the_seed_and_differ_without_one(served):
+    sampling = {"n": 3, "temperature": 1.5, "top_p": 0.99}
+    seeded = texts(served.chat(QUESTION, seed=-5, **sampling))
+    assert len(set(seeded)) == 3
+    chunks = served.chat(QUESTION, stream=True, seed=-5, **sampling)
+    assert [text_of(chunks, i) for i in range(3)] == seeded
+    assert texts(served.chat(QUESTION, **sampling)) != texts(served.chat(QUESTION, **sampling))
+
+
+def test_settings_reach_the_answerer(served):
+    for name in ("max_tokens", "max_completion_tokens"):
+        reply = served.chat(QUESTION, **{name: 2})
+        assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (2, "length")
+
+    extras = {"best_of": 2, "select": "vote", "top_k": 5, "thinking": False, "seed": 1}
+    asked = {"task": "choice", "choices": ["red", "blue"]}
+    reply = served.chat(QUESTION, **asked, **extras)
+    [job] = served.answerer.runs[-1]
+    assert {name: getattr(job.options, name) for name in extras} == extras
+    assert "B. blue" in job.rows[0].record["prompt"]
+    assert text_of(served.chat(QUESTION, stream=True, **asked, **extras)) == texts(reply)[0]
+
+
+def test_text_parts_and_the_developer_role(served):
+    served.chat(
+        [
+            {"role": "developer", "content": "Be brief."},
+            {"role": "assistant", "content": "Hello.", "refusal": None, "tool_calls": []},
+            {"role": "user", "content": [{"type": "text", "text": t} for t in ("Red?", "Blue?")]},
+        ]
+    )
+    assert served.answerer.runs[-1][0].record["messages"] == [
+        {"role": "system", "content": "Be brief."},
+        {"role": "assistant", "content": "Hello."},
+        {"role": "user", "content": "Red?\nBlue?"},
+    ]
+
+
+def test_a_request_overrides_the_servers_decision_settings(start):
+    served = start(threshold=1, stop_below=1)
+    [choice] = served.chat(QUESTION).choices
+    assert (choice.finish_reason, choice.stop_reason) == ("length", "hopeless")
+    assert choice.decision == "abstain"
+    [choice] = served.chat(QUESTION, threshold=0, stop_below=0).choices
+    assert (choice.decision, choice.stop_reason) == ("answer", None)
+
+
+def test_a_stream_holds_one_answer_whether_or_not_it_is_escalated(start):
+    replies = [openai_server.chat("It is red.")] * 2 + [openai_server.error(400)] * 9
+    with openai_server.serve(lambda route, body: replies.pop(0)) as stronger:
+        served = start(open_escalator("big", stronger.url), threshold=1)
+        [choice] = served.chat(QUESTION).choices
+        assert (choice.message.content, choice.source) == ("It is red.", "big")
+        assert (choice.decision, choice.p_correct) == ("escalate", None)
+
+        chunks = served.chat(QUESTION, stream=True)
+        assert text_of(chunks) == "It is red."
+        assert 0 < chunks[0].choices[0].p_correct < 1
+        assert chunks[-1].choices[0].decision == "escalate"
+
+        [local] = texts(served.chat(QUESTION, threshold=0))
+        assert text_of(served.chat(QUESTION, stream=True, threshold=0)) == local
+
+        chunks = served.chat(QUESTION, stream=True)
+        assert text_of(chunks) == local
+        assert chunks[-1].choices[0].decision == "abstain"
+        assert "HTTP 400" in chunks[-1].choices[0].escalation_error
