@@ -1,10 +1,11 @@
 """Which signals earn their cost, from the cache of a `selfknow train --cache all`.
 
-    python -m benchmarks.ablations WORK --dtype DTYPE
+    python -m benchmarks.ablations WORK [signals] [maps] [parts]
 
-Each set of signals goes to the head's wide linear model, which is cross-validated over five folds
-of the greedy trivia answers in WORK. No test question is read. Maps are not cached, so they are
-computed for the first `MAP_ROWS` rows, and compared on those.
+All use the greedy trivia answers in WORK, and no test question. For `signals`, each set goes to the
+head's wide linear model, cross-validated over five folds. `maps` does the same on the first
+`MAP_ROWS` rows, since maps are not cached. `parts` compares those of the trained `--model`
+on the rows that were held out to calibrate it.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from selfknow.data.readers import read_records
 from selfknow.eval.metrics import Bootstrap, auroc, interval
 from selfknow.heads.correctness import default_spec, probe_layer
 from selfknow.heads.features import Layout, read_features
-from selfknow.heads.signals import SignalSpec
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.runner import Runner
 from selfknow.inference.setup import open_runner
 from selfknow.options import ModelOptions
 from selfknow.train.cache import SignalCache
@@ -28,60 +30,7 @@ from selfknow.train.examples import Examples
 from selfknow.train.linear import fit_logistic, standardisation
 
 MAP_ROWS, GRID = 1000, 8
-
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("work", type=Path)
-parser.add_argument("--dtype", help="the one that WORK was made with")
-arguments = parser.parse_args()
-runner = open_runner(ModelOptions.build(dtype=arguments.dtype), with_head=False)
-config, ours = runner.model.config, default_spec(runner.model.config)
-records = read_records(arguments.work / "records.jsonl")
-rows = runner.rows(
-    [r for r in records if r["task"] == "trivia" and not r["sample"] and r["correct"] is not None]
-)
-y = torch.tensor([float(row.record["correct"]) for row in rows])
-
-
-def summaries(spec: SignalSpec) -> tuple[Tensor, list[str]]:
-    """Standardised and weighted as training does, with the kind of each column."""
-    examples = Examples(runner, rows, spec, SignalCache(arguments.work, spec))
-    layer = min(spec.hidden_layers, key=lambda layer: abs(layer - probe_layer(config)))
-    x = examples.map(lambda s: read_features(s, layer).summary, range(len(rows)), "Summarising")
-    heads = len(spec.attention_layers) * config.num_attention_heads
-    layout = Layout.of(config.hidden_size, len(spec.hidden_layers), heads)
-    kinds = [kind for kind, size in layout.summary for _ in range(size)]
-    return standardised(x) * column_emphasis(layout), kinds
-
-
-def standardised(x: Tensor) -> Tensor:
-    mean, scale = standardisation(x)
-    return (x - mean) * scale
-
-
-def held_out(x: Tensor) -> Tensor:
-    return fit_logistic(x, y[: len(x)], [range(fold, len(x), 5) for fold in range(5)]).held_out
-
-
-def compare(scores: dict[str, Tensor]) -> None:
-    labels = y[: len(next(iter(scores.values())))].numpy()
-    bootstrap = Bootstrap(labels)
-    draws = bootstrap.run([bootstrap.auroc(s.numpy()) for s in scores.values()])
-    table = [
-        {
-            "Signals": name,
-            "AUROC": f"{auroc(labels, s.numpy()):.3f}",
-            "Less the first": "[{:+.3f}, {:+.3f}]".format(*interval(draw - draws[0])),
-        }
-        for (name, s), draw in zip(scores.items(), draws, strict=True)
-    ]
-    print_table(f"{len(labels):,} questions, cross-validated", table)
-
-
-x, kinds = summaries(ours)
-scores = {"The head's": held_out(x)}
-for kind in dict.fromkeys(kinds):
-    scores[f"No {kind}"] = held_out(x[:, [other != kind for other in kinds]])
-for name, layers in (
+OTHER_LAYERS = (
     ("hidden_layers", (20,)),
     ("hidden_layers", (11, 15, 17)),
     ("hidden_layers", (23, 27, 31)),
@@ -89,12 +38,100 @@ for name, layers in (
     ("attention_layers", tuple(range(8, 16))),
     ("attention_layers", tuple(range(24, 32))),
     ("attention_layers", tuple(range(8, 32))),
-):
-    scores[f"{name} {layers}"] = held_out(summaries(replace(ours, **{name: layers}))[0])
-compare(scores)
+)
 
-mapped = Examples(runner, rows, SignalSpec(map_layers=ours.attention_layers, grid=GRID), None)
-maps = standardised(mapped.map(lambda s: (s.maps.flatten(1) + 1e-4).log(), range(MAP_ROWS), "Maps"))
-x, maps = x[:MAP_ROWS], maps * 0.5 / maps.shape[1] ** 0.5  # the weight of the row statistics
-both = torch.cat([x, maps], dim=1)
-compare({"The head's": held_out(x), "With maps": held_out(both), "Maps alone": held_out(maps)})
+
+class Study:
+    def __init__(self, runner: Runner, records: Path, limit: int | None = None) -> None:
+        self.runner, self.work, self.config = runner, records.parent, runner.model.config
+        graded = [r for r in read_records(records) if r["correct"] is not None]
+        greedy = [r for r in graded if r["task"] == "trivia" and not r["sample"]]
+        self.rows = runner.rows(greedy[:limit])
+        self.y = torch.tensor([float(row.record["correct"]) for row in self.rows])
+
+    def read(self, spec: SignalSpec, reader) -> Tensor:
+        cache = None if spec.map_layers else SignalCache(self.work, spec)
+        examples = Examples(self.runner, self.rows, spec, cache)
+        return examples.map(reader, range(len(self.rows)), "Reading")
+
+    def summaries(self, spec: SignalSpec) -> tuple[Tensor, list[str]]:
+        """Standardised and weighted as training does, with the kind of each column."""
+        layer = min(spec.hidden_layers, key=lambda layer: abs(layer - probe_layer(self.config)))
+        x = self.read(spec, lambda s: read_features(s, layer).summary)
+        heads = len(spec.attention_layers) * self.config.num_attention_heads
+        layout = Layout.of(self.config.hidden_size, len(spec.hidden_layers), heads)
+        kinds = [kind for kind, size in layout.summary for _ in range(size)]
+        return standardised(x) * column_emphasis(layout), kinds
+
+    def held_out(self, x: Tensor) -> Tensor:
+        return fit_logistic(x, self.y, [range(fold, len(x), 5) for fold in range(5)]).held_out
+
+    def compare(self, scores: dict[str, Tensor]) -> None:
+        labels = self.y.numpy()
+        bootstrap = Bootstrap(labels)
+        draws = bootstrap.run([bootstrap.auroc(s.numpy()) for s in scores.values()])
+        table = [
+            {
+                "Score": name,
+                "AUROC": f"{auroc(labels, s.numpy()):.3f}",
+                "Less the first": "[{:+.3f}, {:+.3f}]".format(*interval(draw - draws[0])),
+            }
+            for (name, s), draw in zip(scores.items(), draws, strict=True)
+        ]
+        print_table(f"{len(labels):,} questions", table)
+
+
+def standardised(x: Tensor) -> Tensor:
+    mean, scale = standardisation(x)
+    return (x - mean) * scale
+
+
+def signals(runner: Runner, work: Path) -> None:
+    study, ours = Study(runner, work / "records.jsonl"), default_spec(runner.model.config)
+    x, kinds = study.summaries(ours)
+    scores = {"The head's signals": study.held_out(x)}
+    for kind in dict.fromkeys(kinds):
+        scores[f"No {kind}"] = study.held_out(x[:, [other != kind for other in kinds]])
+    for name, layers in OTHER_LAYERS:
+        x = study.summaries(replace(ours, **{name: layers}))[0]
+        scores[f"{name} {layers}"] = study.held_out(x)
+    study.compare(scores)
+
+
+def maps(runner: Runner, work: Path) -> None:
+    study, ours = Study(runner, work / "records.jsonl", MAP_ROWS), default_spec(runner.model.config)
+    spec = SignalSpec(map_layers=ours.attention_layers, grid=GRID)
+    cells = standardised(study.read(spec, lambda s: (s.maps.flatten(1) + 1e-4).log()))
+    cells *= 0.5 / cells.shape[1] ** 0.5  # the weight of the row statistics
+    x = study.summaries(ours)[0]
+    sets = {"The head's signals": x, "With maps": torch.cat([x, cells], dim=1), "Maps alone": cells}
+    study.compare({name: study.held_out(columns) for name, columns in sets.items()})
+
+
+def parts(runner: Runner, work: Path) -> None:
+    study, head = Study(runner, work / "calibration.jsonl"), runner.model.require_head()
+
+    def logits(signals: Signals) -> Tensor:
+        whole, probe = head(signals), head.probe_logits(signals)
+        members = head.member_logits(head.features(signals))
+        networks = members.mean(dim=1)
+        linear = whole - head.mix[2] * networks
+        return torch.column_stack([whole, probe, linear, networks, members])
+
+    columns = study.read(head.spec, logits).T
+    names = ["The head", "Probe", "No networks", "All networks"]
+    names += [f"Network {i + 1}" for i in range(len(columns) - len(names))]
+    study.compare(dict(zip(names, columns, strict=True)))
+
+
+if __name__ == "__main__":
+    studies = {"signals": signals, "maps": maps, "parts": parts}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("studies", nargs="+", choices=studies)
+    parser.add_argument("--model", help="default: the starter model")
+    parser.add_argument("--dtype", help="the one that WORK was made with")
+    arguments = parser.parse_args()
+    runner = open_runner(ModelOptions.build(model=arguments.model, dtype=arguments.dtype))
+    for name in arguments.studies:
+        studies[name](runner, arguments.work)

@@ -3,7 +3,7 @@
     python -m benchmarks.few_questions WORK
 
 WORK is the work folder of a finished `selfknow train` of the starter recipe. Heads are fitted on
-disjoint slices of its rows, and compared on the last rows, which none of them sees.
+disjoint slices of its greedy trivia answers, and compared on the last ones, which none sees.
 """
 
 import argparse
@@ -28,6 +28,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("work", type=Path)
 work = parser.parse_args().work
 records = read_records(work / "records.jsonl")
+records = [r for r in records if r["task"] == "trivia" and not r["sample"]]
 runner = open_runner(ModelOptions())
 spec = runner.model.require_head().spec
 compared = Examples(runner, runner.rows(records[-COMPARED:]), spec, SignalCache(work, spec))

@@ -21,6 +21,11 @@ parser.add_argument("questions", type=Path, help="trivia questions with their go
 questions = read_records(parser.parse_args().questions, need=("question", "answers"))
 rng = random.Random(0)
 
+
+def guess(row):
+    return rng.choice([row, rng.choice(questions)])["answers"][0]
+
+
 seconds = {}
 for count in (20_000, 200_000):
     with tempfile.TemporaryDirectory() as folder:
@@ -28,7 +33,7 @@ for count in (20_000, 200_000):
             {
                 "question": f"{row['question']} ({number})",
                 "answers": row["answers"],
-                "response": f"The answer is {rng.choice([row, rng.choice(questions)])['answers'][0]}.",
+                "response": f"The answer is {guess(row)}.",
                 "p_correct": rng.random(),
             }
             for number, row in enumerate(islice(cycle(questions), count))
