@@ -1,11 +1,13 @@
 """Streaming, giving up early, the best of n, decisions and escalation."""
 
+import openai_server
 import pytest
 import tiny
 import torch
 
 import selfknow
 from selfknow import Answer, SelfKnowError
+from selfknow.inference import local
 from selfknow.inference.answering import open_answerer
 from selfknow.inference.answers import best_answer
 from selfknow.options import AnswerOptions, LoadOptions
@@ -45,9 +47,10 @@ def test_each_streamed_score_is_that_of_its_prefix_with_no_second_pass(checkpoin
 
 def test_a_thought_is_not_streamed_and_one_cut_short_still_gets_its_answer(sk):
     options = {"thinking": True, "max_new_tokens": 5, "answer_tokens": 3}
-    *thinking, last = sk.stream(QUESTION, **options)
-    assert [step.text for step in thinking] == [""] * 4
-    assert last.text == last.answer.text == sk.ask(QUESTION, **options).text != ""
+    steps = list(sk.stream(QUESTION, **options))
+    texts = [step.text for step in steps]
+    assert len(steps) == 7 and texts[:4] == [""] * 4
+    assert "".join(texts) == steps[-1].answer.text == sk.ask(QUESTION, **options).text != ""
 
 
 def test_a_hopeless_answer_stops_at_the_first_low_score_and_spares_its_batch(sk):
@@ -134,6 +137,8 @@ def test_a_cancelled_job_leaves_its_batch_and_harms_no_other(checkpoint, sk):
         (lambda sk: sk.stream(" "), "question is empty"),
         (lambda sk: sk.stream("Who?", best_of=2), "cannot be streamed"),
         (lambda sk: sk.ask("Who?", best_of=0), "at least 1"),
+        (lambda sk: sk.ask("Who?", choices={"A": "Rome"}), "list of at most 26"),
+        (lambda sk: sk.ask(["Who?", "Why?"], choices=5), "list of at most 26"),
         (lambda sk: sk.ask("Who?", stop_below=5), "at most 1"),
         (lambda sk: selfknow.load(escalate_endpoint="http://127.0.0.1:1"), "needs --escalate-to"),
     ],
@@ -141,3 +146,52 @@ def test_a_cancelled_job_leaves_its_batch_and_harms_no_other(checkpoint, sk):
 def test_bad_input_is_named_at_the_call(sk, call, cause):
     with pytest.raises(SelfKnowError, match=cause):
         call(sk)
+
+
+def test_a_seeded_sample_ignores_the_filters_of_its_batch(checkpoint):
+    answerer = open_answerer(LoadOptions(model=checkpoint, dtype="float32"))
+
+    def first_of(*settings):
+        options = (AnswerOptions.build(temperature=0.7, seed=1, **s) for s in settings)
+        jobs = [answerer.job({"question": QUESTION}, each) for each in options]
+        list(answerer.run(jobs))
+        return jobs[0].candidates[0].text
+
+    assert first_of({}) == first_of({}, {"top_p": 0.9})
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "streamed"),
+    [
+        ("<thinking>hm</thinking>It is red.", "It is red.", "It is red."),
+        ("If a<b, use <s>x</s> tags.", "If a<b, use <s>x", "If a<b, use <s>x"),
+        ("Hm.</think>Red.", "Red.", "Hm.\n\nRed."),
+        (" ", "", ""),
+    ],
+)
+def test_a_stream_never_loses_its_answer_to_a_tag(sk, monkeypatch, written, text, streamed):
+    script = [
+        i for letter in written for i in sk.tokenizer.encode(letter, add_special_tokens=False)
+    ]
+    tokens = iter([*script, sk.tokenizer.eos_token_id])
+    monkeypatch.setattr(local, "next_tokens", lambda *_: torch.tensor([next(tokens)]))
+    steps = list(sk.stream(QUESTION, max_new_tokens=60))
+    assert ("".join(step.text for step in steps), steps[-1].answer.text) == (streamed, text)
+    assert (steps[-1].p_correct == 0) == (not text)
+
+
+def test_an_escalation_keeps_to_the_budget_and_asks_a_repeated_question_once(checkpoint):
+    filtered = openai_server.chat("", "content_filter")
+    replies = {"Bad": filtered, "Fine": openai_server.chat("Yes.")}
+    with openai_server.serve(lambda _, body: replies[openai_server.last_turn(body)[:-2]]) as big:
+        sk = selfknow.load(checkpoint, escalate_to="big", escalate_endpoint=big.url)
+        refused = sk.ask([f"Bad {i}" for i in range(9)], threshold=1.0, max_new_tokens=2)
+        answers = sk.ask(["Fine 1"] * 3, threshold=1.0, max_new_tokens=3)
+    assert all("content_filter" in answer.escalation_error for answer in refused)
+    assert [answer.text for answer in answers] == ["Yes."] * 3
+    assert [body["max_tokens"] for _, body in big.requests] == [2] * 9 + [3]
+
+
+def test_an_escalation_that_can_never_happen_is_warned_of_once(checkpoint, caplog):
+    selfknow.load(checkpoint, escalate_to=checkpoint).ask(["Who?", "Why?"], max_new_tokens=2)
+    assert caplog.text.count("never escalated") == 1

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import openai_server
 import pytest
 import tiny
 
@@ -81,7 +82,7 @@ def test_a_failure_advises_and_keeps_both_work_and_checkpoint(model, monkeypatch
     best = refusal.value.outcome["best_reachable"]
     outcome = selfknow.calibrate(**settings, max_error=best["max_error"])
     assert outcome["threshold"] == best["threshold"]
-    with pytest.raises(SelfKnowError, match="unlikely to help"):
+    with pytest.raises(SelfKnowError, match="do not show that more would help"):
         selfknow.calibrate(**settings | {"grader": lambda record: False}, max_error=0.5)
     assert selfknow.load_model(model).selfknow.certificate.max_error == best["max_error"]
 
@@ -153,3 +154,14 @@ def test_an_export_stays_whole_with_a_true_card_and_training_drops_it(model, tmp
         assert "My own words." in text and f'checkpoint = "{out.name}"' in text
         assert selfknow.load_model(out).selfknow.certificate.max_error == limit
     assert selfknow.load_model(model, new_head=True).selfknow.certificate is None
+
+
+def test_another_models_answers_from_a_server_certify_nothing(model, tmp_path):
+    questions = [row | {"question": f"New: {row['question']}"} for row in tiny.questions(4)]
+    with openai_server.serve(lambda *_: openai_server.completion("Red.")) as server:
+        settings = {"data": questions, "endpoint": server.url, "endpoint_model": "other"}
+        with pytest.raises(SelfKnowError, match="server's model is other"):
+            selfknow.calibrate(model=model, max_error=0.5, **settings)
+        selfknow.generate(model=model, out=tmp_path / "theirs.jsonl", **settings)
+    with pytest.raises(SelfKnowError, match="another model wrote it: other"):
+        selfknow.calibrate(model=model, data=tmp_path / "theirs.jsonl", max_error=0.5)

@@ -16,6 +16,7 @@ _END_TOKEN = re.compile(
     r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>"
 )
 _THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
+_TAG_BEGUN = re.compile(r"<[/|｜\w▁]{0,24}\Z")
 _OPEN_AT_END = re.compile(r"(?:<think(?:ing)?>|<\|channel\|>(?:\w+<\|message\|>)?)\Z")
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>\s*+final\b(?:[^<]|<\|constrain\|>){0,40}<\|message\|>")
 _BARE_ANALYSIS = re.compile(r"\A\s*+analysis(?=[A-Z])")
@@ -45,6 +46,11 @@ def final_text(response: str, prompt: str | None = None) -> str:
         finals = list(_FINAL_CHANNEL.finditer(response))
         response = response[finals[-1].end() :] if finals else ""
     return _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
+
+
+def settled_text(response: str, prompt: str | None = None) -> str:
+    """`final_text` of a response so far, less what may prove to be half a tag or character."""
+    return _TAG_BEGUN.sub("", final_text(response, prompt).rstrip("\ufffd")).rstrip()
 
 
 def _without_thinking(text: str) -> str:

@@ -22,7 +22,7 @@ from selfknow.inference import processes
 from selfknow.inference.decisions import certified_threshold
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.labels import check_gradable, read_data
-from selfknow.inference.provenance import foreign_origin, generation_runs
+from selfknow.inference.provenance import foreign_origin, foreign_server, generation_runs
 from selfknow.inference.readings import head_reader
 from selfknow.inference.run_file import describe_generation, describe_grader
 from selfknow.inference.runner import Row, Runner
@@ -108,6 +108,9 @@ def _thresholds(
     runner: Runner, rows: Sequence[Row], options: EvaluateOptions
 ) -> list[float | None]:
     """The certified threshold of each row. Call it while only stored responses are answered."""
+    if runner.model.selfknow.certificate and (complaint := foreign_server(runner)):
+        log.warning("%s The certified threshold does not apply.", complaint)
+        return [None] * len(rows)
     stored = {row.record["task"] for row in rows if row.answered}
     foreign = stored and foreign_origin(runner, generation_runs(options), stored)
     if foreign:

@@ -10,19 +10,21 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_text, settled_text
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals
 from selfknow.inference.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.inference.cautions import warn_if_uncalibrated
 from selfknow.inference.decisions import certified_threshold
-from selfknow.inference.escalation import Escalator, open_escalator
+from selfknow.inference.engine import Completion, Request
+from selfknow.inference.escalation import Escalator, Result, open_escalator
+from selfknow.inference.journal import digest
 from selfknow.inference.local import Draft, LocalEngine, decode
-from selfknow.inference.readings import score_answers
-from selfknow.inference.runner import Row, Runner
+from selfknow.inference.readings import score_answers, unless_empty
+from selfknow.inference.runner import Row, Runner, batch_places
 from selfknow.inference.setup import open_runner, override_tasks
 from selfknow.modeling.prompts import as_final_answer
 from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
@@ -48,6 +50,10 @@ class Job:
         return len(self.rows)
 
     @property
+    def places(self) -> float:
+        return self.size * batch_places(self.rows[0], self.prompt_tokens)
+
+    @property
     def prompt_tokens(self) -> int:
         return len(self.rows[0].request.prompt_ids)
 
@@ -62,6 +68,8 @@ class Job:
     def show(self, text: str, p_correct: float | None, answer: Answer | None = None) -> Step:
         """The step that brings the text shown up to `text`."""
         new = text[len(self.shown) :] if text.startswith(self.shown) else ""
+        if answer and not new and not self.shown.startswith(text):
+            new = f"\n\n{text}"  # what was shown proved to be a thought, which no tag had opened
         self.shown += new
         return Step(text=new, p_correct=p_correct, answer=answer)
 
@@ -80,12 +88,23 @@ Events = list[tuple[Job, Step]]
 _Place = tuple[Job, int]  # a job, and which of its rows
 
 
+class _Thought(NamedTuple):
+    """A row whose budget ended mid-thought, with the request for its answer."""
+
+    job: Job
+    row: int
+    request: Request
+    first: Completion
+    p_correct: float
+
+
 class Answerer:
     """Threads may share one."""
 
     def __init__(self, runner: Runner, escalator: Escalator | None = None) -> None:
         runner.model.require_head()
         self.runner, self.escalator = runner, escalator
+        self._warned = False
 
     def job(
         self, record: Record, options: AnswerOptions, *, stream: bool = False, sample: int = 0
@@ -102,6 +121,12 @@ class Answerer:
         threshold = options.threshold
         if threshold is None and options.best_of == 1 and not options.stop_below:
             threshold = certified_threshold(runner, rows[0])
+        if self.escalator and threshold is None and not options.stop_below and not self._warned:
+            self._warned = True
+            log.warning(
+                "No threshold applies to this question, so it is never escalated. Give a "
+                "threshold, or ask with the prompt and decoding that `calibrate` certified."
+            )
         return Job({**record, "task": rows[0].record["task"]}, rows, options, threshold, stream)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
@@ -116,13 +141,10 @@ class Answerer:
     def escalate(self, finished: Sequence[tuple[Job, Answer]]) -> list[Answer]:
         """Hand the questions on which the model abstains to the stronger one, if there is one."""
         answers = [answer for _, answer in finished]
-        doubted = [i for i, answer in enumerate(answers) if answer.decision == "abstain"]
-        if self.escalator is None or not doubted:
+        if self.escalator is None:
             return answers
-        name, replies = (
-            self.escalator.name,
-            self.escalator.answer([finished[i][0].record for i in doubted]),
-        )
+        doubted = {i: job for i, (job, a) in enumerate(finished) if a.decision == "abstain"}
+        name, replies = self.escalator.name, _replies(self.escalator, list(doubted.values()))
         for i, reply in zip(doubted, replies, strict=True):
             if isinstance(reply, SelfKnowError):
                 log.warning("The escalation to %s failed: %s", name, reply)
@@ -154,7 +176,7 @@ class Answerer:
             signals = self.runner.run([rows[i] for i in batch], spec)
             assert signals is not None
             scores.update(zip(batch, self._probabilities(signals), strict=True))
-        return [scores[i] for i in range(len(rows))]
+        return [unless_empty(row.record, scores[i]) for i, row in enumerate(rows)]
 
     def _write(self, places: Sequence[_Place]) -> Iterator[Events]:
         runner, spec = self.runner, self.runner.model.require_head().spec
@@ -178,27 +200,41 @@ class Answerer:
                     draft.abandon(HOPELESS)
                 if draft.finish_reason:
                     done = engine.completion(draft)
-                    if runner.second_stage(draft.request, done):
-                        mid_thought.append((draft, done))
+                    if request := runner.second_stage(draft.request, done):
+                        mid_thought.append(_Thought(job, i, request, done, p))
                     else:
                         job.rows[i].answer(done)
                         events += self._settle(job, i, p)
                 elif job.stream:
-                    text = final_text(decode(runner.tokenizer, draft.read), draft.request.prompt)
-                    events.append((job, job.show(text.rstrip("\ufffd"), p)))  # half a character
+                    events.append((job, job.show(self._so_far(draft), p)))
             yield events
 
         if mid_thought:
-            drafts, firsts = map(list, zip(*mid_thought, strict=True))
-            whole = runner.close_thoughts([draft.request for draft in drafts], firsts)
-            left = [place_of[draft] for draft in drafts]
-            for (job, i), done in zip(left, whole, strict=True):
-                job.rows[i].answer(done)
-            scores = self.score([job.rows[i] for job, i in left])
-            yield [e for at, p in zip(left, scores, strict=True) for e in self._settle(*at, p)]
+            yield from self._close(engine, mid_thought)
+
+    def _close(self, engine: LocalEngine, thoughts: Sequence[_Thought]) -> Iterator[Events]:
+        """Write the answers to thoughts that were cut off, and score each whole in another pass."""
+        thought_of = {Draft(thought.request): thought for thought in thoughts}
+        for drafts in engine.write(list(thought_of), None):
+            events: Events = []
+            for draft in drafts:
+                job, i, _, first, p = thought_of[draft]
+                if job.cancelled:
+                    draft.abandon("cancelled")
+                elif draft.finish_reason:
+                    job.rows[i].answer(self.runner.both_stages(first, engine.completion(draft)))
+                    events += self._settle(job, i, *self.score([job.rows[i]]))
+                elif job.stream:
+                    events.append((job, job.show(self._so_far(draft), p)))
+            yield events
+
+    def _so_far(self, draft: Draft) -> str:
+        return settled_text(decode(self.runner.tokenizer, draft.read), draft.request.prompt)
 
     def _settle(self, job: Job, i: int, p_correct: float) -> Events:
         record = job.rows[i].record
+        if record["finish_reason"] != HOPELESS:
+            p_correct = unless_empty(record, p_correct)
         job.candidates[i] = Answer(
             text=final_text(record["response"], record["prompt"]),
             p_correct=p_correct,
@@ -217,6 +253,16 @@ class Answerer:
         return scores
 
 
+def _replies(escalator: Escalator, jobs: Sequence[Job]) -> list[Result]:
+    """A question that several jobs share is asked once."""
+    replies: dict[tuple[int | None, str], Result] = {}
+    for budget in {job.options.max_new_tokens for job in jobs}:
+        asked = {digest(j.record): j.record for j in jobs if j.options.max_new_tokens == budget}
+        results = escalator.answer(list(asked.values()), budget)
+        replies.update(zip(((budget, key) for key in asked), results, strict=True))
+    return [replies[job.options.max_new_tokens, digest(job.record)] for job in jobs]
+
+
 def open_answerer(options: LoadOptions, **load: Any) -> Answerer:
     """`load` goes to `load_model`."""
     if options.escalate_to is None:
@@ -225,5 +271,5 @@ def open_answerer(options: LoadOptions, **load: Any) -> Answerer:
                 "--escalate-endpoint needs --escalate-to, the model's name on that server."
             )
         return Answerer(open_runner(options, **load))
-    escalator = open_escalator(options.escalate_to, options.escalate_endpoint)
+    escalator = open_escalator(options.escalate_to, options.escalate_endpoint, options.device)
     return Answerer(open_runner(options, **load), escalator)

@@ -146,7 +146,10 @@ def _is_single(question: Any) -> bool:
 def _records(question: Any, task: str | None, choices: Any) -> list[Record]:
     single = _is_single(question)
     questions = [question] if single else list(question)
-    shared = single or not choices or all(isinstance(choice, str) for choice in choices)
+    nested = isinstance(choices, list | tuple) and any(
+        isinstance(choice, list | tuple | dict | None) for choice in choices
+    )
+    shared = single or not nested
     each = [choices] * len(questions) if shared else choices
     if len(each) != len(questions):
         raise SelfKnowError(f"{len(questions)} questions need as many lists of choices.")

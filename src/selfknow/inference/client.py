@@ -50,6 +50,10 @@ class Reply(NamedTuple):
     p_correct: float | None = None
 
 
+class _FilteredError(Exception):
+    """The server's content filter withheld the reply."""
+
+
 class _UnsupportedError(SelfKnowError):
     """The server lacks the route, or rejects a field."""
 
@@ -129,6 +133,8 @@ class Client:
         try:
             text = self._post("/chat/completions" if chat else "/completions", form, limits)
             return _read(json.loads(text), chat)
+        except _FilteredError as error:  # about this request, and no sign of a dead server
+            raise self._error("withheld its reply (finish_reason is content_filter)") from error
         except openai.APITimeoutError as error:
             raise self._failed(f"timed out after {timeout:g} s", silent=True) from error
         except openai.APIConnectionError as error:
@@ -209,7 +215,9 @@ def _retry_after(headers: Mapping[str, str]) -> float:
 def _read(body: Any, chat: bool) -> Reply:
     choice = body["choices"][0]
     finish = choice.get("finish_reason")
-    if finish in ("abort", "error", "content_filter"):
+    if finish == "content_filter":
+        raise _FilteredError
+    if finish in ("abort", "error"):
         raise ValueError(f"finish_reason is {finish}")
     message = choice["message"] if chat else {"content": choice["text"]}
     text = message.get("content") or message.get("refusal") or ""

@@ -57,7 +57,7 @@ def generate(options: GenerateOptions) -> list[Record]:
 
 def score(options: ScoreOptions) -> list[Record]:
     from selfknow.inference.jobs import run_job, text_key
-    from selfknow.inference.readings import Readings, head_reader
+    from selfknow.inference.readings import Readings, head_reader, unless_empty
     from selfknow.inference.setup import open_runner
 
     _check_out(options.out)
@@ -70,7 +70,8 @@ def score(options: ScoreOptions) -> list[Record]:
         readings = Readings(work, readers)
         run_job(runner, rows, work, readings, "Scoring")
         for row in rows:
-            row.record["p_correct"] = readings[text_key(runner, row)]["head"][0]
+            p_correct = readings[text_key(runner, row)]["head"][0]
+            row.record["p_correct"] = unless_empty(row.record, p_correct)
         if failed := sum(record["p_correct"] is None for record in records):
             log.warning("%d rows gave NaN, and have no p_correct. Try --dtype float32.", failed)
         scorer = {"scored_by": str(options.model or "the starter model")}

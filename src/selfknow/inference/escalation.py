@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -41,11 +42,12 @@ class Escalator(Protocol):
 
     name: str
 
-    def answer(self, records: Sequence[Record]) -> list[Result]:
+    def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
         """Each record's reply, or else its error: a failure is never raised, and spares the rest.
 
         A record has a `question` or `messages`, and perhaps a `task` and `choices`. Its other
         fields, such as the weaker model's prompt and response, are neither read nor changed.
+        `budget` is the most tokens that the asker allows, thinking included.
         """
 
 
@@ -60,7 +62,7 @@ def open_escalator(model: str, endpoint: str | None = None, device: str | None =
 
 
 class _Served:
-    """Gets the question alone and keeps its own budget, since we know neither prompt nor size."""
+    """Gets the question alone, with no budget of ours, since we know neither prompt nor size."""
 
     def __init__(self, model: str, endpoint: str) -> None:
         self.name = model
@@ -68,13 +70,20 @@ class _Served:
             endpoint, model, _CONCURRENCY, retries=_RETRIES, patience=_PATIENCE_SECONDS
         )
 
-    def answer(self, records: Sequence[Record]) -> list[Result]:
-        return self._client.map(lambda one: _guarded(self.name, self._ask, [one])[0], records)
+    def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
+        ask = partial(self._ask, budget)
+        return self._client.map(lambda one: _guarded(self.name, ask, [one])[0], records)
 
-    def _ask(self, records: Sequence[Record]) -> list[Result]:
+    def _ask(self, budget: int | None, records: Sequence[Record]) -> list[Result]:
         [record] = records
         asked = {"messages": _conversation(record)}
         forms = {"greedy": Form({**asked, "temperature": 0}), "fixed temperature": Form(asked)}
+        if budget:
+            forms = {
+                f"{name}, {limit}": Form({**form.fields, limit: budget})
+                for name, form in forms.items()
+                for limit in ("max_tokens", "max_completion_tokens")
+            }
         reply = self._client.request(forms, TIMEOUT_SECONDS)
         finish_reason = "length" if reply.cut_off else "stop"
         return [Reply(final_text(reply.text), finish_reason, reply.p_correct)]
@@ -90,17 +99,22 @@ class _Local:
             raise SelfKnowError(
                 f"{model} has no chat template. Escalate to an instruction-tuned model."
             )
-        self._ask: Callable[[Sequence[Record]], list[Result]] = partial(_converse, chat)
+        self._ask: Callable[..., list[Result]] = partial(_converse, chat)
         if isinstance(chat.model, SelfKnowMixin):
             self._ask = partial(_run, Runner(chat.model, chat.tokenizer))
 
-    def answer(self, records: Sequence[Record]) -> list[Result]:
+    def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
         with self._lock:
-            return _guarded(self.name, self._ask, records)
+            return _guarded(self.name, partial(self._ask, budget), records)
 
 
-def _run(runner: Runner, records: Sequence[Record]) -> list[Result]:
+def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[Result]:
     rows = runner.rows([{key: r[key] for key in _ASKED if key in r} for r in records])
+    for row in rows:
+        own = row.request.settings
+        if budget and budget < own.max_new_tokens + own.answer_tokens:
+            settings = replace(own, max_new_tokens=min(budget, own.max_new_tokens), answer_tokens=0)
+            row.request = replace(row.request, settings=settings)
     head = runner.model.correctness_head
     scores: dict[int, float] = {}
     for batch in runner.batches(rows):
@@ -114,8 +128,9 @@ def _run(runner: Runner, records: Sequence[Record]) -> list[Result]:
     ]
 
 
-def _converse(chat: LocalChat, records: Sequence[Record]) -> list[Result]:
-    turns = chat.converse([_conversation(record) for record in records], _AS_ASKED.max_new_tokens)
+def _converse(chat: LocalChat, budget: int | None, records: Sequence[Record]) -> list[Result]:
+    conversations = [_conversation(record) for record in records]
+    turns = chat.converse(conversations, budget or _AS_ASKED.max_new_tokens)
     return [turn if isinstance(turn, SelfKnowError) else Reply(*turn) for turn in turns]
 
 

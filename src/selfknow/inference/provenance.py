@@ -21,19 +21,22 @@ def generation_runs(options: DataOptions) -> dict[Path, dict[str, Any]]:
     return {path: run for path, run in runs.items() if run.get("model")}
 
 
+def foreign_server(runner: Runner) -> str | None:
+    """A sentence, if a server writes the responses and calls its model by another name."""
+    if not runner.engine_name or _is_own(runner, runner.engine_name, None):
+        return None
+    own = runner.model.selfknow.backbone.id
+    return f"The server's model is {runner.engine_name}, and the checkpoint's is {own}."
+
+
 def foreign_origin(
     runner: Runner, runs: Mapping[Path, Mapping[str, Any]], tasks: Collection[str]
 ) -> str | None:
     """A sentence on the first run with another model, prompt or decoding than the checkpoint's."""
     model = runner.model
     for path, run in runs.items():
-        name, revision = str(run["model"]), run.get("revision")
-        # Folders move, and an export keeps only the last name of a local backbone.
-        if not any(
-            Path(name).name == Path(backbone.id).name
-            and len({revision, backbone.revision} - {None}) < 2
-            for backbone in (model.selfknow.backbone, model.weights_source)
-        ):
+        name, revision = str(run.get("served_as") or run["model"]), run.get("revision")
+        if not _is_own(runner, name, revision):
             at = f" at revision {revision}" if revision else ""
             return f"The run file of {path} says that another model wrote it: {name}{at}."
         for task in sorted(set(tasks) & set(run.get("tasks") or ())):
@@ -47,3 +50,12 @@ def foreign_origin(
                     f"other settings than the checkpoint's: {', '.join(changed)}."
                 )
     return None
+
+
+def _is_own(runner: Runner, name: str, revision: str | None) -> bool:
+    # Folders move, and an export keeps only the last name of a local backbone.
+    return any(
+        Path(name).name == Path(backbone.id).name
+        and len({revision, backbone.revision} - {None}) < 2
+        for backbone in (runner.model.selfknow.backbone, runner.model.weights_source)
+    )

@@ -10,13 +10,18 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from operator import or_
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from selfknow.data.parsing import final_text
+from selfknow.data.records import Record
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.journal import Journal, digest
 from selfknow.modeling.wrapper import SelfKnowMixin
+
+P = TypeVar("P")
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ def score_answers(model: SelfKnowMixin, signals: Signals) -> Tensor:
     """`p_correct` of finished responses. An empty one is wrong, however sure the model was."""
     p = model.score_signals(signals)
     return p * (signals.rows > 1).to(p.device)
+
+
+def unless_empty(record: Record, p_correct: P) -> P | float:
+    """A response of nothing but blanks or thinking is as wrong as an empty one."""
+    return p_correct if final_text(record["response"], record["prompt"]) else 0.0
 
 
 def head_reader(model: SelfKnowMixin) -> Reader:

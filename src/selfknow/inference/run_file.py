@@ -26,6 +26,7 @@ def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, 
         "model": backbone.id,
         "revision": backbone.revision,
         "engine": "server" if runner.engine_name else "transformers",
+        "served_as": runner.engine_name or None,
         "seed": runner.seed,
         "tasks": {task: asdict(runner.settings(task)) for task in tasks},
     }

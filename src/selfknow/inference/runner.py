@@ -51,7 +51,7 @@ class Runner:
     Args:
         tasks: Prompts and decoding to use in place of the checkpoint's.
         engine: Writes the responses; by default, `model` does.
-        engine_name: Tells that engine's responses from another's in caches.
+        engine_name: The model's name on the server, if `engine` is one.
     """
 
     def __init__(
@@ -129,20 +129,12 @@ class Runner:
 
     def batches(self, rows: Sequence[Row]) -> list[list[int]]:
         """Indices, grouped by task and length, so that prefixes are shared and padding is small."""
-
-        def length(row: Row) -> int:
-            return len(self.text(row).ids) if row.answered else len(row.request.prompt_ids)
-
         kinds = [(row.record["task"], row.answered) for row in rows]
-        lengths = [length(row) for row in rows]
+        lengths = [len(self.text(r).ids if r.answered else r.request.prompt_ids) for r in rows]
         batches: list[list[int]] = []
         for i in sorted(range(len(rows)), key=lambda i: (kinds[i], lengths[i])):
             batch = batches[-1] if batches else []
-            # Responses are seldom as long as their budget.
-            size = lengths[i] + (
-                0 if rows[i].answered else rows[i].request.settings.max_new_tokens // 4
-            )
-            room = self.batch_size * _BATCH_TOKENS // max(size, _BATCH_TOKENS)
+            room = self.batch_size // batch_places(rows[i], lengths[i])
             if batch and kinds[batch[0]] == kinds[i] and len(batch) < room:
                 batch.append(i)
             else:
@@ -177,7 +169,7 @@ class Runner:
         self, requests: Sequence[Request], spec: SignalSpec | None = None
     ) -> list[Completion]:
         """Generate, with a second stage for the responses whose budget ended mid-thought."""
-        return self.close_thoughts(requests, self.engine.generate(requests, spec))
+        return self._close_thoughts(requests, self.engine.generate(requests, spec))
 
     def second_stage(self, request: Request, done: Completion) -> Request | None:
         """What to ask next, if the budget ended inside a thinking block and allows an answer."""
@@ -195,7 +187,7 @@ class Runner:
         prompt = request.prompt + done.text + END_OF_THOUGHT
         return self._within_context(Request(prompt, ids, settings, request.seed + 1))
 
-    def close_thoughts(
+    def _close_thoughts(
         self, requests: Sequence[Request], completions: list[Completion]
     ) -> list[Completion]:
         stages = map(self.second_stage, requests, completions)
@@ -207,9 +199,12 @@ class Runner:
                 error.completions = [None if i in second else c for i, c in enumerate(completions)]
                 raise
             for i, rest in zip(second, rests, strict=True):
-                ids = completions[i].ids + self.encode(END_OF_THOUGHT) + rest.ids
-                completions[i] = Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
+                completions[i] = self.both_stages(completions[i], rest)
         return completions
+
+    def both_stages(self, thought: Completion, rest: Completion) -> Completion:
+        ids = thought.ids + self.encode(END_OF_THOUGHT) + rest.ids
+        return Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
 
     def encode(self, text: str) -> list[int]:
         """A templated prompt holds its special tokens already, so none is added."""
@@ -231,6 +226,12 @@ class Runner:
         if room >= request.settings.max_new_tokens:
             return request
         return replace(request, settings=replace(request.settings, max_new_tokens=room))
+
+
+def batch_places(row: Row, length: int) -> float:
+    """How many of `batch_size` a row of `length` tokens takes up: one, or more if it is long."""
+    coming = 0 if row.answered else row.request.settings.max_new_tokens // 4  # seldom all are used
+    return max((length + coming) / _BATCH_TOKENS, 1)
 
 
 def for_each(prepare: Callable[[Record], T], records: Sequence[Record]) -> list[T]:

@@ -16,18 +16,23 @@ def next_tokens(
 ) -> Tensor:
     """[batch, vocabulary] to [batch]. A row's draw does not depend on the other rows."""
     tokens = logits.argmax(dim=-1)
-    sampled = [i for i, row in enumerate(settings) if row.temperature > 0]
-    if not sampled:
-        return tokens
+    # Filters sort the vocabulary, and the same draw then picks another token, so those go apart.
+    for filtered in (False, True):
+        rows = {
+            i: (row.temperature, row.top_p, row.top_k, streams[i].random())
+            for i, row in enumerate(settings)
+            if row.temperature > 0 and bool(row.top_p < 1 or row.top_k) == filtered
+        }
+        if rows:
+            tokens[list(rows)] = _sample(logits[list(rows)], list(rows.values()), filtered)
+    return tokens
 
-    rows = [
-        (settings[i].temperature, settings[i].top_p, settings[i].top_k, streams[i].random())
-        for i in sampled
-    ]
+
+def _sample(logits: Tensor, rows: list[tuple[float, float, int, float]], filtered: bool) -> Tensor:
     temperature, top_p, top_k, draw = torch.tensor(rows, device=logits.device).T[..., None]
-    probabilities = torch.softmax(logits[sampled].float() / temperature.clamp(min=1e-6), dim=-1)
+    probabilities = torch.softmax(logits.float() / temperature.clamp(min=1e-6), dim=-1)
     order = None
-    if any(p < 1 or k for _, p, k, _ in rows):
+    if filtered:
         vocabulary = logits.shape[-1]
         width = min(max(k or vocabulary for _, _, k, _ in rows), vocabulary)
         probabilities, order = probabilities.topk(width)
@@ -37,5 +42,4 @@ def next_tokens(
         probabilities.masked_fill_(mass - probabilities >= top_p * mass[:, -1:], 0)
     mass = probabilities.cumsum(dim=-1)
     picks = torch.searchsorted(mass, draw * mass[:, -1:]).clamp(max=mass.shape[-1] - 1)
-    tokens[sampled] = (picks if order is None else order.gather(1, picks))[:, 0]
-    return tokens
+    return (picks if order is None else order.gather(1, picks))[:, 0]

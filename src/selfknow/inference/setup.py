@@ -57,7 +57,7 @@ def open_generating_runner(
         runner.engine = RemoteEngine(
             options.endpoint, served, runner.tokenizer, concurrency=options.concurrency
         )
-        runner.engine_name = f"{served} on a server"
+        runner.engine_name = served
     elif options.endpoint_model:
         raise SelfKnowError("--endpoint-model needs --endpoint.")
     return runner

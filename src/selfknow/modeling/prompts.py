@@ -190,7 +190,8 @@ def gnosis_settings() -> dict[str, TaskSettings]:
 def with_choices(question: str, choices: Sequence[str] | None) -> str:
     if not choices:
         return question
-    if isinstance(choices, str) or len(choices) > len(string.ascii_uppercase):
+    listed = isinstance(choices, Sequence) and not isinstance(choices, str)
+    if not listed or len(choices) > len(string.ascii_uppercase):
         raise SelfKnowError("choices must be a list of at most 26 options.")
     options = zip(string.ascii_uppercase, choices, strict=False)
     return question + "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)

@@ -18,7 +18,7 @@ from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, text_key, with_samples
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.readings import Readings, head_reader
+from selfknow.inference.readings import Readings, head_reader, unless_empty
 from selfknow.inference.run_file import describe_grader
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Certificate
@@ -72,7 +72,8 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         run_job(runner, rows, work, readings, "Scoring")
         records = [row.record for row in rows]
         for row in rows:
-            row.record["p_correct"] = readings[text_key(runner, row)]["head"][0]
+            p_correct = readings[text_key(runner, row)]["head"][0]
+            row.record["p_correct"] = unless_empty(row.record, p_correct)
         warn_if_cut_off(records)
         label(records, grader, options, work)
         outcome = _search(records, left_out, options.max_error, options.confidence)
@@ -172,6 +173,8 @@ def _refusal(outcome: Mapping[str, Any]) -> list[str]:
         f"About {needed:,} questions in all could certify {asked}, if their answers are as good "
         "as these. Take more, since that is a rough estimate."
         if needed
-        else f"More rows are unlikely to help: even the best-scored answers are wrong about "
-        f"{asked} of the time, or more. That takes a better head or a stronger model.",
+        else f"These rows do not show that more would help: no threshold has ten answers with an "
+        f"error clearly under {asked}, and a pass takes over {int(3 / outcome['max_error']):,}. "
+        "If few answers score high, bring more questions; if many do, it takes a better head or "
+        "a stronger model.",
     ]

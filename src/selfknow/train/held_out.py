@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from selfknow.data.records import question_key, question_mark
 from selfknow.errors import SelfKnowError
 from selfknow.inference.decisions import changed_settings, decodes_as, prompts_as
-from selfknow.inference.provenance import foreign_origin, generation_runs
+from selfknow.inference.provenance import foreign_origin, foreign_server, generation_runs
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import CalibrateOptions
 
@@ -62,6 +62,11 @@ def choose_rows(
 
 
 def _check_settings(runner: Runner, tasks: set[str]) -> None:
+    if complaint := foreign_server(runner):
+        raise SelfKnowError(
+            f"{complaint} A certificate needs the checkpoint's own answers. If they are the same "
+            "model, serve it under its own name."
+        )
     for task in sorted(tasks):
         own = runner.model.task_settings(runner.tokenizer, task)
         if changed := changed_settings(runner.settings(task), own):

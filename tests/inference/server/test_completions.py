@@ -1,5 +1,8 @@
 """What a user of the official client sees."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import openai
 import openai_server
 import pytest
@@ -131,3 +134,23 @@ def test_a_stream_holds_one_answer_whether_or_not_it_is_escalated(start):
         assert text_of(chunks) == local
         assert chunks[-1].choices[0].decision == "abstain"
         assert "HTTP 400" in chunks[-1].choices[0].escalation_error
+
+
+def test_thinking_counts_towards_max_tokens(served):
+    assert served.chat(QUESTION, thinking=True, max_tokens=3).usage.completion_tokens == 3
+
+
+def test_a_full_escalation_queue_gives_the_local_answer(start, monkeypatch):
+    monkeypatch.setattr("selfknow.inference.server.chat._THREADS", 1)
+    go = threading.Event()
+    with openai_server.serve(lambda *_: go.wait(60) and openai_server.chat("Red.")) as stronger:
+        served = start(open_escalator("big", stronger.url), threshold=1, max_queue=1)
+        with ThreadPoolExecutor(3) as pool:
+            asked = []
+            for count in (1, 2, 3):
+                asked.append(pool.submit(served.chat, QUESTION))
+                served.until(lambda n=count: sum(t.closed for t in served.tickets) == n)
+            [turned_away] = asked[2].result().choices
+            go.set()
+    assert [reply.result().choices[0].decision for reply in asked[:2]] == ["escalate"] * 2
+    assert turned_away.decision == "abstain" and "Too many" in turned_away.escalation_error

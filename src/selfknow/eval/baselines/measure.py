@@ -11,10 +11,11 @@ from pathlib import Path
 
 from selfknow.data.records import Record
 from selfknow.eval.baselines.base import Baseline, Timed
+from selfknow.eval.baselines.catalogue import HEAD
 from selfknow.heads.signals import Signals
 from selfknow.inference.jobs import Sink, run_job, text_key
 from selfknow.inference.journal import Journal, digest
-from selfknow.inference.readings import Reader, Readings
+from selfknow.inference.readings import Reader, Readings, unless_empty
 from selfknow.inference.runner import Row, Runner
 
 
@@ -73,6 +74,9 @@ class Bench:
         for baseline in baselines:
             if isinstance(baseline.source, Reader):
                 read = [readings[key][baseline.name] for key in keys]
+                if baseline.name == HEAD:
+                    pairs = zip(rows, read, strict=True)
+                    read = [(unless_empty(row.record, p), s) for row, (p, s) in pairs]
                 timed = [Timed(v, s + more) for (v, s), more in zip(read, extra, strict=True)]
             else:
                 timed = baseline.source(rows, work)

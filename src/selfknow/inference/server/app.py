@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from starlette.exceptions import HTTPException
 from selfknow.errors import SelfKnowError
 from selfknow.inference.server import replies, scoring
 from selfknow.inference.server.batcher import Batcher
-from selfknow.inference.server.chat import chat_steps, chat_ticket
+from selfknow.inference.server.chat import Escalations, chat_steps, chat_ticket
 from selfknow.inference.server.errors import ApiError, error_response
 from selfknow.inference.server.guards import ConnectionGuard, check_access
 from selfknow.inference.server.schemas import ChatRequest, ManyScored, Scored, read_object, validate
@@ -25,7 +24,6 @@ from selfknow.options import ServeOptions
 if TYPE_CHECKING:
     from selfknow.inference.answering import Answerer
 
-_ESCALATIONS = 16  # at once, in threads of their own, so that they hold up no other request
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
     "connect-src 'self'; form-action 'none'; frame-ancestors 'none'"
@@ -34,7 +32,7 @@ _PAGE_POLICY = (
 
 def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> FastAPI:
     batcher = Batcher(answerer.runner.batch_size, options.max_queue)
-    escalations = ThreadPoolExecutor(_ESCALATIONS, "selfknow-escalation")
+    escalations = Escalations(answerer, options.max_queue)
     name = answerer.runner.model.selfknow.backbone.id
     card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "selfknow"}
     page = (files(__package__) / "page.html").read_text(encoding="utf-8")
@@ -83,7 +81,7 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
             yield
         finally:
             batcher.stop()
-            escalations.shutdown(wait=False, cancel_futures=True)
+            escalations.stop()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)  # FastAPI's own pages load from a CDN
     app.include_router(api)

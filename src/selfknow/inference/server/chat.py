@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,29 @@ from selfknow.options import DecideOptions
 
 if TYPE_CHECKING:
     from selfknow.inference.answering import Answerer, Job
+
+_THREADS = 16
+
+
+class Escalations:
+    """They have threads of their own, to hold up no other request. Use it on the event loop."""
+
+    def __init__(self, answerer: Answerer, max_queue: int) -> None:
+        self._answerer, self._room = answerer, _THREADS + max_queue
+        self._pool = ThreadPoolExecutor(_THREADS, "selfknow-escalation")
+
+    async def answer(self, finished: list[tuple[Job, Answer]]) -> list[Answer]:
+        if not self._room:
+            cause = "Too many questions are waiting for the stronger model."
+            return [replace(answer, escalation_error=cause) for _, answer in finished]
+        self._room -= 1
+        try:
+            return await asyncio.wrap_future(self._pool.submit(self._answerer.escalate, finished))
+        finally:
+            self._room += 1
+
+    def stop(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
 
 async def chat_ticket(
@@ -35,7 +58,7 @@ async def chat_ticket(
 
 
 async def chat_steps(
-    answerer: Answerer, ticket: Ticket[Job], escalations: Executor
+    answerer: Answerer, ticket: Ticket[Job], escalations: Escalations
 ) -> AsyncIterator[tuple[int, Step]]:
     """Each choice's steps. Text that escalation might replace is held back until the decision."""
     job = ticket.items[0]
@@ -58,7 +81,7 @@ async def chat_steps(
 
     if doubted:
         finished = [(ticket.items[index], answer) for index, answer in doubted.items()]
-        answers = await asyncio.wrap_future(escalations.submit(answerer.escalate, finished))
+        answers = await escalations.answer(finished)
         for index, answer in zip(doubted, answers, strict=True):
             yield index, _whole(answer)
 

@@ -124,6 +124,7 @@ class ChatRequest(Asked):
         budget = self.max_tokens or self.max_completion_tokens
         return AnswerOptions.build(
             max_new_tokens=budget,
+            answer_tokens=0 if budget else None,  # thinking counts, as at OpenAI
             temperature=self.temperature,
             top_p=self.top_p,
             top_k=self.top_k,

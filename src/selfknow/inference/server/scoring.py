@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @dataclass(eq=False)
 class _Scoring:
     row: Row
-    size: int = 1
+    places: float = 1
     cancelled: bool = False
 
     def cancel(self) -> None:

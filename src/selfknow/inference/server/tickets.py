@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 
 class Item(Protocol):
-    """An answer to write or to score. `size` is the rows that it takes in a batch."""
+    """An answer to write or to score. `places` is how much of `batch_size` it takes up."""
 
     @property
-    def size(self) -> int: ...
+    def places(self) -> float: ...
 
     def cancel(self) -> None: ...
 
@@ -43,7 +43,7 @@ class Ticket(Generic[T]):
         kind: str,
     ) -> None:
         self.items, self._build, self.run, self.kind = items, build, run, kind
-        self.size = sum(item.size for item in items)
+        self.size = sum(item.places for item in items)
         self.closed = False
         self._sent: list[list[str]] = [[] for _ in items]
         self._repeats: list[list[str]] = [[] for _ in items]
