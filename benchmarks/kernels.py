@@ -48,7 +48,7 @@ def whole_sequences(sizes: Sequence[int], device: torch.device, dtype: torch.dty
             calls[name] = partial(pool, grid)
             if tokens <= LONGEST_MATERIALISED:
                 calls[f"{name}, materialised"] = partial(_materialised, q, k, grid)
-        seconds = median_seconds(calls, device, rounds=3 if device.type == "cpu" else 9)
+        seconds = median_seconds(calls, device, rounds=9)
         row = {"Tokens": f"{tokens:,}", "SDPA": _ms(seconds["sdpa"])}
         for name in ("Rows", "Rows and maps"):
             slow = seconds.get(f"{name}, materialised")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
 # exp() is many times slower on a CPU where it underflows, and e^-60 adds nothing to a sum of 1.
 # The floor also turns -inf, whose e·x would be NaN, into a negligible term.
 _FLOOR = -60.0
+# torch.exp goes through MKL, which is slow on AMD processors. torch.exp2 does not.
+_LOG2_E = math.log2(math.e)
 
 _CPU_BLOCK = 1 << 17  # logits per thread
 _DEVICE_BLOCK = 1 << 26
@@ -41,7 +45,8 @@ def softmax_sums(logits: Tensor, overwrite: bool = False) -> Tensor:
         elif block.dtype != dtype or block.stride(1) != 1:
             block = x.copy_(block)
         torch.amax(block, -1, keepdim=True, out=peak)
-        torch.sub(block, peak, out=x).clamp_(min=_FLOOR)
-        torch.sum(torch.exp(x, out=e), -1, keepdim=True, out=total)
+        torch.sub(block, peak, out=x).clamp_(min=_FLOOR).mul_(_LOG2_E)
+        torch.sum(torch.exp2(x, out=e), -1, keepdim=True, out=total)
         torch.sum(x.mul_(e), -1, keepdim=True, out=moment)
+    sums[2] /= _LOG2_E
     return sums
