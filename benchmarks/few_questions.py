@@ -1,6 +1,6 @@
 """Our head beside its linear probe, when trained on few questions.
 
-    python -m benchmarks.few_questions WORK
+    python -m benchmarks.few_questions WORK --dtype bfloat16
 
 WORK is the work folder of a finished `selfknow train` of the starter recipe. Heads are fitted on
 disjoint slices of its greedy trivia answers, and compared on the last ones, which none sees.
@@ -26,10 +26,12 @@ CACHE = "signals-v1"  # shared with WORK, whose records must not be overwritten
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("work", type=Path)
-work = parser.parse_args().work
+parser.add_argument("--dtype", help="the one that WORK was made with")
+arguments = parser.parse_args()
+work, dtype = arguments.work, arguments.dtype
 records = read_records(work / "records.jsonl")
 records = [r for r in records if r["task"] == "trivia" and not r["sample"]]
-runner = open_runner(ModelOptions())
+runner = open_runner(ModelOptions.build(dtype=dtype))
 spec = runner.model.require_head().spec
 compared = Examples(runner, runner.rows(records[-COMPARED:]), spec, SignalCache(work, spec))
 
@@ -40,8 +42,8 @@ for size in SIZES:
             out = Path(folder) / "head"
             Path(f"{out}.work").mkdir()
             Path(f"{out}.work/{CACHE}").symlink_to(work.resolve() / CACHE)
-            selfknow.fit(data=records[draw * size : (draw + 1) * size], out=out)
-            head = selfknow.load_model(out).require_head()
+            selfknow.fit(data=records[draw * size : (draw + 1) * size], out=out, dtype=dtype)
+            head = selfknow.load_model(out, dtype=runner.model.dtype).require_head()
         scores = compared.map(
             lambda s, head=head: torch.stack([head(s), head.probe_logits(s)], dim=1),
             range(COMPARED),

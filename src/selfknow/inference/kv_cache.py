@@ -20,16 +20,18 @@ _SPARE = 32  # positions
 class _RoomyLayer(DynamicLayer):
     """`keys` and `values` are views of `_store`, [2, batch, heads, capacity, d]."""
 
+    _store: Tensor
+
     def __init__(self, keys: Tensor, values: Tensor) -> None:
         super().__init__()
         self.lazy_initialization(keys, values)
         self._move_in(keys, values)
 
-    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Any:
-        start, end = self._length, self._length + keys.shape[2]
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        start, end = self._length, self._length + key_states.shape[2]
         if end > self._store.shape[3]:
             self._move_in(*self._store[:, :, :, :start])
-        self._store[0, :, :, start:end], self._store[1, :, :, start:end] = keys, values
+        self._store[0, :, :, start:end], self._store[1, :, :, start:end] = key_states, value_states
         self._show(end)
         return self.keys, self.values
 
