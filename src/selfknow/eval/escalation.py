@@ -68,7 +68,7 @@ def summarise_escalation(
     _, level, sizes = np.unique(score, return_inverse=True, return_counts=True)
     shares, gains = np.cumsum(sizes) / len(own), np.cumsum(np.bincount(level, gain))
     curve = np.interp(_SHARES, np.r_[0, shares], np.r_[0, gains])
-    decided = [decisions[i] for i in np.flatnonzero(usable)]
+    decided = [decisions[i] for i in np.flatnonzero(usable).tolist()]
     below = np.array([decision == "abstain" for decision in decided])
     marked = point(float(below.mean()), float(gain[below].sum()))
     return counts | {
