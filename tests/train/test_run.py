@@ -223,33 +223,45 @@ def test_a_cache_that_cannot_fit_is_refused_before_any_work(
     assert not rows_run
 
 
-@pytest.mark.parametrize(
-    "recipe",
-    [*sorted(RECIPES.glob("gnosis/*.yaml")), RECIPES / "starter.yaml"],
-    ids=lambda p: p.stem,
-)
+@pytest.mark.parametrize("recipe", sorted(RECIPES.glob("gnosis/*.yaml")), ids=lambda p: p.stem)
 def test_recipes_run_with_a_tiny_model_and_local_rows(backbone_of, tmp_path, recipe):
     settings = yaml.safe_load(recipe.read_text())
     rows = tiny.write_jsonl(tmp_path / "rows.jsonl", tiny.questions(8))
-    sources = [{"path": rows, "task": source["task"]} for source in settings.get("data", [])]
     out = selfknow.fit(
         config=recipe,
         model=backbone_of("gpt_oss" if "gpt-oss" in settings["model"] else "qwen3"),
-        data=sources or rows,
+        data=[{"path": rows, "task": source["task"]} for source in settings["data"]],
         grader=tiny.coin_grader,
         out=tmp_path / "out",
         max_new_tokens=2,
         answer_tokens=1,
-        head_settings=SMALL_GNOSIS if sources else None,
+        head_settings=SMALL_GNOSIS,
     )
     block = json.loads((out / "config.json").read_text())["selfknow"]
-    assert block["head"]["kind"] == ("gnosis" if sources else "selfknow")
-    assert block["results"]["rows_by_task"] == (
-        {"math": 16, "trivia": 16} if sources else {"trivia": 8}
-    )
-    for task, expected in settings.get("tasks", {}).items():
+    assert block["head"]["kind"] == "gnosis"
+    assert block["results"]["rows_by_task"] == {"math": 16, "trivia": 16}
+    for task, expected in settings["tasks"].items():
         assert block["tasks"][task]["system_prompt"] == expected["system_prompt"]
         assert block["tasks"][task]["temperature"] == 0.6
+
+
+def test_the_starter_recipe_runs_with_a_tiny_model(backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = tiny.questions(24)
+    choices = {"choices": ["red", "blue"], "answers": ["A"]}
+    tiny.write_jsonl(tmp_path / "triviaqa_train.jsonl", rows[:8])
+    tiny.write_jsonl(tmp_path / "arc_easy_train.jsonl", [row | choices for row in rows[8:16]])
+    tiny.write_jsonl(tmp_path / "gsm8k_train.jsonl", rows[16:])
+    out = selfknow.fit(
+        config=RECIPES / "starter.yaml",
+        model=backbone,
+        grader=tiny.coin_grader,
+        out="out",
+        max_new_tokens=2,
+    )
+    block = json.loads((out / "config.json").read_text())["selfknow"]
+    assert block["head"]["kind"] == "selfknow"
+    assert block["results"]["rows_by_task"] == {"trivia": 16, "choice": 16, "math": 16}
 
 
 def test_records_written_under_another_prompt_get_a_warning(backbone, tmp_path, caplog):
