@@ -1,7 +1,7 @@
 # The starter head. docs/results.md describes the three files, and the `calibrate` that follows.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 revision: a10cc1512eabd3dde888204e902eca88bddb4951
-dtype: float32
+dtype: bfloat16  # on a CPU without bfloat16 instructions, float32 is several times faster
 data:
   # The last 2,000 trivia questions stay untouched, to certify a threshold on.
   - {path: triviaqa_train.jsonl, task: trivia, limit: 6833}
