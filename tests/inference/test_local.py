@@ -19,16 +19,17 @@ from selfknow.modeling.texts import Text
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 SPECS = {
+    "response": SignalSpec((1, 4), (0, 1, 2, 5), confidence=True),
     "rows": SignalSpec((1, 4), (0, 1, 2, 5), confidence=True, last_hidden=True),
     "maps": SignalSpec(last_hidden=True, map_layers=(3, 4), grid=6),
 }
 
 
 def prompts():
-    """A long shared prefix, tails of unlike lengths (one longer than the prefix), and a repeat."""
+    """A long shared prefix, tails of unlike lengths (two longer than the prefix), and a repeat."""
     rng = Random(0)
     prefix = [rng.randrange(3, 300) for _ in range(30)]
-    made = [prefix + [rng.randrange(3, 300) for _ in range(n)] for n in (1, 5, 9, 45, 3)]
+    made = [prefix + [rng.randrange(3, 300) for _ in range(n)] for n in (1, 5, 9, 45, 3, 38)]
     return [*made, made[1]]
 
 
@@ -51,6 +52,15 @@ def test_greedy_text_is_the_stock_models(backbone_of, family):
         stopped = stock[-1] in engine.model.generation_config.eos_token_id
         assert done.ids == (stock[:-1] if stopped else stock)
         assert done.finish_reason == ("stop" if stopped else "length")
+
+
+def test_short_prompts_do_not_pay_for_a_long_one(backbone):
+    engine, shapes = engine_for(backbone), []
+    engine.model.get_input_embeddings().register_forward_pre_hook(
+        lambda module, inputs: shapes.append(tuple(inputs[0].shape))
+    )
+    engine.generate([Request("", ids, TaskSettings(max_new_tokens=1)) for ids in prompts()])
+    assert shapes == [(1, 30), (2, 36), (6, 9)]
 
 
 def test_a_response_may_outgrow_the_caches_spare_room(backbone):

@@ -21,7 +21,13 @@ from selfknow.inference.engine import Completion, Request
 from selfknow.inference.kv_cache import fewest_moves, make_roomy, select_slots
 from selfknow.inference.sampling import next_tokens
 from selfknow.inference.trail import Step, Trail
-from selfknow.modeling.prefix import prefill_shared, run_decoder, shared_length
+from selfknow.modeling.prefix import (
+    head_start,
+    prefill_shared,
+    recompute_end,
+    run_decoder,
+    shared_length,
+)
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 
@@ -138,21 +144,28 @@ class LocalEngine:
         distinct = [list(prompt) for prompt in places]
         size = max(map(len, distinct))
         pads = [size - len(prompt) for prompt in distinct]
-        ids = [[0] * pad + prompt for pad, prompt in zip(pads, distinct, strict=True)]
+        padded = [[0] * pad + prompt for pad, prompt in zip(pads, distinct, strict=True)]
+        ids = torch.tensor(padded, device=device)
         mask = (torch.arange(size) >= torch.tensor(pads)[:, None]).long().to(device)
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
 
         shared = 0 if trail and trail.spec.map_layers else shared_length(distinct)
-        kv, prefix = DynamicCache(), None
+        extra = head_start(pads) if shared and not (trail and trail.spec.last_hidden) else 0
+        kv, prefix, known = DynamicCache(), None, shared + extra
         if shared:
-            kv, prefix = prefill_shared(decoder, distinct[0][:shared], pads)
+            kv, prefix = prefill_shared(decoder, distinct[0][:shared], pads, extra)
+        if longest := [row for row, pad in enumerate(pads) if pad < extra]:
+            recompute_end(
+                decoder,
+                kv,
+                longest,
+                ids[longest, shared:known],
+                attention_mask=mask[longest, :known],
+                position_ids=positions[longest, shared:known],
+            )
         with trail.watching() if trail else nullcontext():
             hidden = run_decoder(
-                decoder,
-                torch.tensor(ids, device=device)[:, shared:],
-                kv,
-                attention_mask=mask,
-                position_ids=positions[:, shared:],
+                decoder, ids[:, known:], kv, attention_mask=mask, position_ids=positions[:, known:]
             )
         if trail and trail.spec.last_hidden and prefix is not None:
             hidden = torch.cat([prefix[positions[:, :shared].to(prefix.device)], hidden], dim=1)

@@ -30,24 +30,50 @@ def shared_length(prompts: Sequence[list[int]]) -> int:
     return shared if pays and max(map(len, prompts)) <= MAX_SHARING_TOKENS else 0
 
 
-def prefill_shared(decoder: Any, ids: list[int], pads: list[int]) -> tuple[DynamicCache, Tensor]:
-    """Give each row a cache of `len(ids)` slots: `pads[row]` of padding, then the first of `ids`.
+def head_start(pads: list[int]) -> int:
+    """How many slots past the prefix only the longest rows should compute; 0 if it would not pay.
+
+    A row with at least that much padding finds those slots in the prefix.
+    """
+    saved, slots = max((pad * sum(other >= pad for other in pads), pad) for pad in pads)
+    return slots if saved >= _MIN_SAVED_TOKENS else 0
+
+
+def prefill_shared(
+    decoder: Any, ids: list[int], pads: list[int], extra: int = 0
+) -> tuple[DynamicCache, Tensor]:
+    """Give each row a cache of `len(ids) + extra` slots: `pads[row]` of padding, then `ids`.
 
     A padded row thus holds less of the prefix, and computes the rest where it would otherwise
-    compute padding. Its tokens stay adjacent, which sliding windows need.
+    compute padding. Its tokens stay adjacent, which sliding windows need. A row that `ids` does
+    not fill must go through `recompute_end`.
 
     Returns:
         The cache, and the prefix's last hidden states, [len(ids), width].
     """
     kv = DynamicCache()  # given the config, it would drop keys that leave a sliding window
     hidden = run_decoder(decoder, torch.tensor([ids], device=decoder.device), kv)[0]
-    slots = (torch.arange(len(ids)) - torch.tensor(pads)[:, None]).clamp(min=0)
+    slots = (torch.arange(len(ids) + extra) - torch.tensor(pads)[:, None]).clamp(0, len(ids) - 1)
     layer: Any
     for layer in kv.layers:
         index = slots.to(layer.keys.device)
         layer.keys = layer.keys[0][:, index].transpose(0, 1)
         layer.values = layer.values[0][:, index].transpose(0, 1)
     return kv, hidden
+
+
+def recompute_end(
+    decoder: Any, kv: DynamicCache, rows: list[int], input_ids: Tensor, **inputs: Any
+) -> None:
+    """Overwrite the last slots of these rows with `input_ids`, [len(rows), slots]."""
+    part, start = DynamicCache(), -input_ids.shape[1]
+    layers: list[Any] = kv.layers
+    for i, layer in enumerate(layers):
+        part.update(layer.keys[rows, :, :start], layer.values[rows, :, :start], i)
+    run_decoder(decoder, input_ids, part, **inputs)
+    done: Any
+    for layer, done in zip(layers, part.layers, strict=True):
+        layer.keys[rows], layer.values[rows] = done.keys, done.values
 
 
 @cache
