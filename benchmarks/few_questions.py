@@ -1,9 +1,9 @@
 """Our head beside its linear probe, when trained on few questions.
 
-    python -m benchmarks.few_questions WORK --dtype bfloat16
+    python -m benchmarks.few_questions WORK
 
-WORK is the work folder of a finished `selfknow train` of the starter recipe. Heads are fitted on
-disjoint slices of its greedy trivia answers, and compared on the last ones, which none sees.
+WORK is the work folder of a finished `selfknow train` on the starter's backbone. Heads are fitted on
+disjoint slices of its greedy trivia answers, and compared on the rest, which none sees.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from selfknow.options import ModelOptions
 from selfknow.train.cache import SignalCache
 from selfknow.train.examples import Examples
 
-SIZES, DRAWS, COMPARED = (100, 300, 1000), 3, 3000
+SIZES, DRAWS = (100, 300), 3
 CACHE = "signals-v1"  # shared with WORK, whose records must not be overwritten
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -30,10 +30,11 @@ parser.add_argument("--dtype", help="the one that WORK was made with")
 arguments = parser.parse_args()
 work, dtype = arguments.work, arguments.dtype
 records = read_records(work / "records.jsonl")
-records = [r for r in records if r["task"] == "trivia" and not r["sample"]]
+records = [r for r in records if r["task"] == "trivia" and not r.get("sample")]
 runner = open_runner(ModelOptions.build(dtype=dtype))
 spec = runner.model.require_head().spec
-compared = Examples(runner, runner.rows(records[-COMPARED:]), spec, SignalCache(work, spec))
+rest = records[DRAWS * max(SIZES) :]
+compared = Examples(runner, runner.rows(rest), spec, SignalCache(work, spec))
 
 rows = []
 for size in SIZES:
@@ -46,10 +47,10 @@ for size in SIZES:
             head = selfknow.load_model(out, dtype=runner.model.dtype).require_head()
         scores = compared.map(
             lambda s, head=head: torch.stack([head(s), head.probe_logits(s)], dim=1),
-            range(COMPARED),
+            range(len(rest)),
             "Scoring",
         )
         ours, probe = (f"{auroc(compared.labels.numpy(), s.numpy()):.3f}" for s in scores.T)
         mix = ", ".join(f"{weight:.2f}" for weight in head.mix)
         rows.append({"Questions": size, "Head": ours, "Probe": probe, "Mix": mix})
-print_table(f"AUROC on {COMPARED:,} other questions", rows)
+print_table(f"AUROC on {len(rest):,} other questions", rows)
