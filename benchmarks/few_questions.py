@@ -2,8 +2,8 @@
 
     python -m benchmarks.few_questions WORK
 
-WORK is the work folder of a finished `selfknow train` on the starter's backbone. Heads are fitted on
-disjoint slices of its greedy trivia answers, and compared on the rest, which none sees.
+WORK is the work folder of a finished `selfknow train` on the starter's backbone. Heads are fitted
+on disjoint slices of its greedy trivia answers, and compared on the rest, which none sees.
 """
 
 import argparse
