@@ -48,7 +48,7 @@ def test_ask_with_a_key_and_watch_the_confidence_move(start, page, monkeypatch):
     served.answerer.before_pass = pause
     ask(question)
     served.until(lambda: not served.answerer.go.is_set())
-    page.wait_for_function("() => document.getElementById('curve').points.length >= 3")
+    page.wait_for_function("() => document.getElementById('curve').points.length === 3")
     expect(page.locator("#confidence")).to_contain_text("%")
     expect(page.get_by_role("status")).to_be_empty()
     served.answerer.go.set()
