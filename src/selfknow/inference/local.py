@@ -1,7 +1,7 @@
 """The transformers engine: a batched decoding loop that keeps the head's signals as it goes.
 
-Unlike the stock `generate`, it computes a shared prefix and a repeated prompt once, drops
-finished rows from the batch, and gives each row its own random stream.
+Unlike the stock `generate`, it computes a shared prefix once, and samples of one prompt once until
+they part. It drops finished rows from the batch, and gives each row its own random stream.
 """
 
 from __future__ import annotations
@@ -115,17 +115,20 @@ class LocalEngine:
                         row.steps.clear()
             yield live
 
-            slots = [slot for slot, row in zip(slots, live, strict=True) if not row.finish_reason]
+            pairs = zip(slots, live, strict=True)
+            turns = [(slot, row.ids[-1]) for slot, row in pairs if not row.finish_reason]
             live = [row for row in live if not row.finish_reason]
             if not live:
                 break
-            if slots != list(range(len(mask))):
-                order = fewest_moves(slots)
-                live, slots = [live[i] for i in order], [slots[i] for i in order]
-                select_slots(kv, slots)
-                mask, slots = mask[slots], list(range(len(live)))
+            branches = list(dict.fromkeys(turns))
+            branches = [branches[i] for i in fewest_moves([slot for slot, _ in branches])]
+            if (parents := [slot for slot, _ in branches]) != list(range(len(mask))):
+                select_slots(kv, parents)
+                mask = mask[parents]
+            places = {branch: slot for slot, branch in enumerate(branches)}
+            slots = [places[turn] for turn in turns]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            fed = torch.tensor([row.ids[-1:] for row in live], device=device)
+            fed = torch.tensor([[token] for _, token in branches], device=device)
             positions = mask.sum(dim=1, keepdim=True) - 1
             with trail.watching() if trail else nullcontext():
                 hidden = run_decoder(decoder, fed, kv, attention_mask=mask, position_ids=positions)
