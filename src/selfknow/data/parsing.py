@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from selfknow.modeling.judgments import asks_judgment, read_judgment
+
 _FUNCTION_WORDS = """
     a an the of in on at to for from by with as into about and or but if so than then there here
     is are was were be been being am has have had do does did would could should can will
@@ -35,7 +37,8 @@ def final_text(response: str, prompt: str | None = None) -> str:
     """The text meant for the user: no thinking, no gpt-oss channels, no end token.
 
     A response that was cut off while thinking gives "". Pass `prompt` so that a thinking block
-    which the chat template opened is recognised even if it never closes.
+    which the chat template opened is recognised even if it never closes. Of a model that judges
+    whether it can answer, the text is its response; if it declines, "".
     """
     if "<|channel|>" not in response:  # A server may have stripped gpt-oss's special tokens.
         response = _BARE_ANALYSIS.sub("<|channel|>", response)
@@ -45,7 +48,12 @@ def final_text(response: str, prompt: str | None = None) -> str:
     if "<|channel|>" in response:
         finals = list(_FINAL_CHANNEL.finditer(response))
         response = response[finals[-1].end() :] if finals else ""
-    return _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
+    text = _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
+    judgment = read_judgment(text)
+    judged = judgment.verdict is not None and "<response>" in text
+    if judged or (asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)):
+        return "" if judgment.declines else judgment.said
+    return text
 
 
 def settled_text(response: str, prompt: str | None = None) -> str:

@@ -74,7 +74,9 @@ class Runner:
     def identity(self) -> str:
         """Changes with anything about the backbone that would change its outputs."""
         config = {k: v for k, v in self.model.config.to_dict().items() if k not in _INCIDENTAL}
-        return digest(self.model.weights_source.fingerprint, str(self.model.dtype), config)
+        weights = self.model.weights_source
+        # A small adapter may leave the fingerprint's few values as they were.
+        return digest(weights.fingerprint, str(self.model.dtype), config, *weights.adapters)
 
     def settings(self, task: str) -> TaskSettings:
         if task not in self.tasks:

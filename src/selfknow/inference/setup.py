@@ -53,6 +53,11 @@ def open_generating_runner(
     if options.endpoint:
         from selfknow.inference.remote import RemoteEngine
 
+        if runner.model.weights_source.adapters and not options.endpoint_model:
+            raise SelfKnowError(
+                "This checkpoint's adapters change its backbone. Serve its export, and give "
+                "--endpoint-model the name that the server has for it."
+            )
         served = options.endpoint_model or runner.model.weights_source.id
         runner.engine = RemoteEngine(
             options.endpoint, served, runner.tokenizer, concurrency=options.concurrency
@@ -76,7 +81,9 @@ def override_tasks(runner: Runner, options: PromptOptions) -> None:
             known = ", ".join(f.name for f in fields(TaskSettings))
             raise SelfKnowError(f"Bad setting in tasks.{task} ({error}). Use {known}.") from error
         if options.system_prompt is not None:
-            settings = replace(settings, system_prompt=options.system_prompt, examples=[])
+            settings = replace(
+                settings, system_prompt=options.system_prompt, examples=[], instruction=""
+            )
         if options.thinking is not None:
             settings = with_thinking(settings, options.thinking)
         given = {name: value for name in _DECODING if (value := getattr(options, name)) is not None}

@@ -14,14 +14,64 @@ from selfknow.modeling.texts import TurnMarks
 FORMAT_VERSION = 1
 
 
+@dataclass(frozen=True)
+class Adapter:
+    """A LoRA adapter: the stage that trained it, and the backbone's precision at the time."""
+
+    stage: str
+    sha256: str
+    dtype: str
+
+    def __post_init__(self) -> None:
+        if not self.stage.isidentifier():  # it names a folder
+            raise ValueError(f"{self.stage!r} is no name for a stage")
+
+
 @dataclass
 class Backbone:
-    """Whose weights the head reads. `bundled` says that they are in the checkpoint's folder."""
+    """Whose weights the head reads.
+
+    Attributes:
+        fingerprint: Of the weights with every adapter merged, and `base_fingerprint` with none.
+        bundled: Whether the weights are in the checkpoint's folder.
+        adapters: Merged into the weights on loading, in order.
+        merged: The stages whose adapters the stored weights hold already.
+    """
 
     id: str = ""
     revision: str | None = None
     fingerprint: dict[str, str] = field(default_factory=dict)
     bundled: bool = False
+    adapters: list[Adapter] = field(default_factory=list)
+    base_fingerprint: dict[str, str] = field(default_factory=dict)
+    merged: list[str] = field(default_factory=list)
+
+    @property
+    def stages(self) -> list[str]:
+        """Every stage that has changed the published weights, in order."""
+        return [*self.merged, *(adapter.stage for adapter in self.adapters)]
+
+
+@dataclass
+class Fok:
+    """How a model that went through feeling-of-knowing training is asked.
+
+    Attributes:
+        answering: Each task's prompt for a plain answer, under which facts were taught.
+        feeling: The prompt after which the next token, Yes or No, gives J.
+        judging: The prompt for a thought, a verdict and a response. Only FGPO sets it, and J is
+            then read at that verdict.
+        stale_head: Whether the model had a correctness head before its weights changed.
+        training: What each stage of the last update was given, and what it counted.
+        results: What `fok run` measured, for the model card.
+    """
+
+    answering: dict[str, TaskSettings]
+    feeling: TaskSettings
+    judging: TaskSettings | None = None
+    stale_head: bool = False
+    training: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,11 +128,18 @@ class Block:
     baseline_calibrators: dict[str, Calibrator] = field(default_factory=dict)
     certificate: Certificate | None = None
     results: dict[str, Any] = field(default_factory=dict)
+    fok: Fok | None = None
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
     def without_head(self, backbone: Backbone) -> Block:
-        """The ways of asking, and nothing that was fitted or measured."""
-        return Block(backbone, tasks=self.tasks, default_task=self.default_task, turns=self.turns)
+        """The ways of asking, and nothing that was fitted or measured with a head."""
+        return Block(
+            backbone,
+            tasks=self.tasks,
+            default_task=self.default_task,
+            turns=self.turns,
+            fok=self.fok,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         values = {name: value for name, value in asdict(self).items() if name != "trained_on"}
@@ -98,7 +155,15 @@ class Block:
                     f"{source} has checkpoint format version {version}, and this selfknow reads up "
                     f"to version {FORMAT_VERSION}. Upgrade selfknow to a newer release."
                 )
-            values["backbone"] = Backbone(**values["backbone"])
+            adapters = [Adapter(**adapter) for adapter in values["backbone"].get("adapters", ())]
+            values["backbone"] = Backbone(**{**values["backbone"], "adapters": adapters})
+            if (fok := values.get("fok")) is not None:
+                prompts = {
+                    "answering": _read_tasks(fok["answering"]),
+                    "feeling": TaskSettings(**fok["feeling"]),
+                    "judging": fok["judging"] and TaskSettings(**fok["judging"]),
+                }
+                values["fok"] = Fok(**{**fok, **prompts})
             values["tasks"] = _read_tasks(values["tasks"])
             values["turns"] = TurnMarks(**values["turns"])
             values["calibrator"] = Calibrator(**values["calibrator"])

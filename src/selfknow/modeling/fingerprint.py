@@ -30,7 +30,7 @@ def take_fingerprint(model: Any) -> dict[str, str]:
         kinds[re.sub(r"^layers\.\d+", "layers.*", name)].append(tensor)
     fingerprint = {}
     for kind, tensors in kinds.items():
-        if all(map(_is_plain, tensors)):
+        if all(map(is_plain, tensors)):
             each = -(-_SAMPLES // len(tensors))
             values = [value for tensor in tensors for value in _sample(tensor, each)]
             fingerprint[kind] = b64encode(struct.pack(f"<{len(values)}f", *values)).decode()
@@ -46,7 +46,7 @@ def first_difference(expected: dict[str, str], found: dict[str, str]) -> str | N
     return None
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     return (
         type(tensor) is torch.nn.Parameter and tensor.dtype in _PLAIN_DTYPES and not tensor.is_meta
     )

@@ -14,6 +14,7 @@ from transformers.utils import CONFIG_NAME, is_flash_attn_2_available
 from transformers.utils.quantization_config import Mxfp4Config
 
 from selfknow.errors import MissingPackageError, SelfKnowError
+from selfknow.modeling.adapters import find_adapters, merge_adapter
 from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import find_file, read_head, read_released_head
@@ -47,12 +48,15 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
     The head is loaded apart from the backbone, so that it stays float32 and unquantised, and so
     that a missing tensor is an error and never a random value. `with_head=False` is for callers
     who will replace the head, and so need not care whether it still fits its backbone.
+    `with_adapters=False`, which needs that too, is for callers who merge them themselves.
     """
     hub = hub_arguments(kwargs)
     stored = read_config(source, hub)
     block = Block.from_dict(stored["selfknow"], source) if "selfknow" in stored else None
     weights, weights_hub = source, hub
     moved, with_head = kwargs.pop("backbone", None), kwargs.pop("with_head", True)
+    with_adapters = kwargs.pop("with_adapters", True)
+    folders = find_adapters(source, block.backbone, hub) if block and with_adapters else []
     if block and not block.backbone.bundled:
         if moved:
             block.backbone = replace(block.backbone, id=_name_of(str(moved)), revision=None)
@@ -62,23 +66,27 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
         kwargs.pop("_commit_hash", None)
         kwargs.pop("adapter_kwargs", None)  # where PEFT is installed, it holds that revision too
         weights_hub = hub_arguments(kwargs)
-        _check_same_shape(stored, weights, weights_hub, source)
+        _check_backbone(stored, block, weights, weights_hub, source)
 
     wants_info = kwargs.pop("output_loading_info", False)
     model, info = _load_backbone(stock_load, weights, _with_defaults(kwargs, stored))
-    fingerprint = take_fingerprint(model)
-    loaded = Backbone(_name_of(weights), _commit_of(weights, weights_hub), fingerprint)
+    model.weights_source = Backbone(
+        _name_of(weights), _commit_of(weights, weights_hub), take_fingerprint(model)
+    )
+    if block:
+        _apply_adapters(model, block.backbone, folders, source)
+    loaded = model.weights_source
     if block is None:
         block = Block(replace(loaded))
         if head := read_released_head(source, model.config, hub):
             block.tasks = gnosis_settings()
     elif block.head and with_head:
-        if tensor := first_difference(block.backbone.fingerprint, fingerprint):
+        if tensor := first_difference(block.backbone.fingerprint, loaded.fingerprint):
             raise _other_backbone(source, weights, f"the weights differ in {tensor}")
         head = read_head(source, block, hub)
     else:
         head, block = None, block.without_head(replace(loaded))
-    model.selfknow, model.weights_source = block, loaded
+    model.selfknow = block
     model.set_head(head)
     return (model, info) if wants_info else model
 
@@ -133,19 +141,41 @@ def _load_backbone(stock_load: Callable[..., Any], weights: str, kwargs: dict[st
     return model, info
 
 
-def _check_same_shape(
-    stored: Mapping[str, Any], weights: str, hub: Mapping[str, Any], source: str
+def _apply_adapters(model: Any, backbone: Backbone, folders: list[Path], source: str) -> None:
+    model.weights_source.merged = backbone.merged
+    if tensor := first_difference(backbone.base_fingerprint, model.weights_source.fingerprint):
+        raise SelfKnowError(
+            f"The adapters in {source} were trained on another backbone than the one in "
+            f"{model.weights_source.id}: the weights differ in {tensor}."
+        )
+    for adapter, folder in zip(backbone.adapters, folders, strict=False):
+        merge_adapter(model, adapter.stage, folder, adapter.dtype)
+
+
+def _check_backbone(
+    stored: Mapping[str, Any], block: Block, weights: str, hub: Mapping[str, Any], source: str
 ) -> None:
     try:
         found = read_config(weights, hub)
     except SelfKnowError as error:
         raise SelfKnowError(
-            f"{source} holds only a head, and its backbone is out of reach. {error} If it has "
-            "moved, pass backbone=PATH, or change selfknow.backbone.id in config.json."
+            f"{source} holds no weights of its own, and its backbone is out of reach. {error} "
+            "If it has moved, pass backbone=PATH, or change selfknow.backbone.id in config.json."
         ) from error
     for key in SHAPE_KEYS:
         if key in found and found[key] != stored.get(key):
             raise _other_backbone(source, weights, f"{key} is {found[key]}, not {stored.get(key)}")
+    if block.head and "selfknow" in found:
+        check_not_stale(source, block, Block.from_dict(found["selfknow"], weights).backbone)
+
+
+def check_not_stale(source: str, block: Block, backbone: Backbone) -> None:
+    """Refuse the head of `block` for weights that have been updated since it was trained."""
+    if later := backbone.stages[len(block.backbone.stages) :]:
+        raise SelfKnowError(
+            f"The head in {source} is stale: the model has since been through "
+            f"{', '.join(later)}. Train a new head on it with `selfknow train`."
+        )
 
 
 def _other_backbone(source: str, weights: str, difference: str) -> SelfKnowError:

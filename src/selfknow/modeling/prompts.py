@@ -13,6 +13,7 @@ from typing import Any
 from jinja2 import TemplateError  # torch requires it
 
 from selfknow.errors import SelfKnowError
+from selfknow.modeling.judgments import asks_judgment, before_response, before_verdict, recollection
 from selfknow.modeling.texts import TurnMarks, common_length
 
 Message = dict[str, str]
@@ -39,6 +40,8 @@ class TaskSettings:
         answer_tokens: If that budget ends inside a thinking block, the block is closed and this
             many more tokens are allowed. 0 turns the second stage off.
         temperature: 0 is greedy.
+        instruction: Goes before the question, in the same turn.
+        prefill: Follows the templated prompt, as if the model had written it.
     """
 
     system_prompt: str | None = None
@@ -49,6 +52,8 @@ class TaskSettings:
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
+    instruction: str = ""
+    prefill: str = ""
 
     def __post_init__(self) -> None:
         counts = self.max_new_tokens, self.answer_tokens, self.top_k
@@ -84,8 +89,18 @@ class TaskSettings:
         turns = [("system", self.system_prompt)] if self.system_prompt else []
         for asked, answered in self.examples:
             turns += [("user", asked), ("assistant", answered)]
-        turns.append(("user", with_choices(question, choices)))
+        turns.append(("user", self.instruction + with_choices(question, choices)))
         return [{"role": role, "content": content} for role, content in turns]
+
+    def lone_question(
+        self, question: str | Sequence[Message], choices: Sequence[str] | None = None
+    ) -> list[Message]:
+        """`messages`, for a prompt that means nothing unless it is applied."""
+        if not isinstance(question, str):
+            check_conversation(question)
+            if len(question) > 1:
+                raise SelfKnowError("The feeling of knowing is about one question, not a chat.")
+        return self.messages(question, choices)
 
     def render(self, tokenizer: Any, messages: Sequence[Message], *, ask: bool = True) -> str:
         if not tokenizer.chat_template:
@@ -94,7 +109,7 @@ class TaskSettings:
                 "instruction-tuned model, or give each record its own `prompt`."
             )
         try:
-            return tokenizer.apply_chat_template(
+            text = tokenizer.apply_chat_template(
                 list(messages), tokenize=False, add_generation_prompt=ask, **self.template_kwargs
             )
         except TemplateError as error:
@@ -102,6 +117,7 @@ class TaskSettings:
                 f"The chat template of {tokenizer.name_or_path} refuses the prompt: {error}. If it "
                 "takes no system turn, give --system-prompt ''."
             ) from error
+        return text + self.prefill if ask else text
 
 
 _DIRECT = {"enable_thinking": False, "reasoning_effort": "low"}
@@ -151,6 +167,24 @@ def default_settings(task: str, tokenizer: Any) -> TaskSettings:
     return settings
 
 
+def answering_at_once(settings: TaskSettings, tokenizer: Any) -> TaskSettings:
+    """With thinking off; where the template cannot turn it off, with the thought closed."""
+    settings = replace(
+        settings,
+        template_kwargs={**settings.template_kwargs, **_DIRECT},
+        max_new_tokens=settings.answer_tokens or settings.max_new_tokens,
+        answer_tokens=0,
+    )
+    bare = replace(settings, prefill="")
+    prompt = bare.render(tokenizer, [{"role": "user", "content": "?"}]).rstrip()
+    ways = (
+        way
+        for ending, way in _WAYS_OUT_OF_THOUGHT.items()
+        if prompt.endswith(ending) and not settings.prefill.startswith(way)
+    )
+    return replace(settings, prefill=next(ways, "") + settings.prefill)
+
+
 def with_thinking(settings: TaskSettings, thinking: bool) -> TaskSettings:
     """Switch thinking on or off. Switching it on also makes room for it."""
     kwargs = {**settings.template_kwargs, "enable_thinking": thinking}
@@ -166,6 +200,9 @@ def with_thinking(settings: TaskSettings, thinking: bool) -> TaskSettings:
 
 def as_final_answer(prompt: str, answer: str) -> str:
     """The response that gives `answer` after `prompt`, where it would otherwise be a thought."""
+    if answer and asks_judgment(prompt) and "<response>" not in answer:
+        lead = before_verdict(recollection(answer), prompt) + before_response(True)
+        return f"{lead}{answer}</response>"
     for ending, way_out in _WAYS_OUT_OF_THOUGHT.items():
         if answer and prompt.rstrip().endswith(ending) and way_out.strip() not in answer:
             return way_out + answer

@@ -20,6 +20,13 @@ from selfknow.heads.gnosis.released import PREFIXES
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.collect import collect_signals
+from selfknow.modeling.feeling import (
+    feeling_settings,
+    greedy_output,
+    judged_feelings,
+    judging_settings,
+    plain_feelings,
+)
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
 from selfknow.modeling.pretrained import open_pretrained
@@ -34,11 +41,12 @@ else:
 
 
 class SelfKnowMixin(_Stock):
-    """Adds `signals`, `score` and `build_prompt`. `forward` and `generate` stay the stock ones.
+    """Adds `signals`, `score`, `p_answerable` and `build_prompt`. All else stays stock.
 
     Attributes:
         selfknow: The checkpoint's config block.
-        weights_source: Where the backbone's weights were loaded from.
+        weights_source: Where the backbone's weights were loaded from, and `adapter_folders` where
+            its adapters were.
         correctness_head: None on a plain backbone.
     """
 
@@ -49,6 +57,7 @@ class SelfKnowMixin(_Stock):
         install_tap(self.model)
         self.selfknow = Block()
         self.weights_source = Backbone()
+        self.adapter_folders: list[Path] = []
         self.correctness_head: Head | None = None
 
     @torch.no_grad()
@@ -110,6 +119,24 @@ class SelfKnowMixin(_Stock):
         with torch.autocast(device.type, enabled=False):
             return self.selfknow.calibrator(head(signals.select(head.spec).to(device)))
 
+    def p_answerable(
+        self,
+        tokenizer: Any,
+        question: str | Sequence[Message],
+        choices: Sequence[str] | None = None,
+    ) -> float:
+        """J: the model's own judgment, from 0 to 1, of whether it can answer the question.
+
+        It means little until `selfknow fok` has trained it.
+        """
+        judging = judging_settings(self)
+        settings = judging or feeling_settings(self, tokenizer)
+        prompt = settings.render(tokenizer, settings.lone_question(question, choices))
+        if judging is None:
+            return plain_feelings(self, tokenizer, [prompt])[0]
+        output = greedy_output(self, tokenizer, prompt, judging.max_new_tokens)
+        return judged_feelings(self, tokenizer, [prompt], [output])[0]
+
     def build_prompt(
         self,
         tokenizer: Any,
@@ -135,8 +162,12 @@ class SelfKnowMixin(_Stock):
 
     def require_head(self) -> Head:
         if self.correctness_head is None:
+            name, fok = self.name_or_path or "This model", self.selfknow.fok
+            lack = f"{'The updated model' if fok else name} has no correctness head"
+            if fok and fok.stale_head:
+                lack += ": the one from before the update is stale"
             raise SelfKnowError(
-                f"{self.name_or_path or 'This model'} has no correctness head. Train one with "
+                f"{lack}. Train one with "
                 "`selfknow train --model MODEL --data QUESTIONS --out FOLDER`."
             )
         return self.correctness_head
@@ -166,7 +197,9 @@ class SelfKnowMixin(_Stock):
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
         """Write the backbone as the stock method does, and the head too, if it still fits."""
         known, fingerprint = self.selfknow.backbone, take_fingerprint(self)
-        backbone = replace(known, fingerprint=known.fingerprint or fingerprint, bundled=True)
+        backbone = Backbone(
+            known.id, known.revision, known.fingerprint or fingerprint, True, merged=known.stages
+        )
         block = replace(self.selfknow, backbone=backbone)
         if first_difference(known.fingerprint, fingerprint):
             if block.head:

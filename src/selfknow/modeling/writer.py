@@ -15,6 +15,7 @@ from uuid import uuid4
 from safetensors import SafetensorError
 
 from selfknow.errors import SelfKnowError
+from selfknow.modeling.adapters import write_adapters
 from selfknow.modeling.head_file import write_head
 from selfknow.modeling.pretrained import backbone_config
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -76,7 +77,7 @@ def replace_files(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def write_light(model: SelfKnowMixin, folder: Path) -> None:
-    """Write the head and a config that names the backbone, in place of its weights."""
+    """Write the head, the adapters and a config that names the backbone in place of its weights."""
     source = model.weights_source
     backbone = replace(model.selfknow.backbone, id=source.id, revision=source.revision)
     block = replace(model.selfknow, backbone=replace(backbone, bundled=False))
@@ -85,7 +86,9 @@ def write_light(model: SelfKnowMixin, folder: Path) -> None:
     config.architectures = [type(model).__name__]
     config.selfknow = block.to_dict()
     config.save_pretrained(folder)
-    write_head(model.require_head(), block, folder)
+    write_adapters(model, folder)
+    if block.head:
+        write_head(model.require_head(), block, folder)
 
 
 def _swap(staging: Path, out: Path) -> None:

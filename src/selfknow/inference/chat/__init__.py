@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -24,6 +25,16 @@ class Chat(Protocol):
 
     def p_yes(self, prompts: Sequence[str]) -> list[float | SelfKnowError]:
         """The probability of yes, given yes or no. From a server it is 0 or 1."""
+
+
+def check_chat(model: str, endpoint: str | None) -> None:
+    """Refuse a wrong name or address now, and not at the end of a long run. No weights load."""
+    if endpoint is not None:
+        open_chat(model, endpoint)
+        return
+    from selfknow.modeling.pretrained import read_config
+
+    read_config(os.path.expanduser(model), {})
 
 
 def open_chat(model: str, endpoint: str | None = None, concurrency: int = 16, **load: Any) -> Chat:

@@ -19,12 +19,10 @@ from selfknow.inference.engine import Request
 from selfknow.inference.local import LocalEngine
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.loading import load_model, load_tokenizer
-from selfknow.modeling.prefix import prefill_shared, run_decoder, shared_length
 from selfknow.modeling.pretrained import read_config
-from selfknow.modeling.prompts import Message, TaskSettings
+from selfknow.modeling.prompts import Message, TaskSettings, answering_at_once
+from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
 from selfknow.modeling.wrapper import SelfKnowMixin
-
-_DIRECT = TaskSettings(template_kwargs={"enable_thinking": False, "reasoning_effort": "low"})
 
 
 class LocalChat:
@@ -72,10 +70,9 @@ class LocalChat:
 
     def p_yes(self, prompts: Sequence[str]) -> list[float | SelfKnowError]:
         def weigh(batch: list[list[int]]) -> list[Any]:
-            logits = self._next_logits(batch)
-            yes, no = (logits[:, ids].cpu().double().logsumexp(dim=1) for ids in self._verdicts)
+            shares = share_of_yes(self._next_logits(batch), self._verdicts)
             failure = SelfKnowError(f"{self.model.name_or_path} gave NaN in {self.model.dtype}.")
-            return [failure if math.isnan(p) else p for p in (yes - no).sigmoid().tolist()]
+            return [failure if math.isnan(p) else p for p in shares]
 
         return in_batches(self.model, [self._encode(prompt) for prompt in prompts], weigh, room=1)
 
@@ -104,23 +101,13 @@ class LocalChat:
 
     def _encode_turns(self, messages: Sequence[Message], prefill: str = "") -> list[int]:
         """The tokens after which the answer itself comes: any thinking block is closed."""
-        text = _DIRECT.render(self.tokenizer, messages)
-        if text.rstrip().endswith("<think>"):
-            text += "\n</think>\n\n"
-        elif text.endswith("<|start|>assistant"):  # gpt-oss
-            text += "<|channel|>final<|message|>"
+        text = self._direct.render(self.tokenizer, messages)
         return self.tokenizer.encode(text + prefill, add_special_tokens=False, verbose=False)
 
     def _next_logits(self, batch: list[list[int]]) -> Tensor:
         if not isinstance(self.model, SelfKnowMixin):
             return self._generate(batch, 1, output_logits=True).logits[0]
-        decoder, shared, kv = self.model.model, shared_length(batch), None
-        if shared:
-            kv, _ = prefill_shared(decoder, batch[0][:shared], [0] * len(batch))
-        # Causal attention never reaches padding on the right, so there is no mask.
-        rest = [ids[shared:] for ids in batch]
-        hidden = run_decoder(decoder, padded(rest, 0, decoder.device)["input_ids"], kv)
-        return self.model.lm_head(hidden[range(len(rest)), [len(ids) - 1 for ids in rest]])
+        return self.model.lm_head(last_hidden(self.model, batch))
 
     def _generate(self, batch: list[list[int]], max_new_tokens: int, **outputs: bool) -> Any:
         pad = self.tokenizer.pad_token_id
@@ -136,19 +123,13 @@ class LocalChat:
         )
 
     @cached_property
-    def _verdicts(self) -> tuple[list[int], list[int]]:
-        """The tokens that spell yes, and no. Where no one token does, those that start the word."""
+    def _direct(self) -> TaskSettings:
+        return answering_at_once(TaskSettings(), self.tokenizer)
 
-        def tokens(word: str) -> set[int]:
-            spellings = [
-                self.tokenizer.encode(space + form, add_special_tokens=False)
-                for form in (word, word.capitalize(), word.upper())
-                for space in ("", " ")
-            ]
-            whole = {ids[0] for ids in spellings if len(ids) == 1}
-            return whole or {ids[0] for ids in spellings}
-
-        yes, no = tokens("yes"), tokens("no")
-        if not yes - no or not no - yes:
-            raise SelfKnowError(f"The tokens of {self.model.name_or_path} do not tell yes from no.")
-        return sorted(yes - no), sorted(no - yes)
+    @cached_property
+    def _verdicts(self) -> Verdicts:
+        yes, no = (
+            [space + form for form in (word, word.title(), word.upper()) for space in ("", " ")]
+            for word in ("yes", "no")
+        )
+        return verdict_tokens(self.tokenizer, yes, no, whole=True)

@@ -1,0 +1,61 @@
+"""A checkpoint's weights at any point of its training: the backbone, and some adapters on it."""
+
+from __future__ import annotations
+
+import gc
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from selfknow.inference.runner import Runner
+from selfknow.inference.setup import open_runner
+from selfknow.modeling.adapters import find_adapters, merge_adapter
+from selfknow.modeling.block import Block
+from selfknow.modeling.loading import STARTER
+from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.options import ModelOptions
+
+
+@dataclass(frozen=True)
+class Version:
+    """It holds no weights, so that only one version need be in memory at a time.
+
+    Attributes:
+        stored: The block of the checkpoint that `options` names; empty for a plain backbone.
+        adapters: Each one's stage and folder, in order.
+    """
+
+    options: ModelOptions
+    stored: Block
+    adapters: tuple[tuple[str, Path], ...] = ()
+
+    @classmethod
+    def of(cls, options: ModelOptions) -> Version:
+        source = os.path.expanduser(options.model or STARTER)
+        hub = hub_arguments({"revision": options.revision})
+        config = read_config(source, hub)
+        block = Block.from_dict(config["selfknow"], source) if "selfknow" in config else Block()
+        stages = [adapter.stage for adapter in block.backbone.adapters]
+        folders = find_adapters(source, block.backbone, hub)
+        return cls(options, block, tuple(zip(stages, folders, strict=True)))
+
+    @property
+    def stages(self) -> list[str]:
+        return [*self.stored.backbone.merged, *(stage for stage, _ in self.adapters)]
+
+    def then(self, stage: str, folder: Path) -> Version:
+        return replace(self, adapters=(*self.adapters, (stage, folder)))
+
+    def first(self, count: int) -> Version:
+        return replace(self, adapters=self.adapters[:count])
+
+    def open(self) -> Runner:
+        """Load it, without a head."""
+        gc.collect()  # a trainer's model lies in reference cycles
+        runner = open_runner(self.options, with_head=False, with_adapters=False)
+        if "flash" in runner.model.config._attn_implementation:  # it takes no mask of ours
+            runner.model.set_attn_implementation("sdpa")
+        for stage, folder in self.adapters:
+            merge_adapter(runner.model, stage, folder)
+        runner.seed = getattr(self.options, "seed", 0)
+        return runner

@@ -1,0 +1,81 @@
+"""The feeling of knowing, J: whether the model can answer a question, asked before it does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from selfknow.errors import SelfKnowError
+from selfknow.modeling.collect import check_fits
+from selfknow.modeling.judgments import before_verdict, read_judgment
+from selfknow.modeling.prompts import TaskSettings, answering_at_once
+from selfknow.modeling.verdicts import last_hidden, share_of_yes, verdict_tokens
+
+_INSTRUCTION = "Can you answer this question correctly? Reply only Yes or No.\n\nQuestion: "
+_YES, _NO = ("Yes", " Yes", "yes", " yes", "YES"), ("No", " No", "no", " no", "NO")
+
+
+def feeling_settings(model: Any, tokenizer: Any) -> TaskSettings:
+    """The prompt under which the next token is Yes or No."""
+    if model.selfknow.fok is not None:
+        return model.selfknow.fok.feeling
+    return answering_at_once(TaskSettings(instruction=_INSTRUCTION), tokenizer)
+
+
+def judging_settings(model: Any) -> TaskSettings | None:
+    """The prompt that asks for a thought and then a verdict, if the model was trained on one."""
+    return model.selfknow.fok and model.selfknow.fok.judging
+
+
+def plain_feelings(model: Any, tokenizer: Any, prompts: Sequence[str]) -> list[float]:
+    """J for prompts rendered by `feeling_settings`."""
+    return _feelings(model, tokenizer, prompts, _YES, _NO)
+
+
+def judged_feelings(
+    model: Any, tokenizer: Any, prompts: Sequence[str], outputs: Sequence[str]
+) -> list[float]:
+    """J for prompts that ask for a judgment, given the model's greedy outputs."""
+    texts = [up_to_verdict(*pair) for pair in zip(prompts, outputs, strict=True)]
+    return _feelings(model, tokenizer, texts, ["yes"], ["no"])
+
+
+def up_to_verdict(prompt: str, output: str) -> str:
+    """The prompt, the output's thought unless the output is malformed, and the opening tag."""
+    judgment = read_judgment(output, prompt)
+    return prompt + before_verdict(judgment.thought or "" if judgment.valid else "", prompt)
+
+
+def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
+    """By the stock `generate`, since an export brings no engine of ours."""
+    ids = tokenizer.encode(prompt, add_special_tokens=False, return_tensors="pt").to(model.device)
+    check_fits(model.config, ids[0].tolist())
+    ends = sorted((model.end_tokens() | {tokenizer.eos_token_id}) - {None})
+    written = model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=budget,
+        do_sample=False,
+        num_beams=1,
+        repetition_penalty=1.0,
+        eos_token_id=ends,
+        pad_token_id=ends[0],
+    )
+    return tokenizer.decode(written[0, ids.shape[1] :], clean_up_tokenization_spaces=False)
+
+
+@torch.no_grad()
+def _feelings(
+    model: Any, tokenizer: Any, texts: Sequence[str], yes: Sequence[str], no: Sequence[str]
+) -> list[float]:
+    batch = [tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts]
+    for ids in batch:
+        check_fits(model.config, ids)
+    logits = model.lm_head(last_hidden(model, batch))
+    values = share_of_yes(logits, verdict_tokens(tokenizer, yes, no))
+    if any(map(math.isnan, values)):
+        raise SelfKnowError(f"The model gave NaN in {model.dtype}, so there is no J. Try float32.")
+    return values
