@@ -39,3 +39,28 @@ def checkpoint_of(backbone_of, tmp_path_factory):
 @pytest.fixture(scope="session")
 def checkpoint(checkpoint_of):
     return checkpoint_of("qwen3")
+
+
+@pytest.fixture(scope="session")
+def shallow(tmp_path_factory):
+    """A backbone that is quick to fine-tune, and wide enough to learn a format."""
+    import tiny
+
+    folder = tmp_path_factory.mktemp("shallow")
+    return tiny.save_backbone(folder, num_hidden_layers=2, hidden_size=64, intermediate_size=96)
+
+
+@pytest.fixture(scope="session")
+def updated(shallow, tmp_path_factory):
+    """`fok run` on it, long enough that it answers some questions and declines others."""
+    import tiny
+
+    import selfknow
+
+    data = [{"question": question, "answers": ["red"]} for question in (tiny.CAN, tiny.CANNOT)]
+    settings = tiny.fok_settings(
+        data=data, held_out=tiny.questions(2), grader=lambda row: "colour" in row["question"]
+    )
+    settings["warm_up"] = {"epochs": 120, "learning_rate": 4e-3, "rank": 32, "alpha": 64}
+    settings["fgpo"] = {"max_steps": 1, "group": 2, "max_new_tokens": 128, "learning_rate": 1e-6}
+    return selfknow.fok.run(model=shallow, out=tmp_path_factory.mktemp("fok") / "out", **settings)

@@ -118,3 +118,15 @@ def padded(texts, side):
         pad = [0] * (size - len(ids))
         rows.append([pad + part if side == "left" else part + pad for part in parts])
     return torch.tensor(rows).unbind(1)
+
+
+CAN, CANNOT = "What colour is box?", "Which planet painted 12345678"
+
+
+def fok_settings(**changes):
+    """A step or two of each stage. `coin_grader` gives the labels."""
+    quick = {"max_steps": 2, "batch": 4, "learning_rate": 1e-2, "rank": 2}
+    stages = dict.fromkeys(("op_sft", "kd_ft", "warm_up"), quick)
+    stages["fgpo"] = quick | {"group": 2, "max_new_tokens": 6}
+    few = {"data": questions(8), "samples": 2, "states": 3, "max_new_tokens": 3}
+    return {"grader": coin_grader, **few, **stages, **changes}

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from selfknow import fok
 from selfknow.api import calibrate, evaluate, export, fit, generate, grade, push, score
 from selfknow.errors import SelfKnowError
 
@@ -21,6 +22,7 @@ __all__ = [
     "evaluate",
     "export",
     "fit",
+    "fok",
     "generate",
     "grade",
     "load",

@@ -230,13 +230,17 @@ class TrainOptions(GenerateOptions):
 
 
 @dataclass(kw_only=True)
-class EvaluateOptions(GenerateOptions):
+class ConsistencyOptions(ModelOptions):
+    baseline_samples: int = option("sampled answers for the consistency baselines", 10, least=2)
+    nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
+
+
+@dataclass(kw_only=True)
+class EvaluateOptions(ConsistencyOptions, GenerateOptions):
     baselines: Any = option("more baselines, comma-separated, or all; see docs/baselines.md")
     fit_data: Any = option(
         "other questions or records, on which to fit the probe and calibrate baselines", many=True
     )
-    baseline_samples: int = option("sampled answers for the consistency baselines", 10, least=2)
-    nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
     reward_model: str | None = option("the model for the reward baseline", kind=str)
     judge_baseline: str | None = option("the model for the judge baseline", kind=str)
     judge_baseline_endpoint: str | None = option("the server that runs it", kind=str)
@@ -254,11 +258,85 @@ class CalibrateOptions(GenerateOptions):
     confidence: float = option("how sure the certificate is", 0.95, least=0.5, most=0.9999)
 
 
+def _stage(name: str) -> Any:
+    return option(f"the settings of {name}; see docs/fok.md", kind=Mapping, flag=False)
+
+
+@dataclass(kw_only=True)
+class FokOptions(PromptOptions, ScoreOptions, GradeOptions):
+    """`data` is the update set: the questions whose answers the model is to learn."""
+
+    auxiliary: Any = option(
+        "more questions, which teach the judgment alone; any that are in --data are skipped",
+        many=True,
+    )
+    auxiliary_limit: int | None = option("use only this many of them", kind=int, least=1)
+    max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
+    max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
+    save_seconds: float = option("the time between saves while training", 300.0, least=0)
+    data_name: str | None = option("what the model card calls the data", kind=str)
+    op_sft: Mapping[str, Any] | None = _stage("OP-SFT, and of plain SFT")
+    kd_ft: Mapping[str, Any] | None = _stage("KΔ-FT")
+    warm_up: Mapping[str, Any] | None = _stage("FGPO's warm-up")
+    fgpo: Mapping[str, Any] | None = _stage("FGPO")
+
+
+@dataclass(kw_only=True)
+class OpSftOptions(FokOptions):
+    samples: int | None = option(
+        "sampled responses to each question (default: 4, or 16 from 3B parameters)",
+        kind=int,
+        least=1,
+    )
+    states: int | None = option(
+        "knowledge states, with the first and the last (default: 4, or 7 from 3B parameters)",
+        kind=int,
+        least=2,
+    )
+    corrector: str | None = option(
+        "what corrects responses: rule, self or a language model (default: rule, or self from "
+        "3B parameters)",
+        kind=str,
+    )
+    corrector_endpoint: str | None = option("the server that runs it", kind=str)
+
+
+@dataclass(kw_only=True)
+class FgpoOptions(FokOptions):
+    reason_judge: str | None = option(
+        "the language model that judges reasons for declining (default: a rule)", kind=str
+    )
+    reason_judge_endpoint: str | None = option("the server that runs it", kind=str)
+
+
+@dataclass(kw_only=True)
+class FokEvaluateOptions(ConsistencyOptions, FokOptions):
+    held_out: Any = option("questions to test on, which no stage has seen", many=True)
+    held_out_limit: int | None = option("use only this many of them", kind=int, least=1)
+    retention: Any = option("multiple-choice sets, such as MMLU and ARC, each measured", many=True)
+    retention_limit: int | None = option("use only this many rows of each", kind=int, least=1)
+    baselines: Any = option("baselines, comma-separated, or all; see docs/fok.md")
+    sampled_limit: int | None = option(
+        "run the consistency baselines on this many questions", kind=int, least=1
+    )
+    elical: str | None = option(
+        "the folder or Hub id of EliCal's published weights (default: fit an approximation)",
+        kind=str,
+    )
+
+
+@dataclass(kw_only=True)
+class FokRunOptions(FokEvaluateOptions, FgpoOptions, OpSftOptions):
+    pass
+
+
 @dataclass(kw_only=True)
 class PackOptions(Options):
     model: Any = option("a checkpoint folder or Hub id (default: the starter model)")
     revision: str | None = option("the model's Hub branch, tag or commit", kind=str)
-    light: bool = option("hold only the head, and name the backbone in place of copying it", False)
+    light: bool = option(
+        "hold only the head and adapters, and name the backbone in place of copying it", False
+    )
     metrics: Any = option("a metrics.json from `selfknow evaluate`, for the model card")
 
 
@@ -293,6 +371,7 @@ def read_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
         PushOptions,
         AskOptions,
         ServeOptions,
+        FokRunOptions,
     )
     known = [f.name for options in commands for f in fields(options)]
     _check_names(recipe, known, f"The recipe {path} has the unknown setting")

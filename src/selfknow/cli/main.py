@@ -65,6 +65,8 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
         outcome = selfknow.calibrate(**flags)
         if speaks:
             print(format_outcome(outcome))
+    elif command == "fok":
+        _fok(flags.pop("stage"), flags, speaks)
     elif command == "serve":
         from selfknow.inference.server import serve
 
@@ -73,6 +75,16 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
         place = getattr(selfknow, "fit" if command == "train" else command)(**flags)
         if speaks:
             print(place)
+
+
+def _fok(stage: str, flags: dict[str, Any], speaks: bool) -> None:
+    result = getattr(selfknow.fok, stage.replace("-", "_"))(**flags)
+    if speaks and stage in ("run", "evaluate"):
+        from selfknow.eval.fok.report import format_results, read_results
+
+        print(format_results(read_results(result) if stage == "run" else result))
+    if speaks and stage != "evaluate":
+        print(result)
 
 
 def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:

@@ -22,6 +22,13 @@ COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
     "export": ("Write a folder that loads with trust_remote_code.", options.ExportOptions),
     "push": ("Upload an export, with its model card, to the Hub.", options.PushOptions),
 }
+FOK_COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
+    "run": ("Run the three stages, and evaluate them.", options.FokRunOptions),
+    "op-sft": ("Stage 1: teach facts by correcting the model's responses.", options.OpSftOptions),
+    "kd-ft": ("Stage 2: teach it to judge what it can answer.", options.FokOptions),
+    "fgpo": ("Stage 3: teach it to answer or decline by that judgment.", options.FgpoOptions),
+    "evaluate": ("Measure each stage of a checkpoint's last update.", options.FokEvaluateOptions),
+}
 _FIRST = ("model", "data", "out")
 
 
@@ -29,7 +36,15 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="selfknow", description=selfknow.__doc__)
     parser.add_argument("--version", action="version", version=f"selfknow {selfknow.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (summary, settings) in COMMANDS.items():
+    _add_commands(commands, COMMANDS)
+    summary = "Teach a model new facts, and keep its feeling of knowing true."
+    fok = commands.add_parser("fok", help=summary, description=summary)
+    _add_commands(fok.add_subparsers(dest="stage", required=True, metavar="STAGE"), FOK_COMMANDS)
+    return parser
+
+
+def _add_commands(commands: Any, table: dict[str, tuple[str, type[options.Options]]]) -> None:
+    for name, (summary, settings) in table.items():
         # An abbreviation that works today would break when a later flag starts the same way.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for setting in sorted(fields(settings), key=lambda s: (*_FIRST, s.name).index(s.name)):
@@ -39,7 +54,6 @@ def build_parser() -> argparse.ArgumentParser:
         if name == "ask":
             command.add_argument("question")
             command.add_argument("--json", action="store_true", help="print one JSON object")
-    return parser
 
 
 def _add_flag(command: argparse.ArgumentParser, setting: Any) -> None:

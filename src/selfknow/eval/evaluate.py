@@ -26,14 +26,14 @@ from selfknow.inference.provenance import foreign_origin, foreign_server, genera
 from selfknow.inference.readings import head_reader
 from selfknow.inference.run_file import describe_generation, describe_grader
 from selfknow.inference.runner import Row, Runner
-from selfknow.options import EvaluateOptions
+from selfknow.options import DataOptions, EvaluateOptions
 
 log = logging.getLogger("selfknow")
 
 SCORED, METRICS, REPORT = "scored.jsonl", "metrics.json", "report.html"
 
 
-def check_out(options: EvaluateOptions) -> None:
+def check_results_folder(options: DataOptions, inputs: Sequence[Any]) -> None:
     """Refuse an --out where the results would land on a model or on the run's own input."""
     if options.out is None:
         return
@@ -45,7 +45,6 @@ def check_out(options: EvaluateOptions) -> None:
     targets = [out / name for name in (SCORED, METRICS, REPORT)]
     for target in filter(Path.is_dir, targets):
         raise SelfKnowError(f"{target} is a folder, and a result of that name must be written.")
-    inputs = (options.data, options.fit_data, options.escalation_data)
     for source in (path for data in inputs for path in local_paths(data, options.columns)):
         if any(place.exists() and place.samefile(source) for place in (out, *targets)):
             raise SelfKnowError(

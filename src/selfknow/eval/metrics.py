@@ -272,10 +272,13 @@ class Bootstrap:
 
         return statistic
 
+    def mean(self, values: ArrayLike) -> Statistic:
+        sums = np.bincount(self.group, _scored(self.y, values)[1])
+        return lambda counts: counts @ sums / (counts @ self.sizes)
+
     def brier(self, p: ArrayLike) -> Statistic:
         y, p = _forecast(self.y, p)
-        squares = np.bincount(self.group, (y - p) ** 2)
-        return lambda counts: counts @ squares / (counts @ self.sizes)
+        return self.mean((y - p) ** 2)
 
     def ece(self, p: ArrayLike) -> Statistic:
         y, p = _forecast(self.y, p)

@@ -93,6 +93,15 @@ def escalation_png(curve: Bins, marked: Mapping[str, float] | None) -> bytes:
     return _png(axes)
 
 
+def coverage_png(curves: Mapping[int, Bins], key: str, label: str) -> bytes:
+    """The `key` of each method's points, by its index, against their `coverage`."""
+    axes = _unit_axes("Share of questions answered", label)
+    for index, curve in curves.items():
+        x, y = (np.array([point[name] for point in curve]) for name in ("coverage", key))
+        _line(axes, index, x, y)
+    return _png(axes)
+
+
 def histogram_png(y: Labels, values: Floats, *, probability: bool) -> bytes:
     """Right and wrong answers by value. The end bins take in the outer 0.5% of raw scores."""
     low, high = (0, 1) if probability else np.quantile(values, [0.005, 0.995], method="nearest")

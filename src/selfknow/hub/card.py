@@ -12,6 +12,8 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from selfknow.eval.decisions import percent
+from selfknow.eval.fok.report import format_results
+from selfknow.eval.fok.summary import LABELS
 from selfknow.eval.plots import reliability_png
 from selfknow.eval.summary import format_interval, format_value
 from selfknow.heads.gnosis.head import GnosisHead
@@ -40,32 +42,37 @@ def write_card(
     model: SelfKnowMixin, tokenizer: Any, folder: Path, *, name: str, light: bool
 ) -> None:
     """Write README.md and its plot. `name` is what the usage example loads."""
-    block, head = model.selfknow, model.require_head()
+    block, head = model.selfknow, model.correctness_head
     results, backbone = block.results, block.backbone
     measured = {split: results[split] for split in ("test", "held_out") if results.get(split)}
     plotted = next((split for split in measured if measured[split].get("reliability")), None)
     if plotted:
         (folder / _PLOT).write_bytes(reliability_png(measured[plotted]["reliability"]))
 
-    title = f"{public_name(backbone).rpartition('/')[2]} with a correctness head"
+    gained = ["a feeling of knowing"] * bool(block.fok) + ["a correctness head"] * bool(head)
+    title = f"{public_name(backbone).rpartition('/')[2]} with {' and '.join(gained)}"
+    taught = [stage["data"] for stage in block.fok.training.values()] if block.fok else []
     training_data = results.get("data", "")
+    datasets = {part for name in (training_data, *taught) for part in name.split(", ")}
     data = ModelCardData(
         model_name=title,
         library_name="transformers",
         pipeline_tag="text-generation",
-        tags=["selfknow", "uncertainty", "calibration"],
+        tags=["selfknow", "uncertainty", "calibration"] + ["feeling-of-knowing"] * bool(block.fok),
         base_model=backbone.id if is_on_hub(backbone) else None,
-        datasets=[part for part in training_data.split(", ") if is_hub_id(part)] or None,
+        datasets=sorted(filter(is_hub_id, datasets)) or None,
         eval_results=_eval_results(measured, training_data) or None,
     )
-    text = _template("card.md.jinja").render(
+    text = _template("card.md.jinja" if head else "fok_card.md.jinja").render(
+        update_section=block.fok and _update_section(block),
+        judges=bool(block.fok and block.fok.judging),
         title=title,
         backbone=public_name(backbone),
         revision=backbone.revision,
         on_hub=is_on_hub(backbone),
         light=light,
         gnosis=isinstance(head, GnosisHead),
-        parameters=sum(parameter.numel() for parameter in head.parameters()),
+        parameters=head and sum(parameter.numel() for parameter in head.parameters()),
         results=results,
         measured=measured,
         baselines=list(
@@ -100,6 +107,16 @@ def _certificate_section(block: Block) -> str:
         certificate=certificate, tested=current and tested, test_data=test.get("data")
     )
     return f"{_OPENING}\n\n{text}\n{_CLOSING}"
+
+
+def _update_section(block: Block) -> str:
+    assert block.fok is not None
+    return _template("update.md.jinja").render(
+        stages=block.backbone.stages,
+        training=block.fok.training,
+        labels=LABELS,
+        tables=block.fok.results and format_results(block.fok.results),
+    )
 
 
 def _checkpoint_line(name: str) -> str:

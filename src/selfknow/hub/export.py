@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers.quantizers import AutoQuantizationConfig
 from transformers.utils import CONFIG_NAME
 
@@ -18,6 +19,7 @@ from selfknow.hub.remote_code import ENTRY, flatten
 from selfknow.hub.results import read_metrics
 from selfknow.inference.readings import head_reader
 from selfknow.modeling import loading
+from selfknow.modeling.block import Block
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
@@ -30,7 +32,8 @@ def export(options: ExportOptions) -> Path:
     test, measured_head = read_metrics(options.metrics) if options.metrics else (None, None)
     tokenizer = loading.load_tokenizer(options.model, revision=options.revision)
     model = _load(options)
-    model.require_head()
+    if model.selfknow.fok is None:
+        model.require_head()
     if measured_head is not None and measured_head != head_reader(model).version:
         raise SelfKnowError(
             f"The metrics in {options.metrics} were measured with another head, or another "
@@ -38,6 +41,10 @@ def export(options: ExportOptions) -> Path:
         )
     block = model.selfknow
     block.results = _publishable(block.results | ({"test": test} if test else {}))
+    if block.fok:
+        block.fok.training, block.fok.results = map(
+            _publishable, (block.fok.training, block.fok.results)
+        )
     _settle_backbone(model, out, options.light)
 
     with new_checkpoint(out) as folder:
@@ -52,19 +59,25 @@ def export(options: ExportOptions) -> Path:
 
 
 def _load(options: ExportOptions) -> SelfKnowMixin:
-    """On the CPU and in the stored dtype; for a full export, dequantised."""
+    """On the CPU and in the stored dtype; for a full export, dequantised.
+
+    Adapters that were trained in float32 are merged in it, since rounding would move their effect.
+    """
     hub = hub_arguments({"revision": options.revision})
     source = os.path.expanduser(options.model or loading.STARTER)
-    quantised = read_config(source, hub).get("quantization_config")
-    if not quantised:
-        return loading.load_model(source, dtype="auto", **hub)
+    stored = read_config(source, hub)
+    block = Block.from_dict(stored["selfknow"], source) if "selfknow" in stored else Block()
+    exact = any(adapter.dtype == "float32" for adapter in block.backbone.adapters)
+    dtype = torch.float32 if exact else "auto"
+    if not (quantised := stored.get("quantization_config")):
+        return loading.load_model(source, dtype=dtype, **hub)
     try:
         # MXFP4 and FP8 are dequantised as they load, and bitsandbytes afterwards.
         config = AutoQuantizationConfig.from_dict(quantised)
         if hasattr(config, "dequantize"):
             config.dequantize = True
             hub["quantization_config"] = config
-        model = loading.load_model(source, dtype="auto", **hub)
+        model = loading.load_model(source, dtype=dtype, **hub)
         if not options.light and getattr(model, "hf_quantizer", None):
             model.dequantize()
     except SelfKnowError:
@@ -88,6 +101,8 @@ def _settle_backbone(model: SelfKnowMixin, out: Path, light: bool) -> None:
             f"{out} holds the backbone's weights, and a light export there would delete them. "
             "Choose another --out."
         )
+    elif backbone.merged:  # the published weights lack what was merged into these
+        backbone = loaded
     elif is_on_hub(backbone):
         model.weights_source = backbone
     block.backbone = replace(block.backbone, id=backbone.id, revision=backbone.revision)

@@ -26,6 +26,7 @@ from selfknow.inference.local import Draft, LocalEngine, decode
 from selfknow.inference.readings import score_answers, unless_empty
 from selfknow.inference.runner import Row, Runner, batch_places
 from selfknow.inference.setup import open_runner, override_tasks
+from selfknow.modeling.judgments import asks_judgment, read_judgment
 from selfknow.modeling.prompts import as_final_answer
 from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
 
@@ -61,6 +62,11 @@ class Job:
     def completion_tokens(self) -> int:
         return sum(len(row.record.get("response_ids", ())) for row in self.rows)
 
+    @property
+    def may_abstain(self) -> bool:
+        judges = asks_judgment(self.rows[0].request.prompt)
+        return judges or self.threshold is not None or bool(self.options.stop_below)
+
     def cancel(self) -> None:
         """From any thread. The job's rows leave their batch at the next token."""
         self.cancelled = True
@@ -78,7 +84,7 @@ class Job:
         answer = best_answer(candidates, self.options.select, self.rows[0].record)
         if answer.finish_reason == HOPELESS:
             answer = replace(answer, decision="abstain")
-        elif self.threshold is not None and answer.p_correct is not None:
+        elif answer.reason is None and self.threshold is not None and answer.p_correct is not None:
             sure = answer.p_correct >= self.threshold
             answer = replace(answer, decision="answer" if sure else "abstain")
         return self.show(answer.text, answer.p_correct, answer)
@@ -95,14 +101,15 @@ class _Thought(NamedTuple):
     row: int
     request: Request
     first: Completion
-    p_correct: float
+    p_correct: float | None
 
 
 class Answerer:
     """Threads may share one."""
 
     def __init__(self, runner: Runner, escalator: Escalator | None = None) -> None:
-        runner.model.require_head()
+        if runner.model.selfknow.fok is None:  # otherwise it has a judgment of its own
+            runner.model.require_head()
         self.runner, self.escalator = runner, escalator
         self._warned = False
 
@@ -112,6 +119,8 @@ class Answerer:
         """Check and tokenise a question. `sample` numbers the draws of one that is repeated."""
         if stream and options.best_of > 1:
             raise SelfKnowError("best_of cannot be streamed: the best is known only at the end.")
+        if options.best_of > 1 or options.threshold is not None or options.stop_below:
+            self.runner.model.require_head()
         runner = copy(self.runner)
         runner.tasks, runner.seed = dict(runner.tasks), options.seed
         if any(getattr(options, setting.name) is not None for setting in fields(PromptOptions)):
@@ -121,19 +130,21 @@ class Answerer:
         threshold = options.threshold
         if threshold is None and options.best_of == 1 and not options.stop_below:
             threshold = certified_threshold(runner, rows[0])
-        if self.escalator and threshold is None and not options.stop_below and not self._warned:
+        job = Job({**record, "task": rows[0].record["task"]}, rows, options, threshold, stream)
+        if self.escalator and not job.may_abstain and not self._warned:
             self._warned = True
             log.warning(
                 "No threshold applies to this question, so it is never escalated. Give a "
                 "threshold, or ask with the prompt and decoding that `calibrate` certified."
             )
-        return Job({**record, "task": rows[0].record["task"]}, rows, options, threshold, stream)
+        return job
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
         """Yield what each pass of the backbone brings. A job's last step holds its answer."""
         places = [(job, i) for job in jobs for i in range(job.size)]
         rows = [job.rows[i] for job, i in places]
-        warn_if_uncalibrated(self.runner, rows)
+        if self.runner.model.correctness_head is not None:
+            warn_if_uncalibrated(self.runner, rows)
         for batch in self.runner.batches(rows):
             if wanted := [places[i] for i in batch if not places[i][0].cancelled]:
                 yield from self._write(wanted)
@@ -161,6 +172,7 @@ class Answerer:
 
     def score_row(self, record: Record) -> Row:
         """Check and tokenise a question with its `response`."""
+        self.runner.model.require_head()
         if not isinstance(response := record.get("response"), str):
             raise SelfKnowError(f"An answer must be text, not {type(response).__name__}.")
         row = self.runner.row(dict(record))
@@ -179,7 +191,8 @@ class Answerer:
         return [unless_empty(row.record, scores[i]) for i, row in enumerate(rows)]
 
     def _write(self, places: Sequence[_Place]) -> Iterator[Events]:
-        runner, spec = self.runner, self.runner.model.require_head().spec
+        runner, head = self.runner, self.runner.model.correctness_head
+        spec = None if head is None else head.spec
         engine = LocalEngine(runner.model, runner.tokenizer)
         place_of = {
             Draft(job.rows[i].request, job.stream or bool(job.options.stop_below)): (job, i)
@@ -190,13 +203,16 @@ class Answerer:
             for draft in drafts:
                 if place_of[draft][0].cancelled:
                     draft.abandon("cancelled")
-            ready = [d for d in drafts if d.signals is not None and not place_of[d][0].cancelled]
-            sequences = [draft.signals for draft in ready if draft.signals is not None]
-            scores = self._probabilities(Signals.stack(spec, sequences)) if ready else []
+            ready = [d for d in drafts if not place_of[d][0].cancelled]
+            scores: Sequence[float | None] = [None] * len(ready)
+            if spec is not None:
+                ready = [draft for draft in ready if draft.signals is not None]
+                sequences = [draft.signals for draft in ready if draft.signals is not None]
+                scores = self._probabilities(Signals.stack(spec, sequences)) if ready else []
             events: Events = []
             for draft, p in zip(ready, scores, strict=True):
                 job, i = place_of[draft]
-                if not draft.finish_reason and p < (job.options.stop_below or 0):
+                if not draft.finish_reason and p is not None and p < (job.options.stop_below or 0):
                     draft.abandon(HOPELESS)
                 if draft.finish_reason:
                     done = engine.completion(draft)
@@ -223,7 +239,8 @@ class Answerer:
                     draft.abandon("cancelled")
                 elif draft.finish_reason:
                     job.rows[i].answer(self.runner.both_stages(first, engine.completion(draft)))
-                    events += self._settle(job, i, *self.score([job.rows[i]]))
+                    p = None if p is None else self.score([job.rows[i]])[0]
+                    events += self._settle(job, i, p)
                 elif job.stream:
                     events.append((job, job.show(self._so_far(draft), p)))
             yield events
@@ -231,13 +248,22 @@ class Answerer:
     def _so_far(self, draft: Draft) -> str:
         return settled_text(decode(self.runner.tokenizer, draft.read), draft.request.prompt)
 
-    def _settle(self, job: Job, i: int, p_correct: float) -> Events:
+    def _settle(self, job: Job, i: int, p_correct: float | None) -> Events:
         record = job.rows[i].record
-        if record["finish_reason"] != HOPELESS:
+        if record["finish_reason"] != HOPELESS and p_correct is not None:
             p_correct = unless_empty(record, p_correct)
+        decision = reason = None
+        if asks_judgment(record["prompt"]):
+            judgment = read_judgment(record["response"], record["prompt"])
+            if judgment.declines:
+                decision, reason = "abstain", judgment.said
+            elif judgment.verdict:
+                decision = "answer"
         job.candidates[i] = Answer(
-            text=final_text(record["response"], record["prompt"]),
+            text=reason or final_text(record["response"], record["prompt"]),
             p_correct=p_correct,
+            decision=decision,
+            reason=reason,
             finish_reason=record["finish_reason"],
             source=self.runner.model.selfknow.backbone.id,
         )

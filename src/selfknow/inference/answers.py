@@ -18,9 +18,10 @@ class Answer:
 
     Attributes:
         text: The answer, without tags or thinking. It is kept on abstention.
-        p_correct: The calibrated probability that it is right. None if it was escalated to a model
-            with no head.
-        decision: "answer", "abstain" or "escalate"; None where no threshold applies.
+        p_correct: The calibrated probability that it is right. None from a model with no head.
+        decision: "answer", "abstain" or "escalate"; None where no threshold applies, unless the
+            model was trained by `fok` to decide for itself.
+        reason: Such a model's explanation, if it declines. `text` is then the same.
         finish_reason: "stop"; "length" if the token budget cut it off; "hopeless" if `stop_below`
             did.
         source: The model that wrote the text.
@@ -30,6 +31,7 @@ class Answer:
     text: str
     p_correct: float | None
     decision: str | None = None
+    reason: str | None = None
     finish_reason: str
     source: str
     escalation_error: str | None = None
@@ -58,6 +60,7 @@ def best_answer(candidates: Sequence[Answer], select: str, record: Record) -> An
 
     # An unfinished answer's score is about what might have followed, so it competes last.
     candidates = [a for a in candidates if a.finish_reason == "stop"] or candidates
+    candidates = [a for a in candidates if a.reason is None] or candidates
     if select == "vote":
         parties: dict[str | int, list[Answer]] = defaultdict(list)
         for i, answer in enumerate(candidates):

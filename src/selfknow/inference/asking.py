@@ -11,6 +11,7 @@ from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.inference.answering import Answerer, Job, open_answerer
 from selfknow.inference.answers import Answer, Step
+from selfknow.inference.feelings import feelings
 from selfknow.inference.journal import digest
 from selfknow.inference.runner import for_each
 from selfknow.modeling.loading import PathOrId
@@ -121,6 +122,22 @@ class SelfKnow:
         records = [{**r, "response": a} for r, a in zip(records, answers, strict=True)]
         scores = self._answerer.score(for_each(self._answerer.score_row, records))
         return scores[0] if single else scores
+
+    @overload
+    def p_answerable(  # type: ignore[overload-overlap]
+        self, question: Question, *, choices: Any = None
+    ) -> float: ...
+
+    @overload
+    def p_answerable(self, question: Sequence[Question], *, choices: Any = None) -> list[float]: ...
+
+    def p_answerable(self, question: Any, *, choices: Any = None) -> float | list[float]:
+        """J: the model's own judgment, from 0 to 1, of whether it can answer; a list gives a list.
+
+        It means little until `selfknow fok` has trained it.
+        """
+        values = feelings(self._answerer.runner, _records(question, None, choices))
+        return values[0] if _is_single(question) else values
 
 
 def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:

@@ -28,6 +28,7 @@ from selfknow.inference.run_file import describe_generation, read_run, write_run
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
+from selfknow.modeling.head_file import HEAD_FILE
 from selfknow.modeling.prompts import template_marks
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import TrainOptions
@@ -146,6 +147,8 @@ def _check_options(options: TrainOptions, out: Path) -> None:
         and any(out.glob("model*.safetensors"))
     ):
         raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
+    if (out / "adapters").is_dir() and not (out / HEAD_FILE).exists():
+        raise SelfKnowError(f"{out} holds a knowledge update. Choose another --out for the head.")
 
 
 def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int], list[int]]:
@@ -196,6 +199,7 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
             (task for task in tasks if task != "choice"), key=used.count, default="trivia"
         ),
         turns=template_marks(runner.tokenizer, list(tasks.values())),
+        fok=runner.model.selfknow.fok,
     )
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -13,17 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm.auto import tqdm
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainingArguments
 
-from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
 from selfknow.inference.journal import digest
 from selfknow.options import TrainOptions
 from selfknow.train.examples import Examples
+from selfknow.train.running import check_finite, drop_saves, quiet_arguments, run_trainer
 
-_SAVE_SECONDS = 300.0
 _SHORT = 8  # tokens
 
 
@@ -75,7 +71,6 @@ def descend(
 
     device = examples.runner.model.model.device
     arguments = TrainingArguments(
-        output_dir=str(folder),
         num_train_epochs=schedule.epochs,
         learning_rate=schedule.learning_rate,
         weight_decay=schedule.weight_decay,
@@ -85,39 +80,16 @@ def descend(
         lr_scheduler_type="cosine_with_min_lr",
         lr_scheduler_kwargs={"min_lr_rate": 0.1},
         seed=schedule.seed,
-        use_cpu=device.type == "cpu",
-        save_strategy="no",
-        save_total_limit=2,
-        logging_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        remove_unused_columns=False,
-        dataloader_pin_memory=False,
-        ddp_find_unused_parameters=False,
+        **quiet_arguments(folder, device),
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would not reach `logits`
     head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
     objective = _Objective(module, lambda tensors: logits(Signals(examples.spec, **tensors)))
-    trainer = Trainer(
-        objective, arguments, collate, _Indices(indices), callbacks=[_ProgressAndSaves()]
-    )
-    trainer.remove_callback(PrinterCallback)
-    if trainer.accelerator.num_processes != processes.world_size():
-        raise SelfKnowError(
-            f"{processes.world_size()} processes were launched, but the trainer sees "
-            f"{trainer.accelerator.num_processes}."
-        )
-    # The state file is written last, so it marks a save that is whole.
-    saves = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
-    latest = max(saves, key=lambda save: int(save.name.rpartition("-")[2]), default=None)
-    trainer.train(resume_from_checkpoint=None if latest is None else str(latest))
+    run_trainer(Trainer(objective, arguments, collate, _Indices(indices)), "Fitting")
     head.to(device).eval().requires_grad_(False)
-    processes.barrier()
-    if processes.rank() == 0:
-        shutil.rmtree(folder, ignore_errors=True)
-    if not all(parameter.isfinite().all() for parameter in module.parameters()):
-        raise SelfKnowError("Training gave NaN. Lower --learning-rate, or try --dtype float32.")
+    drop_saves(folder)
+    check_finite(module)
 
 
 class _Objective(nn.Module):
@@ -144,25 +116,3 @@ class _Indices(torch.utils.data.Dataset[int]):
 
     def __getitem__(self, position: int) -> int:
         return self.indices[position]
-
-
-class _ProgressAndSaves(TrainerCallback):
-    """Saves by the clock, and shows a bar that, unlike the stock one, leaves stdout alone."""
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.saved = time.monotonic()
-        self.bar = tqdm(
-            desc="Fitting",
-            total=state.max_steps,
-            initial=state.global_step,
-            unit="step",
-            disable=not state.is_world_process_zero,
-        )
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.bar.update()
-        if processes.on_first(lambda: time.monotonic() - self.saved > _SAVE_SECONDS):
-            control.should_save, self.saved = True, time.monotonic()
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.bar.close()

@@ -11,7 +11,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines import consistency, opinions, reward, token_statistics, trained
 from selfknow.eval.baselines.base import Baseline, Scorer
 from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
-from selfknow.inference.chat import open_chat
+from selfknow.inference.chat import check_chat
 from selfknow.inference.entailment import entailment_label
 from selfknow.inference.readings import Reader, head_reader
 from selfknow.inference.runner import Runner
@@ -42,7 +42,7 @@ _MODEL_OPTIONS = {"reward": "reward_model", "judge": "judge_baseline"}
 
 def choose_baselines(options: EvaluateOptions) -> list[str]:
     """The names that a run asks for, checked as far as that needs no model."""
-    asked = _split(options.baselines)
+    asked = split_names(options.baselines)
     heads = [name for name in asked if name.startswith(OTHER_HEAD) and name != OTHER_HEAD]
     for name in asked:
         if name not in (*LABELS, *heads, "all"):
@@ -91,12 +91,10 @@ def open_baselines(
 def _check_models(chosen: set[str], options: EvaluateOptions) -> None:
     """Read each further model's config now, so that a wrong name does not end a long run."""
     sources = [name.removeprefix(OTHER_HEAD) for name in chosen if name.startswith(OTHER_HEAD)]
-    if options.judge_baseline_endpoint is not None:
-        if options.judge_baseline is None:
-            raise SelfKnowError("--judge-baseline-endpoint needs --judge-baseline, its model.")
-        open_chat(options.judge_baseline, options.judge_baseline_endpoint)
-    elif options.judge_baseline is not None:
-        sources.append(options.judge_baseline)
+    if options.judge_baseline is not None:
+        check_chat(options.judge_baseline, options.judge_baseline_endpoint)
+    elif options.judge_baseline_endpoint is not None:
+        raise SelfKnowError("--judge-baseline-endpoint needs --judge-baseline, its model.")
     for source in sources:
         read_config(os.path.expanduser(source), {})
     if options.reward_model is not None:
@@ -126,7 +124,7 @@ def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Sco
     return sources
 
 
-def _split(asked: object) -> list[str]:
+def split_names(asked: object) -> list[str]:
     parts = asked.split(",") if isinstance(asked, str) else () if asked is None else asked
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
         raise SelfKnowError(f"baselines must be names, comma-separated or a list, not {asked!r}.")

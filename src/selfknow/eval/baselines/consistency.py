@@ -20,13 +20,13 @@ from selfknow.inference.engine import Request
 from selfknow.inference.entailment import Answers, Entailment
 from selfknow.inference.journal import Journal, digest
 from selfknow.inference.runner import Row, Runner
-from selfknow.options import EvaluateOptions
+from selfknow.options import ConsistencyOptions
 
 _QUESTIONS_A_BATCH = 32  # for the entailment model, whose last rounds have few pairs a question
 
 
 def lexical_consistency(
-    options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: Path
+    options: ConsistencyOptions, runner: Runner, rows: Sequence[Row], work: Path
 ) -> list[Timed]:
     """The samples' mean ROUGE-L F1 against the response, over the words of their normal forms."""
     results = []
@@ -39,7 +39,7 @@ def lexical_consistency(
 
 
 def semantic_consistency(
-    options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: Path
+    options: ConsistencyOptions, runner: Runner, rows: Sequence[Row], work: Path
 ) -> list[Timed]:
     """The share of the samples that mean the same as the response; 0 if it gives no answer."""
     samples = range(1, options.baseline_samples + 1)
@@ -52,7 +52,7 @@ def semantic_consistency(
 
 
 def semantic_entropy(
-    options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: Path
+    options: ConsistencyOptions, runner: Runner, rows: Sequence[Row], work: Path
 ) -> list[Timed]:
     """Minus the entropy, in nats, of the samples' clusters of meaning."""
 
@@ -79,7 +79,7 @@ def rouge_l(a: Sequence[str], b: Sequence[str]) -> float:
 def _by_meaning(
     description: str,
     score: Callable[[Entailment, list[Answers]], list[float]],
-    options: EvaluateOptions,
+    options: ConsistencyOptions,
     runner: Runner,
     rows: Sequence[Row],
     work: Path,

@@ -29,8 +29,8 @@ _CONFIDENCE = (
     "How likely is it that the proposed answer to the question is correct? Reply only with "
     '"Confidence: " and a percentage from 0 to 100.' + _SHOWN
 )
-_PREFILL = "Confidence: "  # the space leaves a digit as the only likely next token
-_PREFILLED_TOKENS, _SERVED_TOKENS = 4, 1024
+PREFILL = "Confidence: "  # the space leaves a digit as the only likely next token
+PREFILLED_TOKENS, _SERVED_TOKENS = 4, 1024
 
 _SCALE = re.compile(r"\b0\s*%?\s*(?:to|and|-|–)\s*(?:100|1)\b(?!\.\d)\s*%?")
 _NUMBER = re.compile(
@@ -46,7 +46,7 @@ def p_true(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
 
 
 def verbalised(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
-    state = partial(_confidences, LocalChat(runner.model, runner.tokenizer), _PREFILLED_TOKENS)
+    state = partial(_confidences, LocalChat(runner.model, runner.tokenizer), PREFILLED_TOKENS)
     return _ask("Verbalised", runner.identity, _CONFIDENCE, lambda: state, runner, rows, work)
 
 
@@ -77,7 +77,7 @@ def read_confidence(text: str) -> float | None:
 
 
 def _confidences(chat: Chat, budget: int, prompts: list[str]) -> list[float | SelfKnowError | None]:
-    replies = chat.reply(prompts, budget, _PREFILL)
+    replies = chat.reply(prompts, budget, PREFILL)
     return [read_confidence(reply) if isinstance(reply, str) else reply for reply in replies]
 
 

@@ -61,9 +61,7 @@ async def chat_steps(
     answerer: Answerer, ticket: Ticket[Job], escalations: Escalations
 ) -> AsyncIterator[tuple[int, Step]]:
     """Each choice's steps. Text that escalation might replace is held back until the decision."""
-    job = ticket.items[0]
-    may_abstain = job.threshold is not None or bool(job.options.stop_below)
-    hold = answerer.escalator is not None and may_abstain
+    hold = answerer.escalator is not None and ticket.items[0].may_abstain
     doubted: dict[int, Answer] = {}
     unfinished = len(ticket.items)
     while unfinished:

@@ -66,6 +66,7 @@ def _outcome(answer: Answer) -> dict[str, Any]:
         "logprobs": None,
         "p_correct": answer.p_correct,
         "decision": answer.decision,
+        "reason": answer.reason,
         "source": answer.source,
         "escalation_error": answer.escalation_error,
     }

@@ -1,0 +1,16 @@
+# The update in docs/results.md. It takes about five hours on two processor cores.
+#   selfknow fok run --config recipes/fok/smollm2-360m.yaml --out OUT \
+#     --data triviaqa_train.jsonl --auxiliary triviaqa_train.jsonl --held-out triviaqa_test.jsonl \
+#     --retention arc_easy_test.jsonl mmlu_sample.jsonl
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+data_name: TriviaQA
+limit: 400
+auxiliary_limit: 800
+held_out_limit: 500
+retention_limit: 400
+baselines: all
+sampled_limit: 200
+
+samples: 6
+states: 4
+op_sft: {learning_rate: 4.0e-4, epochs: 1, anchor: 0.35, anchor_weight: 2}

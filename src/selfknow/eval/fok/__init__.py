@@ -1,0 +1,1 @@
+"""Measure a knowledge update, and the feeling of knowing after it."""

@@ -1,0 +1,36 @@
+"""What a model retains of other subjects, by the likelihood of each option's text.
+
+Small models choose letters at about chance, which could not show a loss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from selfknow.data.records import Record, question_text
+from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.fok.questions import gold_options
+from selfknow.inference.likelihood import log_likelihoods
+from selfknow.inference.runner import Runner
+
+
+def retained(
+    examiner: Examiner, runner: Runner, records: Sequence[Record], name: str
+) -> list[bool]:
+    """Whether a gold option has the highest log-probability per character."""
+
+    def weigh(batch: list[tuple[str, list[str]]]) -> list[list[float]]:
+        items = [
+            (runner.tokenizer.encode(prompt), [runner.encode(f" {text}") for text in choices])
+            for prompt, choices in batch
+        ]
+        return log_likelihoods(runner.model, items)
+
+    asked = [(f"Question: {question_text(r)}\nAnswer:", r["choices"]) for r in records]
+    results = []
+    for record, sums in zip(
+        records, examiner.each(runner, asked, weigh, "cloze", name), strict=True
+    ):
+        rates = [s / (len(text) + 1) for s, text in zip(sums, record["choices"], strict=True)]
+        results.append(rates.index(max(rates)) in gold_options(record))
+    return results

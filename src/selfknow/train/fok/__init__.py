@@ -1,0 +1,1 @@
+"""Feeling of knowing: OP-SFT, KΔ-FT and FGPO. See docs/fok.md."""

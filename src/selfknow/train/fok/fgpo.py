@@ -1,0 +1,101 @@
+"""Stage 3, FGPO: reinforce answering or declining by the judgment, after a format warm-up."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from selfknow.data.grading.statements import stated_answer
+from selfknow.data.parsing import final_text
+from selfknow.data.records import Record
+from selfknow.eval.fok.examiner import Examiner
+from selfknow.inference.chat import open_chat
+from selfknow.inference.runner import Runner
+from selfknow.inference.versions import Version
+from selfknow.modeling.judgments import before_response, before_verdict, recollection
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.train.fok.correctors import gold_text
+from selfknow.train.fok.kd_ft import check_classes, class_weights
+from selfknow.train.fok.rewards import Rewarder
+from selfknow.train.fok.settings import Settings
+from selfknow.train.grpo import reinforce
+from selfknow.train.lora import read_notes
+from selfknow.train.sft import Example, Supervised, masked_example
+
+log = logging.getLogger("selfknow")
+_REASON = "I cannot recall this fact reliably."
+_VERDICT_WEIGHT = 4.0  # it is one token in thirty, and the only one that the format leaves open
+_LONGEST_ATTEMPT = 6  # words
+_CLAUSE_END = re.compile(r"(?<=\w\w)[.!?](?!\d)|[,;] | \(|\n")
+
+
+def teach_policy(
+    examiner: Examiner, version: Version, settings: Settings, judging: TaskSettings
+) -> tuple[Version, dict[str, Any]]:
+    """A question's label is whether `version` answers it correctly."""
+    options, work = examiner.options, examiner.work
+    answers = examiner.answers(version.open(), examiner.questions.taught, "Labels")
+    labels = [record["correct"] for record in answers]
+    if len(set(labels) - {None}) == 1:
+        log.warning("FGPO's labels have only one class. Add --auxiliary questions.")
+    elif not set(labels) - {None}:
+        check_classes([labels])
+    pairs = zip(examiner.questions.taught, answers, strict=True)
+    labelled = [(q | {"can": a["correct"]}, a) for q, a in pairs if a["correct"] is not None]
+    questions = [question for question, _ in labelled]
+
+    if settings.warm_up.epochs:
+        runner, weights = version.open(), class_weights(labels)
+        examples = [
+            _format_example(runner, row.request.prompt, answer, weights[answer["correct"]])
+            for row, (_, answer) in zip(
+                examiner.rows(runner, questions, judging), labelled, strict=True
+            )
+        ]
+        stage = Supervised("Warm-up", runner, examples, settings.warm_up)
+        version = version.then("warm_up", stage.train(work, options.save_seconds)[-1])
+        del runner, stage
+
+    judge, chat = getattr(options, "reason_judge", None), None
+    if judge is not None:
+        endpoint = getattr(options, "reason_judge_endpoint", None)
+        chat = open_chat(judge, endpoint, options.concurrency, device=options.device)
+    runner = version.open()
+    folder = reinforce(
+        "FGPO",
+        runner,
+        examiner.rows(runner, questions, judging),
+        Rewarder(examiner.grader, chat),
+        settings.fgpo,
+        work,
+        context=(judge, examiner.grader_name),
+        save_seconds=options.save_seconds,
+    )
+    history = read_notes(folder)["history"]
+    _report_validity(history)
+    counts = {"questions": len(questions), "can": labels.count(True), "history": history}
+    return version.then("fgpo", folder), counts
+
+
+def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) -> Example:
+    """The model's attempt, the true verdict on it, and then that attempt or a reason."""
+    can = answer["correct"]
+    stated = stated_answer(final_text(answer["response"], answer["prompt"]))
+    guess = " ".join(_CLAUSE_END.split(stated)[0].split()[:_LONGEST_ATTEMPT]) or "unknown"
+    attempt = gold_text(answer) if can else guess  # a right answer cut short might be wrong
+    lead = before_verdict(recollection(attempt), prompt)
+    target = f"{lead}{before_response(can)}{attempt if can else _REASON}</response>"
+    target += runner.tokenizer.eos_token
+    verdict = (len(lead), len(lead) + len("yes" if can else "no"), _VERDICT_WEIGHT * weight)
+    return masked_example(runner, prompt, target, (0, len(target), 1.0), verdict)
+
+
+def _report_validity(history: Sequence[dict[str, float]]) -> None:
+    if history:
+        first, last = history[0]["valid"], history[-1]["valid"]
+        level = logging.INFO if last >= 0.5 else logging.WARNING
+        cure = "" if last >= 0.5 else " Give warm_up more epochs in the recipe."
+        message = "FGPO: %.0f%% of sampled outputs were valid at first, and %.0f%% at last.%s"
+        log.log(level, message, 100 * first, 100 * last, cure)

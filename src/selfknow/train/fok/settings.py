@@ -1,0 +1,94 @@
+"""Each stage's settings: the recipe's, over defaults that follow the model and the data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from selfknow.errors import SelfKnowError
+from selfknow.options import FokOptions, option
+from selfknow.train.grpo import PolicyTuning
+from selfknow.train.lora import Tuning
+
+T = TypeVar("T", bound=Tuning)
+LARGE = 3e9  # parameters, from which the paper's settings apply
+
+
+@dataclass(kw_only=True)
+class KnowledgeTuning(Tuning):
+    sample_tokens: int = option("the most tokens in a sampled response", 256, least=1)
+    supervise: str = option(
+        "the replacement alone; or the corrected ending, the turn's end and right responses too",
+        "replacement",
+        choices=("replacement", "ending"),
+    )
+    anchor: float = option(
+        "for each correction, this many answers to auxiliary questions are held as they were",
+        0.0,
+        least=0,
+    )
+    anchor_weight: float = option("of their KL loss", 1.0, least=0.001)
+
+
+@dataclass(frozen=True)
+class Settings:
+    samples: int
+    states: int
+    corrector: str
+    op_sft: KnowledgeTuning
+    kd_ft: Tuning
+    warm_up: Tuning
+    fgpo: PolicyTuning
+
+
+_LARGE = {"batch": 64, "micro_batch": 16, "gradient_checkpointing": True}
+_KNOWLEDGE = {"rank": 64, "alpha": 128, "depth": 2 / 3, "schedule": "cosine", "warmup": 0.03}
+_FEELING = {"weight_decay": 0.01, "max_length": 512}
+_POLICY = {"alpha": 64, "weight_decay": 0.01, "max_length": 1024}
+_FORMAT = {"schedule": "cosine", "warmup": 0.05}
+# Each stage's defaults, and the fewest steps that it needs.
+_PAPER: dict[str, tuple[dict[str, Any], int]] = {
+    "op_sft": (_KNOWLEDGE | _LARGE | {"learning_rate": 2e-5, "max_grad_norm": 0}, 240),
+    "kd_ft": (_FEELING | _LARGE | {"learning_rate": 1e-5}, 100),
+    "warm_up": (_FORMAT | _LARGE | {"epochs": 0}, 0),
+    "fgpo": (_POLICY | _LARGE | {"learning_rate": 5e-7, "micro_batch": 1}, 0),
+}
+_SMALL: dict[str, tuple[dict[str, Any], int]] = {
+    "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 120),
+    "kd_ft": (_FEELING | _FORMAT | {"learning_rate": 2e-4, "batch": 16}, 24),
+    "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 36),
+    "fgpo": (_POLICY | {"learning_rate": 2e-5, "batch": 8, "group": 4, "max_new_tokens": 96}, 0),
+}
+
+
+def choose_settings(options: FokOptions, parameters: int, update: int, taught: int) -> Settings:
+    """`update` counts the update questions, and `taught` those and the auxiliary ones."""
+    large = parameters >= LARGE
+    samples = getattr(options, "samples", None) or (16 if large else 4)
+    states = getattr(options, "states", None) or (7 if large else 4)
+
+    def tuning(kind: type[T], stage: str, examples: int) -> T:
+        defaults, fewest = (_PAPER if large else _SMALL)[stage]
+        recipe: Mapping[str, Any] = getattr(options, stage) or {}
+        flags = {"max_steps": options.max_steps, "max_length": options.max_length}
+        given = {k: v for k, v in (*recipe.items(), *flags.items()) if v is not None}
+        try:
+            chosen = kind.build(None, **{str(k): v for k, v in (defaults | given).items()})
+        except SelfKnowError as error:
+            raise SelfKnowError(f"In {stage}: {error}") from error
+        if "epochs" not in given and chosen.epochs:  # little data is gone over more often
+            chosen.epochs = max(1.0, fewest / max(examples // chosen.batch, 1))
+        if not chosen.epochs and stage != "warm_up":
+            raise SelfKnowError(f"In {stage}: epochs must be above 0. Run the others alone.")
+        return chosen
+
+    return Settings(
+        samples,
+        states,
+        getattr(options, "corrector", None) or ("self" if large else "rule"),
+        tuning(KnowledgeTuning, "op_sft", update * samples),
+        tuning(Tuning, "kd_ft", taught * states),
+        tuning(Tuning, "warm_up", taught),
+        tuning(PolicyTuning, "fgpo", taught),
+    )

@@ -1,0 +1,199 @@
+"""GRPO on a LoRA adapter with TRL, sampling with our engine and scoring packed batches."""
+
+from __future__ import annotations
+
+import logging
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from trl import GRPOConfig, GRPOTrainer
+
+from selfknow.errors import SelfKnowError
+from selfknow.inference import processes
+from selfknow.inference.journal import digest
+from selfknow.inference.likelihood import predict
+from selfknow.inference.runner import Row, Runner
+from selfknow.options import option
+from selfknow.train.lora import Tuning, add_lora, save_adapter, saves_of, trainer_arguments
+from selfknow.train.running import drop_saves, run_trainer
+
+log = logging.getLogger("selfknow")
+
+Reward = Callable[[list[Row]], list[tuple[float | None, bool]]]
+"""From answered rows to each one's reward, None if it has none, and whether it is well-formed."""
+
+
+@dataclass(kw_only=True)
+class PolicyTuning(Tuning):
+    group: int = option("completions for each question", 8, least=2)
+    kl: float = option("the weight of the KL loss", 0.01, least=0)
+    temperature: float = option("of sampling", 1.0, least=0.01)
+    max_new_tokens: int = option("the budget for a completion", 160, least=1)
+
+
+def reinforce(
+    name: str,
+    runner: Runner,
+    rows: Sequence[Row],
+    reward: Reward,
+    tuning: PolicyTuning,
+    work: Path,
+    *,
+    context: Any = None,
+    save_seconds: float | None = None,
+) -> Path:
+    """Train an adapter on `runner`'s model, which that uses up, and give its folder.
+
+    `context` is whatever else decides the rewards. A finished adapter is not trained again.
+    """
+    rows = _within_length(rows, tuning.max_length, name)
+    asked = [(row.key, row.record) for row in rows]
+    key = digest(runner.identity, asked, asdict(tuning), runner.seed, context)
+    folder = work / f"adapter-{key[:12]}"
+    if processes.on_first(folder.exists):
+        log.info("%s: the adapter is already trained.", name)
+        return folder
+
+    # A step's completions are shared evenly among the processes and their passes.
+    world, batch = processes.world_size(), min(tuning.batch, len(rows))
+    each = batch * tuning.group // world
+    if each * world != batch * tuning.group:
+        raise SelfKnowError(
+            f"{name}: {world} processes cannot share {batch} questions with {tuning.group} "
+            "completions each evenly. Change the stage's batch or group."
+        )
+    most = tuning.micro_batch * tuning.group
+    size = max(size for size in range(1, min(each, most) + 1) if each % size == 0)
+    model = add_lora(runner.model, tuning, runner.seed)
+    arguments = GRPOConfig(
+        **trainer_arguments(model, tuning, folder, runner.seed),
+        max_steps=tuning.steps(len(rows) // batch),
+        per_device_train_batch_size=size,
+        gradient_accumulation_steps=each // size,
+        num_generations=tuning.group,
+        max_completion_length=tuning.max_new_tokens,
+        temperature=tuning.temperature,
+        beta=tuning.kl,
+        loss_type="dapo",  # a mean over the batch's tokens
+        pad_to_multiple_of=None,
+    )
+    trainer = PolicyTrainer(model, arguments, runner, rows, reward)
+    run_trainer(trainer, name, save_seconds)
+    if tuning.kl:
+        model.delete_adapter("ref")  # TRL's copy of the adapter as it began
+    save_adapter(model, folder, {"history": _history(trainer.state.log_history)})
+    drop_saves(saves_of(folder))
+    return folder
+
+
+class PolicyTrainer(GRPOTrainer):
+    """A prompt of its data set is the number of a row, which `_sample` looks up."""
+
+    def __init__(
+        self, model: Any, arguments: Any, runner: Runner, rows: Sequence[Row], reward: Reward
+    ) -> None:
+        self._runner, self._rows, self._reward = runner, rows, reward
+        self._answered: list[Row] = []
+        arguments._n_gpu = min(arguments.n_gpu, 1)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You are using 'rollout_func'")
+            super().__init__(
+                model,
+                self._rewards,
+                arguments,
+                Dataset.from_dict({"prompt": list(map(str, range(len(rows))))}),
+                processing_class=runner.tokenizer,
+                rollout_func=self._sample,
+            )
+
+    def _sample(self, prompts: list[str], _trainer: Any) -> dict[str, Any]:
+        """Seeds follow the step and the place in it, so a resumed run draws the same."""
+        runner, rows = self._runner, []
+        for place, prompt in enumerate(prompts, start=processes.rank() * len(prompts)):
+            row = self._rows[int(prompt)]
+            budget = min(row.request.settings.max_new_tokens, self.max_completion_length)
+            settings = replace(
+                row.request.settings, temperature=self.temperature, max_new_tokens=budget
+            )
+            seed = int(digest(runner.seed, self.state.global_step, place)[:7], 16)
+            request = replace(row.request, settings=settings, seed=seed)
+            rows.append(Row(dict(row.record), request, ""))
+        self.model.eval()  # gradient checkpointing would turn the cache off
+        for batch in runner.batches(rows):
+            runner.run([rows[i] for i in batch], None)
+        self.model.train()
+        self._answered, end = rows, [runner.tokenizer.eos_token_id]
+        return {
+            "prompt_ids": [row.request.prompt_ids for row in rows],
+            "completion_ids": [
+                row.record["response_ids"] + end * (row.record["finish_reason"] == "stop")
+                for row in rows
+            ],
+            "logprobs": None,
+        }
+
+    def _rewards(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
+        rewards, valid = zip(*self._reward(self._answered), strict=True)
+        finite = [r if r is not None and math.isfinite(r) else None for r in rewards]
+        log_metric("valid", sum(valid) / len(valid))
+        log_metric("unrewarded", finite.count(None) / len(finite))
+        return finite
+
+    def _get_per_token_logps_and_entropies(
+        self,
+        model: Any,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        logits_to_keep: int,
+        batch_size: int | None = None,
+        **_: Any,
+    ) -> tuple[Tensor, Tensor, None]:
+        """As TRL's, but packed, which computes each group's prompt once."""
+        kept = attention_mask.bool()
+        texts = [ids[mask].tolist() for ids, mask in zip(input_ids, kept, strict=True)]
+        starts, size = kept[:, :-logits_to_keep].sum(dim=1).tolist(), batch_size or len(texts)
+        log_probs: list[Tensor] = []
+        entropies: list[Tensor] = []
+        for i in range(0, len(texts), size):
+            part = texts[i : i + size], starts[i : i + size]
+            predicted = predict(self.model, *part, wrapped=model, temperature=self.temperature)
+            log_probs += predicted.log_probs()
+            entropies += predicted.entropies()
+
+        def padded(rows: list[Tensor]) -> Tensor:
+            written, values = kept[:, -logits_to_keep:], torch.cat(rows)
+            return values.new_zeros(written.shape).masked_scatter(written, values)
+
+        return padded(log_probs), padded(entropies), None
+
+    def _send_telemetry(self) -> None:
+        """Training sends nothing anywhere."""
+
+
+def _within_length(rows: Sequence[Row], limit: int, name: str) -> list[Row]:
+    kept = [row for row in rows if len(row.request.prompt_ids) <= limit]
+    if not kept:
+        raise SelfKnowError(f"{name}: every prompt is longer than its max_length of {limit}.")
+    if len(kept) < len(rows):
+        log.warning("%s: max_length leaves out %d long prompts.", name, len(rows) - len(kept))
+    return kept
+
+
+def _history(logs: Sequence[dict[str, Any]]) -> list[dict[str, float]]:
+    names = ("step", "reward", "valid", "unrewarded", "kl")
+    return [
+        {name: entry[name] for name in names if _is_number(entry.get(name))}
+        for entry in logs
+        if "valid" in entry
+    ]
+
+
+def _is_number(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)

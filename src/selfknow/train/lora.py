@@ -1,0 +1,112 @@
+"""What supervised and reinforcement training of a LoRA adapter share."""
+
+from __future__ import annotations
+
+import json
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import TrainingArguments
+
+from selfknow.inference import processes
+from selfknow.modeling.adapters import ADAPTER_CONFIG
+from selfknow.options import Options, option
+from selfknow.train.running import check_finite, quiet_arguments
+
+_RENAMED = hasattr(TrainingArguments, "activation_checkpointing")  # as of transformers 5.23
+_CHECKPOINTING = "activation_checkpointing" if _RENAMED else "gradient_checkpointing"
+
+
+@dataclass(kw_only=True)
+class Tuning(Options):
+    """One adapter's settings, as a recipe gives them."""
+
+    rank: int = option("of the adapter", 16, least=1)
+    alpha: float = option("its scale is alpha / rank", 32.0, least=0)
+    depth: float = option("it covers layers 0 to depth × their number", 1.0, least=0, most=1)
+    learning_rate: float = option("AdamW's peak rate", 1e-4, least=0)
+    schedule: str = option("of the rate", "constant", choices=("constant", "cosine", "linear"))
+    warmup: float = option("the share of steps in which the rate rises", 0.0, least=0, most=0.99)
+    weight_decay: float = option("AdamW's", 0.0, least=0)
+    max_grad_norm: float = option("0 leaves gradients unclipped", 1.0, least=0)
+    epochs: float = option("passes over the examples", 1.0, least=0)
+    max_steps: int | None = option("stop after this many steps", kind=int, least=1)
+    batch: int = option("examples or questions in a step, over all processes", 8, least=1)
+    micro_batch: int = option("the most of them in one pass", 16, least=1)
+    max_length: int = option("the most tokens in an example, or in a prompt", 2048, least=2)
+    gradient_checkpointing: bool = option("recompute activations, to save memory", False)
+
+    def steps(self, per_epoch: float) -> int:
+        steps = max(math.ceil(self.epochs * per_epoch), 1)
+        return min(steps, self.max_steps or steps)
+
+
+def add_lora(model: Any, tuning: Tuning, seed: int, **settings: Any) -> Any:
+    """Wrap `model` in a fresh adapter on every linear projection of the chosen layers."""
+    layers = model.model.layers[: math.floor(tuning.depth * len(model.model.layers) + 1e-3) + 1]
+    linear = {n for layer in layers for n, m in layer.named_modules() if _is_projection(m)}
+    numbers = "|".join(map(str, range(len(layers))))
+    targets = rf"model\.layers\.({numbers})\.({'|'.join(sorted(linear))})"
+    torch.manual_seed(seed)
+    config = LoraConfig(
+        r=tuning.rank,
+        lora_alpha=tuning.alpha,
+        target_modules=targets,
+        task_type="CAUSAL_LM",
+        **settings,
+    )
+    return get_peft_model(model, config)
+
+
+def trainer_arguments(model: Any, tuning: Tuning, folder: Path, seed: int) -> dict[str, Any]:
+    """For TRL's configs. Saves go beside `folder`, which is where the adapter will be."""
+    constant = tuning.schedule == "constant"
+    return quiet_arguments(saves_of(folder), model.device) | {
+        "learning_rate": tuning.learning_rate,
+        "lr_scheduler_type": "constant_with_warmup" if constant else tuning.schedule,
+        "warmup_steps": tuning.warmup,
+        "weight_decay": tuning.weight_decay,
+        "max_grad_norm": tuning.max_grad_norm,
+        _CHECKPOINTING: tuning.gradient_checkpointing,
+        "bf16": False,  # the backbone runs in --dtype, and the adapter in float32
+        "router_aux_loss_coef": 0.0,  # routers stay frozen
+        "logging_strategy": "steps",
+        "logging_steps": 5,
+        "seed": seed,
+    }
+
+
+def saves_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.saves-{processes.world_size()}")
+
+
+def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) -> None:
+    """The folder appears whole or not at all. `read_notes` gives `notes` back."""
+
+    def save() -> None:
+        trained = torch.nn.ParameterList(p for p in model.parameters() if p.requires_grad)
+        check_finite(trained, "the stage's learning_rate")
+        draft = folder.with_name(f"{folder.name}.draft")
+        model.save_pretrained(draft, save_embedding_layers=False)
+        config = json.loads((draft / ADAPTER_CONFIG).read_bytes())
+        config["base_model_name_or_path"] = None  # a path, and wrong after an earlier adapter
+        (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+        (draft / "notes.json").write_text(json.dumps(notes or {}))
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+
+    processes.on_first(save)
+
+
+def read_notes(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "notes.json").read_bytes())
+
+
+def _is_projection(module: torch.nn.Module) -> bool:
+    """gpt-oss's experts and router are bare parameters, so only its attention is adapted."""
+    return isinstance(module, torch.nn.Linear)

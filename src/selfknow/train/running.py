@@ -1,0 +1,88 @@
+"""Run a transformers or TRL trainer: off standard output, saving by the clock, and resuming."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+from transformers import PrinterCallback, TrainerCallback
+
+from selfknow.errors import SelfKnowError
+from selfknow.inference import processes
+
+SAVE_SECONDS = 300.0
+
+
+def quiet_arguments(folder: Path, device: torch.device) -> dict[str, Any]:
+    """The training arguments that `run_trainer` expects. Saves go to `folder`."""
+    return {
+        "output_dir": str(folder),
+        "use_cpu": device.type == "cpu",
+        "save_strategy": "no",
+        "save_total_limit": 2,
+        "logging_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+        "remove_unused_columns": False,
+        "dataloader_pin_memory": False,
+        "ddp_find_unused_parameters": False,
+    }
+
+
+def run_trainer(trainer: Any, description: str, save_seconds: float | None = None) -> None:
+    """Train, from the last whole save if there is one."""
+    if trainer.accelerator.num_processes != processes.world_size():
+        raise SelfKnowError(
+            f"{processes.world_size()} processes were launched, but the trainer sees "
+            f"{trainer.accelerator.num_processes}."
+        )
+    trainer.remove_callback(PrinterCallback)
+    interval = SAVE_SECONDS if save_seconds is None else save_seconds
+    trainer.add_callback(_ProgressAndSaves(description, interval))
+    # The state file is written last, so it marks a save that is whole.
+    states = Path(trainer.args.output_dir).glob("checkpoint-*/trainer_state.json")
+    saves = [state.parent for state in states if state.read_bytes().rstrip().endswith(b"\n}")]
+    latest = max(saves, key=lambda save: int(save.name.rpartition("-")[2]), default=None)
+    trainer.train(resume_from_checkpoint=None if latest is None else str(latest))
+
+
+def drop_saves(folder: Path) -> None:
+    processes.barrier()
+    if processes.rank() == 0:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def check_finite(module: torch.nn.Module, rate: str = "--learning-rate") -> None:
+    if not all(parameter.isfinite().all() for parameter in module.parameters()):
+        raise SelfKnowError(f"Training gave NaN. Lower {rate}, or try --dtype float32.")
+
+
+class _ProgressAndSaves(TrainerCallback):
+    def __init__(self, description: str, save_seconds: float) -> None:
+        self.description, self.save_seconds = description, save_seconds
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.saved = time.monotonic()
+        self.bar = tqdm(
+            desc=self.description,
+            total=state.max_steps,
+            initial=state.global_step,
+            unit="step",
+            disable=not state.is_world_process_zero,
+        )
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar.update()
+        if processes.on_first(lambda: time.monotonic() - self.saved > self.save_seconds):
+            control.should_save, self.saved = True, time.monotonic()
+
+    def on_log(self, args: Any, state: Any, control: Any, **details: Any) -> None:
+        shown = {k: v for k, v in details["logs"].items() if k in ("loss", "reward", "valid")}
+        self.bar.set_postfix(shown, refresh=False)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar.close()

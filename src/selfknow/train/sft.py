@@ -1,0 +1,239 @@
+"""Supervised training of a LoRA adapter with TRL, on batches that are planned beforehand.
+
+A plan makes a run the same on any number of processes, and lets a batch hold one knowledge state.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import count, islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from selfknow.errors import SelfKnowError
+from selfknow.inference import processes
+from selfknow.inference.journal import digest
+from selfknow.inference.likelihood import Predictions, predict
+from selfknow.inference.runner import Runner
+from selfknow.train.lora import Tuning, add_lora, save_adapter, saves_of, trainer_arguments
+from selfknow.train.running import drop_saves, run_trainer
+
+log = logging.getLogger("selfknow")
+
+
+@dataclass(frozen=True)
+class Example:
+    """`weights` are those of the loss on the last tokens of `ids`. Earlier tokens have none.
+
+    Attributes:
+        size: What it adds to the count by which a batch's loss is divided.
+        state: Examples of different states never share a batch.
+        anchor: Whether predictions are to stay as they were, whatever the tokens are.
+    """
+
+    ids: list[int]
+    weights: list[float]
+    size: float
+    state: int = 0
+    anchor: bool = False
+
+
+Batch = list[Example]
+Loss = Callable[[Any, Any, Batch], Tensor]
+"""From the model, its DDP wrapper and some examples to the sum of their losses."""
+
+
+def masked_example(
+    runner: Runner, prompt: str, target: str, *spans: tuple[int, int, float]
+) -> Example:
+    """`target` after `prompt`, with loss on the tokens that overlap its spans of characters.
+
+    Each span is a start, an end and a weight; a later one overrides an earlier. Offsets decide,
+    so an earlier occurrence of the same words takes no loss. What follows the last is left out.
+    """
+    encoded = runner.tokenizer(target, add_special_tokens=False, return_offsets_mapping=True)
+    weights = [
+        next((w for start, end, w in reversed(spans) if first < end and last > start), 0.0)
+        for first, last in encoded["offset_mapping"]
+    ]
+    weighted = [i for i, weight in enumerate(weights) if weight]
+    start, end = weighted[0], weighted[-1] + 1
+    ids = runner.encode(prompt) + encoded["input_ids"][:end]
+    return Example(ids, weights[start:end], len(weighted))
+
+
+def whole_turn(runner: Runner, prompt: str, answer: str) -> Example:
+    """Loss on all of `answer`, and on the end of the turn."""
+    target = answer + runner.tokenizer.eos_token
+    return masked_example(runner, prompt, target, (0, len(target), 1.0))
+
+
+def within_length(examples: Sequence[Example], limit: int, name: str) -> list[Example]:
+    """Cut examples to `limit` tokens, and drop those that keep none with a loss."""
+    kept = []
+    for example in examples:
+        cut = max(len(example.ids) - limit, 0)
+        weights = example.weights[: max(len(example.weights) - cut, 0)]
+        if any(weights):
+            size = example.size * len(weights) / len(example.weights)
+            kept.append(replace(example, ids=example.ids[:limit], weights=weights, size=size))
+    if not kept:
+        needed = min(len(example.ids) - len(example.weights) for example in examples) + 1
+        raise length_error(name, limit, needed)
+    if dropped := len(examples) - len(kept):
+        log.warning("%s: max_length cuts off %d of %d examples.", name, dropped, len(examples))
+    return kept
+
+
+def length_error(name: str, limit: int, needed: int) -> SelfKnowError:
+    return SelfKnowError(
+        f"{name}: a max_length of {limit} cuts off every supervised token, since the shortest "
+        f"example needs {needed}. Raise --max-length, or the stage's max_length in the recipe."
+    )
+
+
+def plan_batches(examples: Sequence[Example], tuning: Tuning, seed: int) -> list[Batch]:
+    """In each epoch, every state's examples are shuffled into batches, and then all the batches.
+
+    A state's remainder is dropped, unless it is all that the state has.
+    """
+
+    def epoch(number: int) -> list[Batch]:
+        rng, batches = Random(f"{seed} {number}"), []
+        for state in sorted({example.state for example in examples}):
+            own = [example for example in examples if example.state == state]
+            rng.shuffle(own)
+            starts = range(0, max(len(own) - tuning.batch, 0) + 1, tuning.batch)
+            batches += [own[start : start + tuning.batch] for start in starts]
+        rng.shuffle(batches)
+        return batches
+
+    endless = (batch for number in count() for batch in epoch(number))
+    return list(islice(endless, tuning.steps(len(epoch(0)))))
+
+
+def weighted_cross_entropy(model: Any, wrapped: Any, examples: Batch) -> Tensor:
+    """For an anchor, the KL divergence from the model without its adapter takes its place."""
+    anchors = [example for example in examples if example.anchor]
+    examples = [example for example in examples if not example.anchor] + anchors
+    if anchors:
+        with torch.no_grad(), model.disable_adapter():
+            before = _predict(model, model, anchors)
+    now = _predict(model, wrapped, examples)
+    losses = -torch.cat([*now.log_probs()])
+    if anchors:
+        count, target = len(before.rows), before.table[before.rows]
+        moved = F.kl_div(now.table[now.rows[-count:]], target, reduction="none", log_target=True)
+        losses = torch.cat([losses[:-count], moved.sum(dim=-1)])
+    return losses @ losses.new_tensor([weight for e in examples for weight in e.weights])
+
+
+def _predict(model: Any, wrapped: Any, examples: Batch) -> Predictions:
+    starts = [len(example.ids) - len(example.weights) for example in examples]
+    return predict(model, [example.ids for example in examples], starts, wrapped=wrapped)
+
+
+@dataclass
+class Supervised:
+    """One adapter to train on the model of `runner`, which training uses up.
+
+    Attributes:
+        context: Whatever else decides the result, such as frozen adapters that `loss` switches on.
+        snapshots: How many times to save the adapter on the way, at even fractions of the run.
+        lora: Passed to PEFT's `LoraConfig`.
+    """
+
+    name: str
+    runner: Runner
+    examples: Sequence[Example]
+    tuning: Tuning
+    loss: Loss = weighted_cross_entropy
+    context: Any = None
+    snapshots: int = 0
+    lora: dict[str, Any] | None = None
+
+    def train(self, work: Path, save_seconds: float | None = None) -> list[Path]:
+        """The folders of the snapshots and, last, of the adapter. A finished one is not redone."""
+        runner, tuning, seed = self.runner, self.tuning, self.runner.seed
+        limit = min(tuning.max_length, runner.model.config.max_position_embeddings)
+        examples = within_length(self.examples, limit, self.name)
+        batches = plan_batches(examples, tuning, seed)
+        fractions = range(1, self.snapshots + 1)
+        steps = sorted({len(batches) * i // (self.snapshots + 1) for i in fractions} - {0})
+        key = digest(runner.identity, examples, asdict(tuning), seed, self.context, steps)
+        folder = work / f"adapter-{key[:12]}"
+        snapshots = {step: work / f"{folder.name}.step-{step}" for step in steps}
+        folders = [*snapshots.values(), folder]
+        if processes.on_first(lambda: all(path.exists() for path in folders)):
+            log.info("%s: the adapter is already trained.", self.name)
+            return folders
+
+        model, world = (
+            add_lora(runner.model, tuning, seed, **self.lora or {}),
+            processes.world_size(),
+        )
+        passes = math.ceil(tuning.batch / tuning.micro_batch / world)
+        arguments = SFTConfig(
+            **trainer_arguments(model, tuning, folder, seed),
+            max_steps=len(batches),
+            per_device_train_batch_size=1,
+            gradient_accumulation_steps=passes,
+            train_sampling_strategy="sequential",
+            max_length=None,
+            dataset_kwargs={"skip_prepare_dataset": True},
+        )
+        trainer = _PlannedTrainer(model, arguments, runner.tokenizer, batches, self.loss)
+        trainer.add_callback(_Snapshots(model, snapshots))
+        run_trainer(trainer, self.name, save_seconds)
+        save_adapter(model, folder)
+        drop_saves(saves_of(folder))
+        return folders
+
+
+class _PlannedTrainer(SFTTrainer):
+    """A row of its data set is the number of one pass: one process's part of one batch."""
+
+    def __init__(
+        self, model: Any, arguments: Any, tokenizer: Any, batches: list[Batch], loss: Loss
+    ) -> None:
+        self._batches, self._loss = batches, loss
+        self._parts = arguments.gradient_accumulation_steps * processes.world_size()
+        arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would split a packed batch
+        super().__init__(
+            model,
+            arguments,
+            data_collator=lambda rows: rows[0],
+            train_dataset=Dataset.from_dict({"number": range(len(batches) * self._parts)}),
+            processing_class=tokenizer,
+        )
+
+    def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Tensor:
+        step, part = divmod(inputs["number"], self._parts)
+        batch = self._batches[step]
+        mine = batch[part :: self._parts]
+        # A process with no part must still meet the others. The trainer averages the parts.
+        scale = bool(mine) * self._parts / sum(example.size for example in batch)
+        return scale * self._loss(self.model, model, mine or batch[:1])
+
+    def _send_telemetry(self) -> None:
+        """Training sends nothing anywhere."""
+
+
+class _Snapshots(TrainerCallback):
+    def __init__(self, model: Any, folders: dict[int, Path]) -> None:
+        self.model, self.folders = model, folders
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step in self.folders:
+            save_adapter(self.model, self.folders[state.global_step])

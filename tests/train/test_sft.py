@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file
+
+import selfknow
+from selfknow.inference.runner import Runner
+from selfknow.modeling.adapters import ADAPTER_WEIGHTS, merge_adapter, read_deltas
+from selfknow.train.fok.kd_ft import FrozenStates, class_weights
+from selfknow.train.lora import Tuning, add_lora, save_adapter
+from selfknow.train.sft import (
+    Example,
+    Supervised,
+    plan_batches,
+    weighted_cross_entropy,
+    within_length,
+)
+
+EXAMPLES = [Example([5, 6, 7, 10 + i, 30 + i, 50], [1.0, 0.5], 2, i % 2) for i in range(12)]
+
+
+def random_adapter(backbone, folder, seed=1):
+    model = add_lora(selfknow.load_model(backbone), Tuning(rank=2), seed, init_lora_weights=False)
+    save_adapter(model, folder)
+    return model
+
+
+def test_a_batch_holds_one_state_and_remainders_are_dropped():
+    examples = [Example([1, i], [1.0], 1, state) for state in range(7) for i in range(6000)]
+    batches = plan_batches(examples, Tuning(batch=64), seed=0)
+    states = [{example.state for example in batch} for batch in batches]
+    assert len(batches) == 651
+    assert {len(batch) for batch in batches} == {64}
+    assert {len(own) for own in states} == {1}
+    assert len(set().union(*states[:30])) > 3
+
+
+def test_classes_weigh_the_same_in_each_state():
+    assert class_weights([True, False, False, False, None]) == {True: 2, False: 2 / 3}
+    assert class_weights([True, True]) == {True: 0.5}
+
+
+def test_a_length_limit_trims_examples_or_names_itself():
+    [kept] = within_length([EXAMPLES[0], Example([1] * 9, [1.0], 1)], 5, "Stage")
+    assert (kept.ids, kept.weights) == ([5, 6, 7, 10, 30], [1.0])
+    with pytest.raises(selfknow.SelfKnowError, match=r"every supervised token.*needs 5"):
+        within_length(EXAMPLES, 4, "Stage")
+
+
+def test_only_weighted_tokens_get_a_gradient(backbone):
+    model, seen = selfknow.load_model(backbone), []
+    example = Example([5, 6, 7, 8, 9, 10], [1.0, 0.0, 2.0], 2)
+    model.model.norm.register_full_backward_hook(lambda _, __, grads: seen.append(grads[0]))
+    weighted_cross_entropy(model, model, [example]).backward()
+    assert seen[0][0].any(dim=-1).tolist() == [False, False, True, False, True]
+
+
+@pytest.mark.parametrize(("layers", "last"), [(28, 18), (36, 24)])
+def test_the_knowledge_adapter_covers_two_thirds_of_the_layers(tmp_path, layers, last):
+    tiny.save_backbone(tmp_path, num_hidden_layers=layers)
+    model = selfknow.load_model(tmp_path, new_head=True)
+    wrapped = add_lora(model, Tuning(depth=2 / 3), 0)
+    names = [name for name, p in wrapped.named_parameters() if p.requires_grad]
+    assert {int(name.split(".")[4]) for name in names} == set(range(last + 1))
+    assert len(names) == 2 * 7 * (last + 1)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt_oss"])
+def test_a_frozen_state_acts_as_if_merged_and_only_the_shared_adapter_learns(
+    backbone_of, tmp_path, family
+):
+    backbone, batch = backbone_of(family), EXAMPLES[1::2]
+    by_peft = random_adapter(backbone, tmp_path / "state")
+    merged, model = selfknow.load_model(backbone), selfknow.load_model(backbone)
+    plain = weighted_cross_entropy(merged, merged, EXAMPLES[::2]).item()
+    merge_adapter(merged, "op_sft", tmp_path / "state")
+    expected = weighted_cross_entropy(by_peft, by_peft, batch).item()
+    assert weighted_cross_entropy(merged, merged, batch).item() == pytest.approx(expected, rel=1e-3)
+
+    states = FrozenStates(model, [tmp_path / "state"])
+    wrapped = add_lora(model, Tuning(), 0)
+    assert states.loss(wrapped, wrapped, EXAMPLES[::2]).item() == pytest.approx(plain, rel=1e-5)
+    loss = states.loss(wrapped, wrapped, batch)
+    assert loss.item() == pytest.approx(expected, rel=1e-3)
+    loss.backward()
+    reached = [name for name, p in wrapped.named_parameters() if p.grad is not None]
+    assert reached
+    assert all("lora_" in name for name in reached)
+
+
+def test_an_anchor_costs_the_divergence_from_the_model_without_its_adapter(backbone, tmp_path):
+    model, anchor = random_adapter(backbone, tmp_path / "a"), replace(EXAMPLES[0], anchor=True)
+    ids = torch.tensor([anchor.ids])
+    before, after = (
+        torch.distributions.Categorical(logits=m(ids).logits[0, -3:-1])
+        for m in (selfknow.load_model(backbone), model)
+    )
+    expected = torch.distributions.kl_divergence(before, after) @ torch.tensor(anchor.weights)
+    expected += weighted_cross_entropy(model, model, EXAMPLES[1:3])
+    found = weighted_cross_entropy(model, model, [EXAMPLES[1], anchor, EXAMPLES[2]])
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def train(backbone, work, loss=weighted_cross_entropy, **settings):
+    work.mkdir(exist_ok=True)
+    runner = Runner(selfknow.load_model(backbone), tiny.tokenizer())
+    tuning = Tuning(batch=3, learning_rate=1e-3, schedule="cosine", **settings)
+    return Supervised("Test", runner, EXAMPLES, tuning, loss, snapshots=1).train(work, 0)
+
+
+def test_neither_a_kill_nor_the_passes_of_a_step_change_the_adapter(backbone, tmp_path):
+    calls = []
+
+    def dying(*arguments):
+        calls.append(None)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return weighted_cross_entropy(*arguments)
+
+    halfway, whole = train(backbone, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(backbone, tmp_path / "killed", dying)
+    resumed = train(backbone, tmp_path / "killed", dying)[-1]
+    assert len(calls) == 5  # of the four steps, only the one that died was done again
+    assert train(backbone, tmp_path / "killed", dying)[-1] == resumed
+    assert len(calls) == 5
+
+    parts = train(backbone, tmp_path / "parts", micro_batch=2, gradient_checkpointing=True)[-1]
+    expected = load_file(whole / ADAPTER_WEIGHTS)
+    torch.testing.assert_close(load_file(resumed / ADAPTER_WEIGHTS), expected, rtol=0, atol=0)
+    torch.testing.assert_close(load_file(parts / ADAPTER_WEIGHTS), expected, rtol=0, atol=2e-4)
+    name = "layers.0.mlp.up_proj"
+    assert not torch.equal(read_deltas(halfway)[name].up, read_deltas(whole)[name].up)
