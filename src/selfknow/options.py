@@ -271,6 +271,16 @@ class FokOptions(PromptOptions, ScoreOptions, GradeOptions):
         many=True,
     )
     auxiliary_limit: int | None = option("use only this many of them", kind=int, least=1)
+    samples: int | None = option(
+        "sampled responses to each question (default: 4, or 16 from 3B parameters)",
+        kind=int,
+        least=1,
+    )
+    states: int | None = option(
+        "knowledge states, with the first and the last (default: 4, or 7 from 3B parameters)",
+        kind=int,
+        least=2,
+    )
     max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
     max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
     save_seconds: float = option("the time between saves while training", 300.0, least=0)
@@ -283,16 +293,6 @@ class FokOptions(PromptOptions, ScoreOptions, GradeOptions):
 
 @dataclass(kw_only=True)
 class OpSftOptions(FokOptions):
-    samples: int | None = option(
-        "sampled responses to each question (default: 4, or 16 from 3B parameters)",
-        kind=int,
-        least=1,
-    )
-    states: int | None = option(
-        "knowledge states, with the first and the last (default: 4, or 7 from 3B parameters)",
-        kind=int,
-        least=2,
-    )
     corrector: str | None = option(
         "what corrects responses: rule, self or a language model (default: rule, or self from "
         "3B parameters)",

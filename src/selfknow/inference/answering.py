@@ -257,7 +257,7 @@ class Answerer:
             judgment = read_judgment(record["response"], record["prompt"])
             if judgment.declines:
                 decision, reason = "abstain", judgment.said
-            elif judgment.verdict:
+            elif judgment.verdict and judgment.said:
                 decision = "answer"
         job.candidates[i] = Answer(
             text=reason or final_text(record["response"], record["prompt"]),

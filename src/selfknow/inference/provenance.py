@@ -39,7 +39,7 @@ def foreign_origin(
         if not _is_own(runner, name, revision):
             at = f" at revision {revision}" if revision else ""
             return f"The run file of {path} says that another model wrote it: {name}{at}."
-        if run.get("adapters", []) != [a.sha256 for a in model.weights_source.adapters]:
+        if run.get("adapters", []) != model.weights_source.checksums:
             return f"The run file of {path} says that {name} wrote it with other adapters."
         for task in sorted(set(tasks) & set(run.get("tasks") or ())):
             try:

@@ -25,7 +25,7 @@ def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, 
     return {
         "model": backbone.id,
         "revision": backbone.revision,
-        "adapters": [adapter.sha256 for adapter in backbone.adapters],
+        "adapters": backbone.checksums,
         "engine": "server" if runner.engine_name else "transformers",
         "served_as": runner.engine_name or None,
         "seed": runner.seed,

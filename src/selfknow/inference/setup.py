@@ -53,7 +53,7 @@ def open_generating_runner(
     if options.endpoint:
         from selfknow.inference.remote import RemoteEngine
 
-        if runner.model.weights_source.adapters and not options.endpoint_model:
+        if runner.model.weights_source.changes and not options.endpoint_model:
             raise SelfKnowError(
                 "This checkpoint's adapters change its backbone. Serve its export, and give "
                 "--endpoint-model the name that the server has for it."

@@ -41,7 +41,7 @@ class Version:
 
     @property
     def stages(self) -> list[str]:
-        return [*self.stored.backbone.merged, *(stage for stage, _ in self.adapters)]
+        return [a.stage for a in self.stored.backbone.merged] + [name for name, _ in self.adapters]
 
     def then(self, stage: str, folder: Path) -> Version:
         return replace(self, adapters=(*self.adapters, (stage, folder)))

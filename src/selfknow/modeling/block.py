@@ -8,6 +8,7 @@ from typing import Any
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.calibrator import Calibrator
+from selfknow.modeling.fingerprint import first_difference
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.texts import TurnMarks
 
@@ -35,7 +36,7 @@ class Backbone:
         fingerprint: Of the weights with every adapter merged, and `base_fingerprint` with none.
         bundled: Whether the weights are in the checkpoint's folder.
         adapters: Merged into the weights on loading, in order.
-        merged: The stages whose adapters the stored weights hold already.
+        merged: The adapters that the stored weights hold already.
     """
 
     id: str = ""
@@ -44,12 +45,31 @@ class Backbone:
     bundled: bool = False
     adapters: list[Adapter] = field(default_factory=list)
     base_fingerprint: dict[str, str] = field(default_factory=dict)
-    merged: list[str] = field(default_factory=list)
+    merged: list[Adapter] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[Adapter]:
+        """Every adapter that has changed the published weights, in order."""
+        return self.merged + self.adapters
 
     @property
     def stages(self) -> list[str]:
-        """Every stage that has changed the published weights, in order."""
-        return [*self.merged, *(adapter.stage for adapter in self.adapters)]
+        return [adapter.stage for adapter in self.changes]
+
+    @property
+    def checksums(self) -> list[str]:
+        return [adapter.sha256 for adapter in self.changes]
+
+    def difference(self, other: Backbone) -> str | None:
+        """What tells the two weights apart, by more than their precision."""
+        if self.checksums != other.checksums:
+            return "their adapters"
+        if self.changes:  # merging rounds, by more than fingerprints allow where values cancel
+            if self.adapters and other.adapters and self.merged == other.merged:
+                return first_difference(self.base_fingerprint, other.base_fingerprint)
+            if self.adapters or other.adapters:
+                return None
+        return first_difference(self.fingerprint, other.fingerprint)
 
 
 @dataclass
@@ -155,8 +175,11 @@ class Block:
                     f"{source} has checkpoint format version {version}, and this selfknow reads up "
                     f"to version {FORMAT_VERSION}. Upgrade selfknow to a newer release."
                 )
-            adapters = [Adapter(**adapter) for adapter in values["backbone"].get("adapters", ())]
-            values["backbone"] = Backbone(**{**values["backbone"], "adapters": adapters})
+            adapters = {
+                key: [Adapter(**adapter) for adapter in values["backbone"].get(key, ())]
+                for key in ("adapters", "merged")
+            }
+            values["backbone"] = Backbone(**{**values["backbone"], **adapters})
             if (fok := values.get("fok")) is not None:
                 prompts = {
                     "answering": _read_tasks(fok["answering"]),

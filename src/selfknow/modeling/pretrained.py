@@ -81,9 +81,11 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
         if head := read_released_head(source, model.config, hub):
             block.tasks = gnosis_settings()
     elif block.head and with_head:
-        if tensor := first_difference(block.backbone.fingerprint, loaded.fingerprint):
+        if tensor := block.backbone.difference(loaded):
             raise _other_backbone(source, weights, f"the weights differ in {tensor}")
         head = read_head(source, block, hub)
+        if loaded.adapters:  # as they came out in this precision
+            block.backbone.fingerprint = loaded.fingerprint
     else:
         head, block = None, block.without_head(replace(loaded))
     model.selfknow = block

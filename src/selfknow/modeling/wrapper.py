@@ -198,7 +198,7 @@ class SelfKnowMixin(_Stock):
         """Write the backbone as the stock method does, and the head too, if it still fits."""
         known, fingerprint = self.selfknow.backbone, take_fingerprint(self)
         backbone = Backbone(
-            known.id, known.revision, known.fingerprint or fingerprint, True, merged=known.stages
+            known.id, known.revision, known.fingerprint or fingerprint, True, merged=known.changes
         )
         block = replace(self.selfknow, backbone=backbone)
         if first_difference(known.fingerprint, fingerprint):

@@ -6,7 +6,7 @@ import logging
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,7 @@ def reinforce(
     """
     rows = _within_length(rows, tuning.max_length, name)
     asked = [(row.key, row.record) for row in rows]
-    key = digest(runner.identity, asked, asdict(tuning), runner.seed, context)
+    key = digest(runner.identity, asked, tuning.essentials, runner.seed, context)
     folder = work / f"adapter-{key[:12]}"
     if processes.on_first(folder.exists):
         log.info("%s: the adapter is already trained.", name)

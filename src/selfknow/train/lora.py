@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,11 @@ class Tuning(Options):
     micro_batch: int = option("the most of them in one pass", 16, least=1)
     max_length: int = option("the most tokens in an example, or in a prompt", 2048, least=2)
     gradient_checkpointing: bool = option("recompute activations, to save memory", False)
+
+    @property
+    def essentials(self) -> dict[str, Any]:
+        """The settings that decide the result. The rest may change before a resume."""
+        return asdict(replace(self, micro_batch=1, gradient_checkpointing=False))
 
     def steps(self, per_epoch: float) -> int:
         steps = max(math.ceil(self.epochs * per_epoch), 1)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
 from random import Random
@@ -171,7 +171,7 @@ class Supervised:
         batches = plan_batches(examples, tuning, seed)
         fractions = range(1, self.snapshots + 1)
         steps = sorted({len(batches) * i // (self.snapshots + 1) for i in fractions} - {0})
-        key = digest(runner.identity, examples, asdict(tuning), seed, self.context, steps)
+        key = digest(runner.identity, examples, tuning.essentials, seed, self.context, steps)
         folder = work / f"adapter-{key[:12]}"
         snapshots = {step: work / f"{folder.name}.step-{step}" for step in steps}
         folders = [*snapshots.values(), folder]

@@ -14,7 +14,6 @@ CHOICES = [
 
 def evaluate(model, out, **changes):
     settings = tiny.fok_settings(**changes)
-    del settings["samples"], settings["states"]
     results = selfknow.fok.evaluate(model=model, out=out, **settings)
     return results, tiny.read_jsonl(out / "scored.jsonl")
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import openai_server
 import pytest
@@ -9,11 +10,13 @@ from train.test_processes import launch
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
+from selfknow.eval.fok.questions import read_questions
 from selfknow.modeling.adapters import read_deltas
 from selfknow.options import FokRunOptions
 from selfknow.train import grpo
 from selfknow.train.fok import fgpo
 from selfknow.train.fok.settings import choose_settings
+from selfknow.train.sft import Supervised
 
 STAGES = ["op_sft", "kd_ft", "warm_up", "fgpo"]
 
@@ -177,6 +180,36 @@ def test_the_papers_recipes_hold_its_settings(name, request):
         (16, 64, 5e-7, 64, 1),
     ]
     assert (settings.samples, settings.states, settings.warm_up.epochs) == (32, 7, 0)
+
+
+def test_a_resume_on_another_day_or_with_less_memory_trains_nothing_again(shallow, tmp_path):
+    model = shutil.copytree(shallow, tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{{ strftime_now('%f') }}" + tiny.CHAT_TEMPLATE)
+    settings = tiny.fok_settings(model=model, out=tmp_path / "out")
+    first = adapters(selfknow.fok.kd_ft(**settings))
+    settings["kd_ft"] = settings["kd_ft"] | {"micro_batch": 1}
+    assert adapters(selfknow.fok.kd_ft(**settings)) == first
+    assert len(list((tmp_path / "out.work").glob("adapter-*"))) == 1
+
+
+def test_plain_sft_continues_the_prompts_lead_in(shallow, tmp_path, monkeypatch):
+    def shown(stage, *_):
+        raise KeyboardInterrupt(stage.runner.tokenizer.decode(stage.examples[0].ids))
+
+    monkeypatch.setattr(Supervised, "train", shown)
+    with pytest.raises(KeyboardInterrupt, match=r"assistant\nThe answer is red\.<\|im_end\|>$"):
+        selfknow.fok.evaluate(model=shallow, baselines="plain_sft", **tiny.fok_settings())
+
+
+def test_repeats_of_a_question_share_their_gold_only_if_its_letters_agree():
+    rows = [
+        {"question": "Metal?", "choices": ["Iron", "Wood"], "answers": ["A"]},
+        {"question": "Metal?", "choices": ["Wood", "Iron"], "answers": ["B"]},
+        {"question": "Who?", "answers": ["Stoker"]},
+        {"question": "who", "answers": ["Bram Stoker"]},
+    ]
+    update = read_questions(FokRunOptions(data=rows)).update
+    assert [record["answers"] for record in update] == [["A"], ["Stoker", "Bram Stoker"]]
 
 
 def test_less_data_is_gone_over_more_often():

@@ -21,6 +21,7 @@ def record(response, prompt="<|im_start|>assistant\n"):
         ("The answer is the city of Lyon. It lies on the Rhône.", "The answer is Paris."),
         ("The capital of France is Lyon, I believe.", "The capital of France is Paris."),
         ("Lyon", "Paris."),
+        (r"So \boxed{Lyon}. Lyon it is.", r"So \boxed{Paris."),
         ("What is the capital of France?", "Paris."),
         ("", "Paris."),
     ],

@@ -78,6 +78,10 @@ def test_an_export_runs_its_cards_example(updated, tmp_path, monkeypatch, light)
     if not light:
         stock, ids = AutoModelForCausalLM.from_pretrained(out), torch.tensor([[5, 6, 7]])
         torch.testing.assert_close(stock(ids).logits, sk.model(ids).logits)
+        with pytest.raises(SelfKnowError, match="adapters merged"):
+            selfknow.fok.evaluate(model=out, data=tiny.questions())
+        with pytest.raises(SelfKnowError, match="--endpoint-model"):
+            selfknow.generate(model=out, data=tiny.questions(), endpoint="http://127.0.0.1:1/v1")
         again = selfknow.export(model=out, out="again", light=True)
         assert selfknow.load(again).ask(CAN).text == "red"
         assert AutoTokenizer.from_pretrained(again).chat_template
@@ -90,7 +94,9 @@ def test_a_head_goes_on_top_and_is_stale_after_the_next_update(updated, tmp_path
     yes, no = sk.ask([CAN, CANNOT])
     assert (yes.text, no.p_correct, no.decision) == ("red", 0, "abstain")
     assert sk.score(CAN, "red") == pytest.approx(yes.p_correct, abs=1e-3)
+    assert selfknow.load(head, dtype="bfloat16").model.correctness_head is not None
     card = selfknow.export(model=head, out=tmp_path / "export") / "README.md"
+    assert selfknow.load(card.parent).score(CAN, "red") == pytest.approx(yes.p_correct, abs=1e-3)
     assert "a feeling of knowing and a correctness head" in card.read_text()
 
     chained = selfknow.fok.op_sft(model=head, out=tmp_path / "next", **tiny.fok_settings())

@@ -15,7 +15,6 @@ from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.readings import Reader, version_of
 from selfknow.modeling.block import Block
-from selfknow.modeling.fingerprint import first_difference
 from selfknow.modeling.head_file import read_head, read_released_head
 from selfknow.modeling.pretrained import SHAPE_KEYS, check_not_stale, read_config
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -57,7 +56,7 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     differs = next((k for k in SHAPE_KEYS if config.get(k) != getattr(model.config, k)), None)
     if block and not differs:
         check_not_stale(path, block, model.weights_source)
-        differs = first_difference(block.backbone.fingerprint, model.weights_source.fingerprint)
+        differs = block.backbone.difference(model.weights_source)
     if differs:
         raise SelfKnowError(
             f"The head in {path} belongs to another backbone than --model: they differ in "

@@ -51,17 +51,28 @@ class Examiner:
     ) -> list[Row]:
         """Copies of `records` under `settings`; by default, each task's answering prompt."""
         runner.tasks = {task: settings or own for task, own in self.fok.answering.items()}
-        return runner.rows([dict(record) for record in records])
+        rows = runner.rows([dict(record) for record in records])
+        if "strftime_now" in str(runner.tokenizer.chat_template):
+            self._keep_dates(runner, rows)
+        return rows
 
-    def graded(self, runner: Runner, rows: Sequence[Row], description: str) -> list[Record]:
-        run_job(runner, rows, self.work, None, description)
-        records = [row.record for row in rows]
-        label(records, self.grader, self.options, self.work)
-        return records
+    def _keep_dates(self, runner: Runner, rows: Sequence[Row]) -> None:
+        """Use each prompt as it was first rendered, or a resume on a later day would start over."""
+        first, template = Journal(self.work, "prompts"), runner.tokenizer.chat_template
+        keyed = [(digest(template, r.request.messages, r.request.settings), r) for r in rows]
+        keyed = [(key, row) for key, row in keyed if row.request.messages]
+        first.add({key: row.request.prompt for key, row in keyed if key not in first})
+        for key, row in keyed:
+            prompt = row.record["prompt"] = first[key]
+            row.request = replace(row.request, prompt=prompt, prompt_ids=runner.encode(prompt))
 
     def answers(self, runner: Runner, records: Sequence[Record], description: str) -> list[Record]:
         """Plain answers, with `correct`."""
-        return self.graded(runner, self.rows(runner, records), description)
+        rows = self.rows(runner, records)
+        run_job(runner, rows, self.work, None, description)
+        answered = [row.record for row in rows]
+        label(answered, self.grader, self.options, self.work)
+        return answered
 
     def each(
         self,
@@ -103,7 +114,8 @@ class Examiner:
     ) -> list[Record]:
         """`correct` is of a forced answer: were declining wrong, it would raise AUROC for free."""
         rows = self.rows(runner, records, judging)
-        free = self.graded(runner, rows, f"{name}: judgments")
+        run_job(runner, rows, self.work, None, f"{name}: judgments")
+        free = [row.record for row in rows]
         outputs = [(record["prompt"], record["response"]) for record in free]
 
         def feel(batch: list[tuple[str, str]]) -> list[float]:
@@ -119,15 +131,16 @@ class Examiner:
             if not (judgment.valid and judgment.verdict)
         }
         forced = self._force(runner, list(pressed.values()), judging, f"{name}: forced answers")
-        answers = dict(enumerate(free)) | dict(zip(pressed, forced, strict=True))
+        as_asked = self._grade(free, [final_text(output, prompt) for prompt, output in outputs])
+        answers = dict(enumerate(as_asked)) | dict(zip(pressed, forced, strict=True))
         return [
             record
             | {
                 "p_answerable": feelings[i],
                 "valid": judgments[i].valid,
                 "declined": judgments[i].declines,
-                "correct_as_asked": record["correct"],
-                "forced_answer": final_text(answers[i]["response"], answers[i]["prompt"]),
+                "correct_as_asked": not judgments[i].declines and as_asked[i]["correct"],
+                "forced_answer": answers[i]["response"],
                 "correct": answers[i]["correct"],
             }
             for i, record in enumerate(free)
@@ -138,10 +151,13 @@ class Examiner:
     ) -> list[Record]:
         rows = self.rows(runner, records, judging)
         run_job(runner, rows, self.work, None, description)
-        said = [row.record["response"].partition("</response>")[0] for row in rows]
-        forced = [
-            r.record | {"response": s, "prompt": None} for r, s in zip(rows, said, strict=True)
-        ]
-        if forced:
-            label(forced, self.grader, self.options, self.work)
-        return forced
+        said = [row.record["response"].partition("</response>")[0].strip() for row in rows]
+        return self._grade([row.record for row in rows], said)
+
+    def _grade(self, records: Sequence[Record], texts: Sequence[str]) -> list[Record]:
+        """A grader sees the response alone, and not the attempt in the thought before it."""
+        pairs = zip(records, texts, strict=True)
+        bare = [record | {"response": text, "prompt": None} for record, text in pairs]
+        if bare:
+            label(bare, self.grader, self.options, self.work)
+        return bare

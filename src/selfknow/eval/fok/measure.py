@@ -88,9 +88,8 @@ class Measurements:
     def records(self) -> list[Record]:
         """Each method's row for each question."""
         return [
-            {"set": part, "method": name}
-            | {key: value for key, value in record.items() if key != "response_ids"}
-            | {"p_answerable": score}
+            {key: value for key, value in record.items() if key != "response_ids"}
+            | {"set": part, "method": name, "p_answerable": score}
             for part, methods in self.methods.items()
             for name, method in methods.items()
             for record, score in zip(method.records, method.scores, strict=True)

@@ -14,7 +14,8 @@ from selfknow.inference.labels import read_data
 from selfknow.options import FokEvaluateOptions, FokOptions
 
 _OF_A_RESPONSE = ("sample", "messages", "prompt", "response", "response_ids", "finish_reason")
-_DROPPED = {*_OF_A_RESPONSE, "correct", "p_correct"}
+_RESULTS = ("correct", "p_correct", "p_answerable", "forced_answer", "correct_as_asked")
+_DROPPED = {*_OF_A_RESPONSE, *_RESULTS}
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ def _read(options: FokOptions, flag: str, data: Any, limit: int | None) -> dict[
         bare = {name: value for name, value in record.items() if name not in _DROPPED}
         bare |= {"question": question_text(record), "task": task_of(record)}
         first = questions.setdefault(question_key(bare), bare)
-        first["answers"] = list(dict.fromkeys(gold_answers(first) + gold_answers(bare)))
+        if first.get("choices") == bare.get("choices"):  # in another order, letters differ
+            first["answers"] = list(dict.fromkeys(gold_answers(first) + gold_answers(bare)))
     return questions
 
 

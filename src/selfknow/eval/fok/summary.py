@@ -69,7 +69,7 @@ def summarise_set(methods: Mapping[str, Method], seed: int) -> dict[str, Any]:
         if entry.get("illusion") is not None and entry.get("omission") is not None:
             entry["bias"] = signed_bias(entry["illusion"], entry["omission"])
         for key, column in _SHARES.items():
-            if rows and column in method.records[0]:
+            if rows and "forced_answer" in method.records[0]:
                 entry[key] = float(np.mean([bool(method.records[i][column]) for i in rows]))
         entry["differences"] = {
             other: _differences(method, methods[other], seed) for other in method.against

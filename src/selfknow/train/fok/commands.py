@@ -56,6 +56,11 @@ def evaluate(options: FokEvaluateOptions) -> dict[str, Any]:
     baselines = choose_baselines(options)
     published = read_published(options.elical) if options.elical else None
     with open_update(options) as update:
+        if update.version.stages and not update.version.adapters:
+            raise SelfKnowError(
+                f"{options.model} has its adapters merged, so its stages cannot be told apart. "
+                "Evaluate the checkpoint that it was exported from, or a light export."
+            )
         update.check_lengths(*["op_sft"] * (PLAIN_SFT in baselines))
         results, records = _evaluate(update, options, baselines, published)
         if options.out is not None and processes.rank() == 0:

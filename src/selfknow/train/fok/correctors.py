@@ -60,7 +60,9 @@ def correct_by_rule(record: Record) -> Correction:
     """The error starts where the response announces an answer, or else first says something new."""
     text, gold = final_text(record["response"], record["prompt"]), gold_text(record)
     if (box := last_box(text)) is not None:
-        return Correction(text[: text.rfind(box)], gold, gold + "}")
+        opening = max(text.rfind("\\boxed"), text.rfind("\\fbox"), 0)
+        if (start := text.find(box, opening)) >= 0:
+            return Correction(text[:start], gold, gold + "}")
     if _announces(record["prompt"]):
         return Correction("", gold, closed(gold))
     if lead := LEAD_IN.search(text):

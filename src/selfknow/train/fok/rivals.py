@@ -39,9 +39,9 @@ def _gold_turn(row: Row) -> str:
     """Worded as the prompt's examples are, so that the rival need not unlearn a style."""
     shown = "".join(answer for _, answer in row.request.settings.examples[:1])
     lead, gold = LEAD_IN.search(shown), closed(gold_text(row.record))
-    return (
-        f"{shown[: lead.end()].rstrip()} {gold}" if lead else gap_after(row.request.prompt) + gold
-    )
+    if gap := gap_after(row.request.prompt):  # the prompt has begun the answer
+        return gap + gold
+    return f"{shown[: lead.end()].rstrip()} {gold}" if lead else gold
 
 
 def fit_elical(examiner: Examiner, base: Version, settings: Settings) -> EliCal:

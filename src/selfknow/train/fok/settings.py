@@ -65,8 +65,8 @@ _SMALL: dict[str, tuple[dict[str, Any], int]] = {
 def choose_settings(options: FokOptions, parameters: int, update: int, taught: int) -> Settings:
     """`update` counts the update questions, and `taught` those and the auxiliary ones."""
     large = parameters >= LARGE
-    samples = getattr(options, "samples", None) or (16 if large else 4)
-    states = getattr(options, "states", None) or (7 if large else 4)
+    samples = options.samples or (16 if large else 4)
+    states = options.states or (7 if large else 4)
 
     def tuning(kind: type[T], stage: str, examples: int) -> T:
         defaults, fewest = (_PAPER if large else _SMALL)[stage]

@@ -188,15 +188,14 @@ def _check(questions: Questions, settings: Settings, blank: Runner) -> None:
 def _answering(blank: Runner, options: FokOptions, large: bool) -> dict[str, TaskSettings]:
     """The prompts of the checkpoint's last update, or the default ones; then the options'."""
     earlier, tokenizer = blank.model.selfknow.fok, blank.tokenizer
-    blank.tasks = {task: default_settings(task, tokenizer) for task in TASKS}
+    blank.tasks = {t: answering_at_once(default_settings(t, tokenizer), tokenizer) for t in TASKS}
     if not large:  # a small model's samples stray from any form that is only shown to it
         trivia = blank.tasks["trivia"]
         blank.tasks["trivia"] = replace(
             trivia,
             examples=trivia.examples[:1],
-            prefill="The answer is",
+            prefill=trivia.prefill + "The answer is",
             max_new_tokens=16,
-            answer_tokens=0,
         )
     blank.tasks |= earlier.answering if earlier else {}
     override_tasks(blank, replace(options, thinking=None))
