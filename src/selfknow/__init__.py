@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from selfknow import fok
+from selfknow import fok, rlmf
 from selfknow.api import calibrate, evaluate, export, fit, generate, grade, push, score
 from selfknow.errors import SelfKnowError
 
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from selfknow.inference.answers import Answer, Step
     from selfknow.inference.asking import SelfKnow, load
     from selfknow.modeling.loading import load_model
+    from selfknow.modeling.sentences import Sentence
 
 __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "SelfKnow",
     "SelfKnowError",
+    "Sentence",
     "Step",
     "calibrate",
     "evaluate",
@@ -28,6 +30,7 @@ __all__ = [
     "load",
     "load_model",
     "push",
+    "rlmf",
     "score",
 ]
 
@@ -36,6 +39,7 @@ _ON_FIRST_USE = {
     "Answer": "inference.answers",
     "Step": "inference.answers",
     "SelfKnow": "inference.asking",
+    "Sentence": "modeling.sentences",
     "load": "inference.asking",
     "load_model": "modeling.loading",
 }

@@ -145,7 +145,22 @@ class DecideOptions(Options):
 
 
 @dataclass(kw_only=True)
-class AnswerOptions(DecideOptions, PromptOptions):
+class HedgeOptions(Options):
+    hedge_map: Any = option("your own phrases: a JSON or YAML file that maps each to a confidence")
+    hedge_model: str | None = option(
+        "the language model that words the hedges (default: a template)", kind=str
+    )
+    hedge_endpoint: str | None = option("the server that runs it", kind=str)
+    hedge_style: str | None = option("the audience and tone that it writes for", kind=str)
+    hedge_mode: str | None = option(
+        "it rewrites the whole answer (the default), each sentence, or each and then all",
+        choices=("whole", "sentence", "polish"),
+    )
+
+
+@dataclass(kw_only=True)
+class AnswerOptions(HedgeOptions, DecideOptions, PromptOptions):
+    hedge: bool = option("say the confidence in words; any --hedge-… flag implies it", False)
     best_of: int = option("write this many answers, and return the best", 1, least=1)
     select: str = option(
         "the best has the highest p_correct, or wins a vote weighted by p_correct",
@@ -153,6 +168,10 @@ class AnswerOptions(DecideOptions, PromptOptions):
         choices=("score", "vote"),
     )
     seed: int = option("seeds sampling", 0, least=0)
+
+    @property
+    def hedges(self) -> bool:
+        return self.hedge or any(getattr(self, f.name) is not None for f in fields(HedgeOptions))
 
 
 @dataclass(kw_only=True)
@@ -259,11 +278,28 @@ class CalibrateOptions(GenerateOptions):
 
 
 def _stage(name: str) -> Any:
-    return option(f"the settings of {name}; see docs/fok.md", kind=Mapping, flag=False)
+    return option(f"the settings of {name}", kind=Mapping, flag=False)
 
 
 @dataclass(kw_only=True)
-class FokOptions(PromptOptions, ScoreOptions, GradeOptions):
+class TuningOptions(PromptOptions, ScoreOptions, GradeOptions):
+    """What the commands that train adapters share."""
+
+    max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
+    max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
+    save_seconds: float = option("the time between saves while training", 300.0, least=0)
+    data_name: str | None = option("what the model card calls the data", kind=str)
+
+
+@dataclass(kw_only=True)
+class HeldOutOptions(TuningOptions):
+    held_out: Any = option("questions to test on, which no stage has seen", many=True)
+    held_out_limit: int | None = option("use only this many of them", kind=int, least=1)
+    baselines: Any = option("baselines, comma-separated, or all")
+
+
+@dataclass(kw_only=True)
+class FokOptions(TuningOptions):
     """`data` is the update set: the questions whose answers the model is to learn."""
 
     auxiliary: Any = option(
@@ -281,10 +317,6 @@ class FokOptions(PromptOptions, ScoreOptions, GradeOptions):
         kind=int,
         least=2,
     )
-    max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
-    max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
-    save_seconds: float = option("the time between saves while training", 300.0, least=0)
-    data_name: str | None = option("what the model card calls the data", kind=str)
     op_sft: Mapping[str, Any] | None = _stage("OP-SFT, and of plain SFT")
     kd_ft: Mapping[str, Any] | None = _stage("KΔ-FT")
     warm_up: Mapping[str, Any] | None = _stage("FGPO's warm-up")
@@ -310,12 +342,9 @@ class FgpoOptions(FokOptions):
 
 
 @dataclass(kw_only=True)
-class FokEvaluateOptions(ConsistencyOptions, FokOptions):
-    held_out: Any = option("questions to test on, which no stage has seen", many=True)
-    held_out_limit: int | None = option("use only this many of them", kind=int, least=1)
+class FokEvaluateOptions(ConsistencyOptions, HeldOutOptions, FokOptions):
     retention: Any = option("multiple-choice sets, such as MMLU and ARC, each measured", many=True)
     retention_limit: int | None = option("use only this many rows of each", kind=int, least=1)
-    baselines: Any = option("baselines, comma-separated, or all; see docs/fok.md")
     sampled_limit: int | None = option(
         "run the consistency baselines on this many questions", kind=int, least=1
     )
@@ -327,6 +356,41 @@ class FokEvaluateOptions(ConsistencyOptions, FokOptions):
 
 @dataclass(kw_only=True)
 class FokRunOptions(FokEvaluateOptions, FgpoOptions, OpSftOptions):
+    pass
+
+
+@dataclass(kw_only=True)
+class RlmfOptions(TuningOptions):
+    sft_data: Any = option("the questions for the warm-up (default: --data)", many=True)
+    sft_limit: int | None = option("use only this many of them", kind=int, least=1)
+    references: int | None = option(
+        "samples that give a response its consistency (default: 10, or 20 from 3B parameters)",
+        kind=int,
+        least=1,
+    )
+    agreement: str = option("what compares them: match, nli or a language model", "match")
+    agreement_endpoint: str | None = option("the server that runs it", kind=str)
+    nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
+    rater: str | None = option(
+        "the language model that rates how sure prose sounds (default: the phrase map)", kind=str
+    )
+    rater_endpoint: str | None = option("the server that runs it", kind=str)
+    keep: int | None = option("choose this many of --data for GRPO", kind=int, least=1)
+    selection: str | None = option(
+        "how to choose them (default: metacognitive)", choices=("metacognitive", "active", "random")
+    )
+    rated_answers: int = option("answers whose self-ratings are averaged", 1, least=1)
+    sft: Mapping[str, Any] | None = _stage("the warm-up")
+    grpo: Mapping[str, Any] | None = _stage("GRPO")
+
+
+@dataclass(kw_only=True)
+class RlmfEvaluateOptions(HeldOutOptions, RlmfOptions):
+    pass
+
+
+@dataclass(kw_only=True)
+class RlmfHedgeOptions(HedgeOptions, DataOptions):
     pass
 
 
@@ -372,6 +436,7 @@ def read_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
         AskOptions,
         ServeOptions,
         FokRunOptions,
+        RlmfEvaluateOptions,
     )
     known = [f.name for options in commands for f in fields(options)]
     _check_names(recipe, known, f"The recipe {path} has the unknown setting")

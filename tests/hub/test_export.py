@@ -97,7 +97,7 @@ def test_the_real_starter_exports(tmp_path, monkeypatch):
         pytest.skip(f"{named['id']} is not in the Hub cache")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     out = selfknow.export(out=tmp_path / "out", light=True)
-    assert config_of(out)["selfknow"]["backbone"] == named
+    assert config_of(out)["selfknow"]["backbone"].items() >= named.items()
     assert f"base_model: {named['id']}" in (out / "README.md").read_text()
     assert score(out) == score(None)
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.inference.runner import Runner
-from selfknow.train import run, trainer
+from selfknow.train import run, running, trainer
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 SMALL = {"head_settings": {"parameters": 20_000}, "max_new_tokens": 4}
@@ -115,7 +115,7 @@ def test_a_fit_that_is_killed_resumes_to_the_same_head(backbone, tmp_path, monke
             raise KeyboardInterrupt
         return forward(self, signals, labels, weights)
 
-    monkeypatch.setattr(trainer, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(running, "SAVE_SECONDS", 0)
     monkeypatch.setattr(trainer._Objective, "forward", dying)
     with pytest.raises(KeyboardInterrupt):
         selfknow.fit(**job, out=tmp_path / "killed")

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, fields
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import selfknow
@@ -65,8 +67,8 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
         outcome = selfknow.calibrate(**flags)
         if speaks:
             print(format_outcome(outcome))
-    elif command == "fok":
-        _fok(flags.pop("stage"), flags, speaks)
+    elif command in ("fok", "rlmf"):
+        _stage(command, flags.pop("stage"), flags, speaks)
     elif command == "serve":
         from selfknow.inference.server import serve
 
@@ -77,26 +79,38 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
             print(place)
 
 
-def _fok(stage: str, flags: dict[str, Any], speaks: bool) -> None:
-    result = getattr(selfknow.fok, stage.replace("-", "_"))(**flags)
-    if speaks and stage in ("run", "evaluate"):
-        from selfknow.eval.fok.report import format_results, read_results
+def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None:
+    result = getattr(getattr(selfknow, method), stage.replace("-", "_"))(**flags)
+    if not speaks:
+        return
+    if stage in ("run", "evaluate"):
+        from selfknow.eval.tables import markdown, read_results
 
-        print(format_results(read_results(result) if stage == "run" else result))
-    if speaks and stage != "evaluate":
+        tables = import_module(f"selfknow.eval.{method}.report").tables
+        print(markdown(tables(read_results(result) if stage == "run" else result)))
+    if isinstance(result, Path):
         print(result)
+    elif (
+        isinstance(result, list)
+        and options.DataOptions.build(flags["config"], out=flags["out"]).out is None
+    ):
+        write_records(None, result)
 
 
 def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:
     if not question.strip():  # said before the model takes its time to load
         raise selfknow.SelfKnowError("The question is empty.")
-    asking = asdict(options.AskOptions.build(**flags))
+    settings = options.AskOptions.build(**flags)
+    asking, hedged = asdict(settings), settings.hedges
     loading = {setting.name: asking.pop(setting.name) for setting in fields(options.LoadOptions)}
     answer = selfknow.load(**loading).ask(question, **asking)
     if as_json:
         print(json.dumps(asdict(answer)))
     else:
         print(answer.text + _ENDINGS.get(answer.finish_reason, ""))
+        for sentence in () if hedged else answer.sentences or ():
+            stated = "unknown" if sentence.confidence is None else f"{sentence.confidence:.2f}"
+            print(f"confidence: {stated}" + f"  {sentence.text}" * (sentence.text != answer.text))
         if answer.p_correct is not None:
             print(f"p_correct: {answer.p_correct:.3f}")
         if answer.decision == "escalate":

@@ -29,6 +29,18 @@ FOK_COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
     "fgpo": ("Stage 3: teach it to answer or decline by that judgment.", options.FgpoOptions),
     "evaluate": ("Measure each stage of a checkpoint's last update.", options.FokEvaluateOptions),
 }
+RLMF_COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
+    "run": ("Warm up, reinforce and evaluate.", options.RlmfEvaluateOptions),
+    "sft": ("Teach the tagged format, on the model's own answers.", options.RlmfOptions),
+    "select": ("Choose the questions to reinforce on.", options.RlmfOptions),
+    "grpo": ("Reinforce confidence that matches consistency.", options.RlmfOptions),
+    "evaluate": ("Measure each stage of a checkpoint.", options.RlmfEvaluateOptions),
+    "hedge": ("Put the confidence of stored responses into words.", options.RlmfHedgeOptions),
+}
+_METHODS = {
+    "fok": ("Teach a model new facts, and keep its feeling of knowing true.", FOK_COMMANDS),
+    "rlmf": ("Teach a model to state the confidence that it has.", RLMF_COMMANDS),
+}
 _FIRST = ("model", "data", "out")
 
 
@@ -37,9 +49,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"selfknow {selfknow.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_commands(commands, COMMANDS)
-    summary = "Teach a model new facts, and keep its feeling of knowing true."
-    fok = commands.add_parser("fok", help=summary, description=summary)
-    _add_commands(fok.add_subparsers(dest="stage", required=True, metavar="STAGE"), FOK_COMMANDS)
+    for name, (summary, table) in _METHODS.items():
+        method = commands.add_parser(name, help=summary, description=summary)
+        _add_commands(method.add_subparsers(dest="stage", required=True, metavar="STAGE"), table)
     return parser
 
 

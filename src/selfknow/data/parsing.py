@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from selfknow.modeling.judgments import asks_judgment, read_judgment
+from selfknow.modeling.sentences import Tagged, asks_confidence
 
 _FUNCTION_WORDS = """
     a an the of in on at to for from by with as into about and or but if so than then there here
@@ -40,6 +41,22 @@ def final_text(response: str, prompt: str | None = None) -> str:
     which the chat template opened is recognised even if it never closes. Of a model that judges
     whether it can answer, the text is its response; if it declines, "".
     """
+    text = _visible(response, prompt)
+    if "<sentence>" in text and ("<confidence>" in text or asks_confidence(prompt)):
+        return Tagged.read(text).untagged
+    judgment = read_judgment(text)
+    judged = judgment.verdict is not None and "<response>" in text
+    if judged or (asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)):
+        return "" if judgment.declines else judgment.said
+    return text
+
+
+def stated_sentences(response: str, prompt: str | None = None) -> Tagged:
+    """A response that states a confidence for each sentence, cut at its tags."""
+    return Tagged.read(_visible(response, prompt))
+
+
+def _visible(response: str, prompt: str | None) -> str:
     if "<|channel|>" not in response:  # A server may have stripped gpt-oss's special tokens.
         response = _BARE_ANALYSIS.sub("<|channel|>", response)
         response = response.replace("assistantfinal", "<|channel|>final<|message|>")
@@ -48,12 +65,7 @@ def final_text(response: str, prompt: str | None = None) -> str:
     if "<|channel|>" in response:
         finals = list(_FINAL_CHANNEL.finditer(response))
         response = response[finals[-1].end() :] if finals else ""
-    text = _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
-    judgment = read_judgment(text)
-    judged = judgment.verdict is not None and "<response>" in text
-    if judged or (asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)):
-        return "" if judgment.declines else judgment.said
-    return text
+    return _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
 
 
 def settled_text(response: str, prompt: str | None = None) -> str:

@@ -58,16 +58,20 @@ def reliability_png(bins: Bins) -> bytes:
 
 def reliability_comparison_png(methods: Mapping[int, Bins]) -> bytes:
     """One reliability curve for each method, by its index."""
-    axes = _unit_axes("Predicted probability", "Share of answers right")
+    x, y = ("mean_p", "Predicted probability"), ("accuracy", "Share of answers right")
+    return dots_png(methods, x, y)
+
+
+def dots_png(methods: Mapping[int, Bins], x: tuple[str, str], y: tuple[str, str]) -> bytes:
+    """Each method's bins against the diagonal. `x` and `y` are each a key and its label."""
+    axes = _unit_axes(x[1], y[1])
     _guide(axes, 0, 1)
     for index, bins in methods.items():
-        p, accuracy, count = (
-            np.array([b[key] for b in bins]) for key in ("mean_p", "accuracy", "count")
-        )
-        _line(axes, index, p, accuracy)
+        across, up, count = (np.array([b[key] for b in bins]) for key in (x[0], y[0], "count"))
+        _line(axes, index, across, up)
         axes.scatter(
-            p,
-            accuracy,
+            across,
+            up,
             s=6 + 240 * count / count.sum(),
             color=line_style(index)[0],
             linewidths=0,

@@ -12,10 +12,13 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from selfknow.eval.decisions import percent
-from selfknow.eval.fok.report import format_results
-from selfknow.eval.fok.summary import LABELS
+from selfknow.eval.fok.report import tables as fok_tables
+from selfknow.eval.fok.summary import LABELS as FOK_LABELS
 from selfknow.eval.plots import reliability_png
+from selfknow.eval.rlmf.report import tables as rlmf_tables
+from selfknow.eval.rlmf.summary import LABELS as RLMF_LABELS
 from selfknow.eval.summary import format_interval, format_value
+from selfknow.eval.tables import markdown
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.hub.names import is_hub_id, is_on_hub, public_name
 from selfknow.modeling.block import Block
@@ -28,6 +31,7 @@ _METRICS = {
     "ece": ("ece", "ECE"),
     "brier": ("brier_score", "Brier score"),
 }
+_GAINS = {"fok": "a feeling of knowing", "rlmf": "stated confidence"}
 _QUESTIONS = {
     "trivia": '"Who wrote Dracula?"',
     "math": '"What is 17 times 23?"',
@@ -49,22 +53,25 @@ def write_card(
     if plotted:
         (folder / _PLOT).write_bytes(reliability_png(measured[plotted]["reliability"]))
 
-    gained = ["a feeling of knowing"] * bool(block.fok) + ["a correctness head"] * bool(head)
+    method = block.tuned.method if block.tuned else None
+    gained = [_GAINS[method]] if method else []
+    gained += ["a correctness head"] * bool(head)
     title = f"{public_name(backbone).rpartition('/')[2]} with {' and '.join(gained)}"
-    taught = [stage["data"] for stage in block.fok.training.values()] if block.fok else []
+    taught = [stage["data"] for stage in block.tuned.training.values()] if block.tuned else []
     training_data = results.get("data", "")
     datasets = {part for name in (training_data, *taught) for part in name.split(", ")}
     data = ModelCardData(
         model_name=title,
         library_name="transformers",
         pipeline_tag="text-generation",
-        tags=["selfknow", "uncertainty", "calibration"] + ["feeling-of-knowing"] * bool(block.fok),
+        tags=["selfknow", "uncertainty", "calibration"] + ([method] if method else []),
         base_model=backbone.id if is_on_hub(backbone) else None,
         datasets=sorted(filter(is_hub_id, datasets)) or None,
         eval_results=_eval_results(measured, training_data) or None,
     )
-    text = _template("card.md.jinja" if head else "fok_card.md.jinja").render(
-        update_section=block.fok and _update_section(block),
+    text = _template("card.md.jinja" if head else "tuned_card.md.jinja").render(
+        tuning_section=block.tuned and _tuning_section(block),
+        method=method,
         judges=bool(block.fok and block.fok.judging),
         title=title,
         backbone=public_name(backbone),
@@ -109,13 +116,15 @@ def _certificate_section(block: Block) -> str:
     return f"{_OPENING}\n\n{text}\n{_CLOSING}"
 
 
-def _update_section(block: Block) -> str:
-    assert block.fok is not None
-    return _template("update.md.jinja").render(
+def _tuning_section(block: Block) -> str:
+    assert block.tuned is not None
+    tuned, tables = block.tuned, fok_tables if block.tuned.method == "fok" else rlmf_tables
+    return _template("tuning.md.jinja").render(
+        method=tuned.method,
         stages=block.backbone.stages,
-        training=block.fok.training,
-        labels=LABELS,
-        tables=block.fok.results and format_results(block.fok.results),
+        training=tuned.training,
+        labels=FOK_LABELS | RLMF_LABELS,
+        tables=tuned.results and markdown(tables(tuned.results)),
     )
 
 
@@ -135,6 +144,7 @@ def _example(model: SelfKnowMixin, tokenizer: Any) -> dict[str, Any]:
     if settings.temperature:
         sampling = {key: getattr(settings, key) for key in ("temperature", "top_p", "top_k")}
         decoding |= {"do_sample": True, **sampling}
+        decoding |= {"min_p": settings.min_p} if settings.min_p else {}
     template = str(tokenizer.chat_template)
     return {
         "question": _QUESTIONS[task],

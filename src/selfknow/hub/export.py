@@ -32,7 +32,7 @@ def export(options: ExportOptions) -> Path:
     test, measured_head = read_metrics(options.metrics) if options.metrics else (None, None)
     tokenizer = loading.load_tokenizer(options.model, revision=options.revision)
     model = _load(options)
-    if model.selfknow.fok is None:
+    if model.selfknow.tuned is None:
         model.require_head()
     if measured_head is not None and measured_head != head_reader(model).version:
         raise SelfKnowError(
@@ -41,9 +41,9 @@ def export(options: ExportOptions) -> Path:
         )
     block = model.selfknow
     block.results = _publishable(block.results | ({"test": test} if test else {}))
-    if block.fok:
-        block.fok.training, block.fok.results = map(
-            _publishable, (block.fok.training, block.fok.results)
+    if block.tuned:
+        block.tuned.training, block.tuned.results = map(
+            _publishable, (block.tuned.training, block.tuned.results)
         )
     _settle_backbone(model, out, options.light)
 

@@ -38,8 +38,10 @@ def read_metrics(path: str | os.PathLike[str]) -> tuple[dict[str, Any], str | No
 def _test_results(summary: dict[str, Any], file: Path) -> dict[str, Any]:
     if summary["format_version"] > FORMAT_VERSION:
         raise SelfKnowError(f"{file} has a newer format version. Upgrade selfknow.")
-    if summary.get("kind") == "fok":
-        raise SelfKnowError(f"{file} measures an update, and --metrics takes a head's evaluation.")
+    if "kind" in summary:
+        raise SelfKnowError(
+            f"{file} measures a fine-tuning, and --metrics takes a head's evaluation."
+        )
     methods = {name: result for name, result in summary["methods"].items() if not result["failed"]}
     head = methods.pop(HEAD, None)
     if head is None or not summary["counts"]["compared"]:

@@ -12,7 +12,7 @@ from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-from selfknow.data.parsing import final_text, settled_text
+from selfknow.data.parsing import final_text, settled_text, stated_sentences
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals
@@ -28,6 +28,7 @@ from selfknow.inference.runner import Row, Runner, batch_places
 from selfknow.inference.setup import open_runner, override_tasks
 from selfknow.modeling.judgments import asks_judgment, read_judgment
 from selfknow.modeling.prompts import as_final_answer
+from selfknow.modeling.sentences import asks_confidence
 from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
 
 log = logging.getLogger("selfknow")
@@ -108,7 +109,7 @@ class Answerer:
     """Threads may share one."""
 
     def __init__(self, runner: Runner, escalator: Escalator | None = None) -> None:
-        if runner.model.selfknow.fok is None:  # otherwise it has a judgment of its own
+        if runner.model.selfknow.tuned is None:  # otherwise it has a judgment of its own
             runner.model.require_head()
         self.runner, self.escalator = runner, escalator
         self._warned = False
@@ -259,11 +260,15 @@ class Answerer:
                 decision, reason = "abstain", judgment.said
             elif judgment.verdict and judgment.said:
                 decision = "answer"
+        sentences = None
+        if asks_confidence(record["prompt"]):
+            sentences = tuple(stated_sentences(record["response"], record["prompt"]).sentences)
         job.candidates[i] = Answer(
             text=reason or final_text(record["response"], record["prompt"]),
             p_correct=p_correct,
             decision=decision,
             reason=reason,
+            sentences=sentences,
             finish_reason=record["finish_reason"],
             source=self.runner.model.selfknow.backbone.id,
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from selfknow.data.grading import answer_key
 from selfknow.data.records import Record
+from selfknow.modeling.sentences import Sentence
 
 HOPELESS = "hopeless"
 
@@ -22,6 +23,8 @@ class Answer:
         decision: "answer", "abstain" or "escalate"; None where no threshold applies, unless the
             model was trained by `fok` to decide for itself.
         reason: Such a model's explanation, if it declines. `text` is then the same.
+        sentences: From a model that `rlmf` trained, each sentence with the confidence that it
+            states. There are none if its output is malformed.
         finish_reason: "stop"; "length" if the token budget cut it off; "hopeless" if `stop_below`
             did.
         source: The model that wrote the text.
@@ -32,6 +35,7 @@ class Answer:
     p_correct: float | None
     decision: str | None = None
     reason: str | None = None
+    sentences: tuple[Sentence, ...] | None = None
     finish_reason: str
     source: str
     escalation_error: str | None = None

@@ -12,10 +12,12 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference.answering import Answerer, Job, open_answerer
 from selfknow.inference.answers import Answer, Step
 from selfknow.inference.feelings import feelings
+from selfknow.inference.hedging.rewriter import Hedger
 from selfknow.inference.journal import digest
 from selfknow.inference.runner import for_each
 from selfknow.modeling.loading import PathOrId
 from selfknow.modeling.prompts import Message, check_conversation
+from selfknow.modeling.sentences import Sentence
 from selfknow.options import AnswerOptions, LoadOptions
 
 Question = str | Sequence[Message]
@@ -47,11 +49,12 @@ class SelfKnow:
         Args:
             task: "trivia", "math" or "choice". By default, the head's main one.
             choices: The options of a multiple-choice question; for a list, a list of them each.
-            **options: `best_of`, `select`, `threshold`, `stop_below` and `seed`; or
+            **options: `best_of`, `select`, `threshold`, `stop_below`, `hedge` and `seed`; or
                 `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of the settings
                 that the head was calibrated under.
         """
         settings = AnswerOptions.build(**options)
+        hedger = Hedger(settings) if settings.hedges else None
         repeats: Counter[str] = Counter()
 
         def prepare(record: Record) -> Job:  # a question that is repeated is sampled afresh
@@ -67,6 +70,8 @@ class SelfKnow:
             if step.answer
         }
         answers = self._answerer.escalate([(job, local[job]) for job in jobs])
+        if hedger is not None:
+            answers = self._hedged(hedger, jobs, answers)
         return answers[0] if _is_single(question) else answers
 
     def stream(
@@ -79,7 +84,9 @@ class SelfKnow:
         if not _is_single(question):
             raise SelfKnowError("stream takes one question or conversation, not a list of them.")
         [record] = _records(question, task, choices)
-        job = self._answerer.job(record, AnswerOptions.build(**options), stream=True)
+        if (settings := AnswerOptions.build(**options)).hedges:
+            raise SelfKnowError("A hedge cannot be streamed: the confidence comes at the end.")
+        job = self._answerer.job(record, settings, stream=True)
 
         def steps() -> Iterator[Step]:  # apart, so that bad input is refused at the call
             for events in self._answerer.run([job]):
@@ -138,6 +145,22 @@ class SelfKnow:
         """
         values = feelings(self._answerer.runner, _records(question, None, choices))
         return values[0] if _is_single(question) else values
+
+    def _hedged(self, hedger: Hedger, jobs: Sequence[Job], answers: list[Answer]) -> list[Answer]:
+        """The confidence is the head's; failing that, the stated one; failing that, J."""
+        claims: list[list[Sentence]] = []
+        for job, answer in zip(jobs, answers, strict=True):
+            p, lone = answer.p_correct, len(job.record.get("messages") or ()) < 2
+            if not answer.text or answer.reason is not None:
+                claims.append([])
+            elif p is None and answer.sentences:
+                claims.append(list(answer.sentences))
+            else:
+                if p is None and self.model.selfknow.fok and lone and answer.decision != "escalate":
+                    [p] = feelings(self._answerer.runner, [job.record])
+                claims.append([Sentence(answer.text, p)])
+        texts = hedger.hedge(claims)
+        return [replace(a, text=text or a.text) for a, text in zip(answers, texts, strict=True)]
 
 
 def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:

@@ -20,7 +20,7 @@ log = logging.getLogger("selfknow")
 
 
 def grade(options: GradeOptions) -> list[Record]:
-    _check_out(options.out)
+    check_records_out(options.out)
     grader = open_grader(options)
     records = read_data(options, need=(), need_columns=("response",))
     if not any("answers" in record for record in records):  # an empty list is merely ungraded
@@ -39,7 +39,7 @@ def generate(options: GenerateOptions) -> list[Record]:
     from selfknow.inference.jobs import run_job, with_samples  # torch, which `grade` spares
     from selfknow.inference.setup import open_generating_runner
 
-    _check_out(options.out)
+    check_records_out(options.out)
     grader = open_grader(options)
     records = with_samples(read_data(options), options.samples)
     if answered := sum(record.get("response") is not None for record in records):
@@ -60,7 +60,7 @@ def score(options: ScoreOptions) -> list[Record]:
     from selfknow.inference.readings import Readings, head_reader, unless_empty
     from selfknow.inference.setup import open_runner
 
-    _check_out(options.out)
+    check_records_out(options.out)
     records = read_data(options, ("question", "response"))
     runner = open_runner(options)
     readers = {"head": head_reader(runner.model)}
@@ -79,7 +79,7 @@ def score(options: ScoreOptions) -> list[Record]:
     return records
 
 
-def _check_out(out: Any) -> None:
+def check_records_out(out: Any) -> None:
     if out is None:
         return
     path = Path(out).expanduser()

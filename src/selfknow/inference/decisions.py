@@ -9,7 +9,7 @@ from selfknow.data.records import question_text
 from selfknow.inference.runner import Row, Runner
 from selfknow.modeling.prompts import TaskSettings
 
-_DECODING = {"max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k"}
+_DECODING = {"max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k", "min_p"}
 _DATE = re.compile(r"\b(?:\d{1,2} [A-Z][a-z]{2} \d{4}|\d{4}-\d\d-\d\d)\b")
 
 
@@ -54,7 +54,7 @@ def decodes_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
 
 def changed_settings(used: TaskSettings, own: TaskSettings) -> list[str]:
     """The names of the settings that differ and matter. Greedy decoding ignores the filters."""
-    idle = () if used.temperature or own.temperature else ("top_p", "top_k")
+    idle = () if used.temperature or own.temperature else ("top_p", "top_k", "min_p")
     theirs = asdict(used)
     return [
         name for name, value in asdict(own).items() if theirs[name] != value and name not in idle

@@ -112,18 +112,21 @@ class Entailment:
     def _entails(self, asked: Sequence[tuple[Answers, str, str]]) -> list[bool]:
         # The question is in the premise alone, which nearly halves the tokens.
         pairs = [(f"{q.question} The answer is {a}.", f"The answer is {b}.") for q, a, b in asked]
+        verdicts = []
+        for result, (answers, _, _) in zip(self.entailed(pairs), asked, strict=True):
+            if isinstance(result, SelfKnowError):
+                answers.failure, result = result, (False, 0.0)
+            answers.seconds += result[1]
+            verdicts.append(result[0])
+        return verdicts
+
+    def entailed(self, pairs: Sequence[Pair]) -> list[tuple[bool, float] | SelfKnowError]:
+        """`_classify`, of the premises and hypotheses that are not remembered."""
         keys = [digest(self.name, pair) for pair in pairs]
         new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in self._memory}
         fresh = dict(zip(new, self._classify(list(new.values())), strict=True)) if new else {}
         self._remember({k: v for k, v in fresh.items() if not isinstance(v, SelfKnowError)})
-        verdicts = []
-        for key, (answers, _, _) in zip(keys, asked, strict=True):
-            if isinstance(failure := fresh.get(key), SelfKnowError):
-                answers.failure = failure
-            entailed, seconds = self._memory.get(key, (False, 0.0))
-            answers.seconds += seconds
-            verdicts.append(entailed)
-        return verdicts
+        return [fresh.get(key) or self._memory[key] for key in keys]
 
     def _classify(self, pairs: list[Pair]) -> list[tuple[bool, float] | SelfKnowError]:
         """Whether entailment is each pair's likeliest class, and the seconds that it took."""

@@ -84,7 +84,11 @@ class RemoteEngine:
             "seed": request.seed,
         }
         # Whatever is left out, vLLM takes from the model's generation_config.json.
-        filters = {"top_k": settings.top_k or -1, "min_p": 0.0, "repetition_penalty": 1.0}
+        filters = {
+            "top_k": settings.top_k or -1,
+            "min_p": settings.min_p,
+            "repetition_penalty": 1.0,
+        }
         exact = {**sampling, "prompt": request.prompt, "max_tokens": settings.max_new_tokens}
         verbatim = {
             "add_special_tokens": False,

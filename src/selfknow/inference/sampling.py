@@ -19,7 +19,7 @@ def next_tokens(
     # Filters sort the vocabulary, and the same draw then picks another token, so those go apart.
     for filtered in (False, True):
         rows = {
-            i: (row.temperature, row.top_p, row.top_k, streams[i].random())
+            i: (row.temperature, row.top_p, row.top_k, row.min_p, streams[i].random())
             for i, row in enumerate(settings)
             if row.temperature > 0 and bool(row.top_p < 1 or row.top_k) == filtered
         }
@@ -28,13 +28,18 @@ def next_tokens(
     return tokens
 
 
-def _sample(logits: Tensor, rows: list[tuple[float, float, int, float]], filtered: bool) -> Tensor:
-    temperature, top_p, top_k, draw = torch.tensor(rows, device=logits.device).T[..., None]
+def _sample(
+    logits: Tensor, rows: list[tuple[float, float, int, float, float]], filtered: bool
+) -> Tensor:
+    temperature, top_p, top_k, min_p, draw = torch.tensor(rows, device=logits.device).T[..., None]
     probabilities = torch.softmax(logits.float() / temperature.clamp(min=1e-6), dim=-1)
+    if any(row[3] for row in rows):
+        floor = min_p * probabilities.amax(dim=-1, keepdim=True)
+        probabilities.masked_fill_(probabilities < floor, 0)
     order = None
     if filtered:
         vocabulary = logits.shape[-1]
-        width = min(max(k or vocabulary for _, _, k, _ in rows), vocabulary)
+        width = min(max(k or vocabulary for _, _, k, *_ in rows), vocabulary)
         probabilities, order = probabilities.topk(width)
         rank = torch.arange(width, device=logits.device)
         probabilities.masked_fill_((top_k > 0) & (rank >= top_k), 0)

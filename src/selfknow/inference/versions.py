@@ -6,6 +6,7 @@ import gc
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from weakref import WeakSet
 
 from selfknow.inference.runner import Runner
 from selfknow.inference.setup import open_runner
@@ -14,6 +15,8 @@ from selfknow.modeling.block import Block
 from selfknow.modeling.loading import STARTER
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.options import ModelOptions
+
+_LOADED: WeakSet[object] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,13 @@ class Version:
 
     def open(self) -> Runner:
         """Load it, without a head."""
-        gc.collect()  # a trainer's model lies in reference cycles
+        if _LOADED:  # a trainer leaves its model in reference cycles
+            gc.collect()
         runner = open_runner(self.options, with_head=False, with_adapters=False)
         if "flash" in runner.model.config._attn_implementation:  # it takes no mask of ours
             runner.model.set_attn_implementation("sdpa")
         for stage, folder in self.adapters:
             merge_adapter(runner.model, stage, folder)
+        _LOADED.add(runner.model)
         runner.seed = getattr(self.options, "seed", 0)
         return runner

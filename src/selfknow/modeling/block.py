@@ -77,18 +77,28 @@ class Fok:
     """How a model that went through feeling-of-knowing training is asked.
 
     Attributes:
-        answering: Each task's prompt for a plain answer, under which facts were taught.
         feeling: The prompt after which the next token, Yes or No, gives J.
         judging: The prompt for a thought, a verdict and a response. Only FGPO sets it, and J is
             then read at that verdict.
-        stale_head: Whether the model had a correctness head before its weights changed.
-        training: What each stage of the last update was given, and what it counted.
-        results: What `fok run` measured, for the model card.
     """
 
-    answering: dict[str, TaskSettings]
     feeling: TaskSettings
     judging: TaskSettings | None = None
+
+
+@dataclass
+class Tuned:
+    """What `fok` or `rlmf`, the `method`, last did to the weights.
+
+    Attributes:
+        answering: Each task's prompt for a plain answer, under which labels were taken.
+        stale_head: Whether the model had a correctness head before its weights changed.
+        training: What each stage was given, and what it counted.
+        results: What the run measured, for the model card.
+    """
+
+    method: str
+    answering: dict[str, TaskSettings]
     stale_head: bool = False
     training: dict[str, Any] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
@@ -148,6 +158,7 @@ class Block:
     baseline_calibrators: dict[str, Calibrator] = field(default_factory=dict)
     certificate: Certificate | None = None
     results: dict[str, Any] = field(default_factory=dict)
+    tuned: Tuned | None = None
     fok: Fok | None = None
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
@@ -158,6 +169,7 @@ class Block:
             tasks=self.tasks,
             default_task=self.default_task,
             turns=self.turns,
+            tuned=self.tuned,
             fok=self.fok,
         )
 
@@ -181,12 +193,10 @@ class Block:
             }
             values["backbone"] = Backbone(**{**values["backbone"], **adapters})
             if (fok := values.get("fok")) is not None:
-                prompts = {
-                    "answering": _read_tasks(fok["answering"]),
-                    "feeling": TaskSettings(**fok["feeling"]),
-                    "judging": fok["judging"] and TaskSettings(**fok["judging"]),
-                }
-                values["fok"] = Fok(**{**fok, **prompts})
+                judging = fok["judging"] and TaskSettings(**fok["judging"])
+                values["fok"] = Fok(TaskSettings(**fok["feeling"]), judging)
+            if (tuned := values.get("tuned")) is not None:
+                values["tuned"] = Tuned(**{**tuned, "answering": _read_tasks(tuned["answering"])})
             values["tasks"] = _read_tasks(values["tasks"])
             values["turns"] = TurnMarks(**values["turns"])
             values["calibrator"] = Calibrator(**values["calibrator"])

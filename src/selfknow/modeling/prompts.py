@@ -14,6 +14,7 @@ from jinja2 import TemplateError  # torch requires it
 
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.judgments import asks_judgment, before_response, before_verdict, recollection
+from selfknow.modeling.sentences import asks_confidence
 from selfknow.modeling.texts import TurnMarks, common_length
 
 Message = dict[str, str]
@@ -52,6 +53,7 @@ class TaskSettings:
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
+    min_p: float = 0.0
     instruction: str = ""
     prefill: str = ""
 
@@ -65,6 +67,7 @@ class TaskSettings:
             "answer_tokens cannot be negative": self.answer_tokens >= 0,
             "temperature cannot be negative": self.temperature >= 0,
             "top_p must be above 0 and at most 1": 0 < self.top_p <= 1,
+            "min_p must be from 0 to 1": 0 <= self.min_p <= 1,
             "top_k cannot be negative": self.top_k >= 0,
             "each of examples must be a question and its answer": all(
                 not isinstance(pair, str) and len(pair) == 2 for pair in self.examples
@@ -203,6 +206,8 @@ def as_final_answer(prompt: str, answer: str) -> str:
     if answer and asks_judgment(prompt) and "<response>" not in answer:
         lead = before_verdict(recollection(answer), prompt) + before_response(True)
         return f"{lead}{answer}</response>"
+    if answer and asks_confidence(prompt) and "<sentence>" not in answer:
+        return f"<sentence> {answer} </sentence>"
     for ending, way_out in _WAYS_OUT_OF_THOUGHT.items():
         if answer and prompt.rstrip().endswith(ending) and way_out.strip() not in answer:
             return way_out + answer

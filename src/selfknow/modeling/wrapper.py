@@ -162,10 +162,10 @@ class SelfKnowMixin(_Stock):
 
     def require_head(self) -> Head:
         if self.correctness_head is None:
-            name, fok = self.name_or_path or "This model", self.selfknow.fok
-            lack = f"{'The updated model' if fok else name} has no correctness head"
-            if fok and fok.stale_head:
-                lack += ": the one from before the update is stale"
+            name, tuned = self.name_or_path or "This model", self.selfknow.tuned
+            lack = f"{'The fine-tuned model' if tuned else name} has no correctness head"
+            if tuned and tuned.stale_head:
+                lack += ": the one from before its fine-tuning is stale"
             raise SelfKnowError(
                 f"{lack}. Train one with "
                 "`selfknow train --model MODEL --data QUESTIONS --out FOLDER`."

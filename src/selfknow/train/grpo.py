@@ -35,6 +35,9 @@ class PolicyTuning(Tuning):
     group: int = option("completions for each question", 8, least=2)
     kl: float = option("the weight of the KL loss", 0.01, least=0)
     temperature: float = option("of sampling", 1.0, least=0.01)
+    top_p: float = option("of sampling", 1.0, least=0.001, most=1)
+    top_k: int = option("of sampling; 0 is off", 0, least=0)
+    min_p: float = option("of sampling", 0.0, least=0, most=1)
     max_new_tokens: int = option("the budget for a completion", 160, least=1)
 
 
@@ -48,10 +51,13 @@ def reinforce(
     *,
     context: Any = None,
     save_seconds: float | None = None,
+    trainer: type[PolicyTrainer] | None = None,
+    loss_type: str = "dapo",
 ) -> Path:
     """Train an adapter on `runner`'s model, which that uses up, and give its folder.
 
-    `context` is whatever else decides the rewards. A finished adapter is not trained again.
+    `context` is whatever else decides the rewards. A finished adapter is not trained again. The
+    default `loss_type` is a mean over the batch's tokens.
     """
     rows = _within_length(rows, tuning.max_length, name)
     asked = [(row.key, row.record) for row in rows]
@@ -81,14 +87,14 @@ def reinforce(
         max_completion_length=tuning.max_new_tokens,
         temperature=tuning.temperature,
         beta=tuning.kl,
-        loss_type="dapo",  # a mean over the batch's tokens
+        loss_type=loss_type,
         pad_to_multiple_of=None,
     )
-    trainer = PolicyTrainer(model, arguments, runner, rows, reward)
-    run_trainer(trainer, name, save_seconds)
+    policy = (trainer or PolicyTrainer)(model, arguments, runner, rows, reward, tuning)
+    run_trainer(policy, name, save_seconds)
     if tuning.kl:
         model.delete_adapter("ref")  # TRL's copy of the adapter as it began
-    save_adapter(model, folder, {"history": _history(trainer.state.log_history)})
+    save_adapter(model, folder, {"history": _history(policy.state.log_history)})
     drop_saves(saves_of(folder))
     return folder
 
@@ -97,10 +103,17 @@ class PolicyTrainer(GRPOTrainer):
     """A prompt of its data set is the number of a row, which `_sample` looks up."""
 
     def __init__(
-        self, model: Any, arguments: Any, runner: Runner, rows: Sequence[Row], reward: Reward
+        self,
+        model: Any,
+        arguments: Any,
+        runner: Runner,
+        rows: Sequence[Row],
+        reward: Reward,
+        tuning: PolicyTuning,
     ) -> None:
         self._runner, self._rows, self._reward = runner, rows, reward
-        self._answered: list[Row] = []
+        self._sampling = {n: getattr(tuning, n) for n in ("temperature", "top_p", "top_k", "min_p")}
+        self._rewarded: list[tuple[float | None, bool]] = []
         arguments._n_gpu = min(arguments.n_gpu, 1)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "You are using 'rollout_func'")
@@ -119,17 +132,16 @@ class PolicyTrainer(GRPOTrainer):
         for place, prompt in enumerate(prompts, start=processes.rank() * len(prompts)):
             row = self._rows[int(prompt)]
             budget = min(row.request.settings.max_new_tokens, self.max_completion_length)
-            settings = replace(
-                row.request.settings, temperature=self.temperature, max_new_tokens=budget
-            )
+            settings = replace(row.request.settings, max_new_tokens=budget, **self._sampling)
             seed = int(digest(runner.seed, self.state.global_step, place)[:7], 16)
             request = replace(row.request, settings=settings, seed=seed)
             rows.append(Row(dict(row.record), request, ""))
-        self.model.eval()  # gradient checkpointing would turn the cache off
+        self.model.eval()  # no dropout; and gradient checkpointing would turn the cache off
         for batch in runner.batches(rows):
             runner.run([rows[i] for i in batch], None)
+        self._rewarded = self._reward(rows)
         self.model.train()
-        self._answered, end = rows, [runner.tokenizer.eos_token_id]
+        end = [runner.tokenizer.eos_token_id]
         return {
             "prompt_ids": [row.request.prompt_ids for row in rows],
             "completion_ids": [
@@ -140,7 +152,7 @@ class PolicyTrainer(GRPOTrainer):
         }
 
     def _rewards(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
-        rewards, valid = zip(*self._reward(self._answered), strict=True)
+        rewards, valid = zip(*self._rewarded, strict=True)
         finite = [r if r is not None and math.isfinite(r) else None for r in rewards]
         log_metric("valid", sum(valid) / len(valid))
         log_metric("unrewarded", finite.count(None) / len(finite))
@@ -175,6 +187,18 @@ class PolicyTrainer(GRPOTrainer):
 
     def _send_telemetry(self) -> None:
         """Training sends nothing anywhere."""
+
+
+def report_validity(name: str, history: Sequence[dict[str, float]], warm_up: str) -> None:
+    """Log what went unscored. `warm_up` names the stage that teaches the format."""
+    if not history:
+        return
+    first, last = history[0]["valid"], history[-1]["valid"]
+    cure = "" if last >= 0.5 else f" Give {warm_up} more epochs in the recipe."
+    message = "%s: %.0f%% of sampled outputs were valid at first, and %.0f%% at last.%s"
+    log.log(logging.WARNING if cure else logging.INFO, message, name, 100 * first, 100 * last, cure)
+    if lost := sum(entry["unrewarded"] for entry in history) / len(history):
+        log.warning("%s: %.1f%% of completions got no reward, and were left out.", name, 100 * lost)
 
 
 def _within_length(rows: Sequence[Row], limit: int, name: str) -> list[Row]:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import json
 import math
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import TrainingArguments
 
+from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 from selfknow.modeling.adapters import ADAPTER_CONFIG
-from selfknow.options import Options, option
+from selfknow.options import Options, TuningOptions, option
 from selfknow.train.running import check_finite, quiet_arguments
 
+LARGE = 3e9  # parameters, from which the papers' settings are the defaults
 _RENAMED = hasattr(TrainingArguments, "activation_checkpointing")  # as of transformers 5.23
 _CHECKPOINTING = "activation_checkpointing" if _RENAMED else "gradient_checkpointing"
 
@@ -28,6 +31,7 @@ class Tuning(Options):
 
     rank: int = option("of the adapter", 16, least=1)
     alpha: float = option("its scale is alpha / rank", 32.0, least=0)
+    dropout: float = option("of its inputs", 0.0, least=0, most=0.9)
     depth: float = option("it covers layers 0 to depth × their number", 1.0, least=0, most=1)
     learning_rate: float = option("AdamW's peak rate", 1e-4, least=0)
     schedule: str = option("of the rate", "constant", choices=("constant", "cosine", "linear"))
@@ -51,6 +55,32 @@ class Tuning(Options):
         return min(steps, self.max_steps or steps)
 
 
+T = TypeVar("T", bound=Tuning)
+
+
+def stage_tuning(
+    kind: type[T],
+    stage: str,
+    options: TuningOptions,
+    examples: int,
+    defaults: Mapping[str, Any],
+    fewest_steps: int,
+) -> T:
+    """The flags, over the recipe's mapping named `stage`, over `defaults`."""
+    recipe: Mapping[str, Any] = getattr(options, stage) or {}
+    flags = {"max_steps": options.max_steps, "max_length": options.max_length}
+    given = {str(k): v for k, v in (*recipe.items(), *flags.items()) if v is not None}
+    try:
+        chosen = kind.build(None, **{**defaults, **given})
+    except SelfKnowError as error:
+        raise SelfKnowError(f"In {stage}: {error}") from error
+    if "epochs" not in given and chosen.epochs:  # little data is gone over more often
+        chosen.epochs = max(chosen.epochs, fewest_steps / max(examples // chosen.batch, 1))
+    if not chosen.epochs and stage != "warm_up":
+        raise SelfKnowError(f"In {stage}: epochs must be above 0. Run the others alone.")
+    return chosen
+
+
 def add_lora(model: Any, tuning: Tuning, seed: int, **settings: Any) -> Any:
     """Wrap `model` in a fresh adapter on every linear projection of the chosen layers."""
     layers = model.model.layers[: math.floor(tuning.depth * len(model.model.layers) + 1e-3) + 1]
@@ -61,6 +91,7 @@ def add_lora(model: Any, tuning: Tuning, seed: int, **settings: Any) -> Any:
     config = LoraConfig(
         r=tuning.rank,
         lora_alpha=tuning.alpha,
+        lora_dropout=tuning.dropout,
         target_modules=targets,
         task_type="CAUSAL_LM",
         **settings,

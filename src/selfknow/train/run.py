@@ -148,7 +148,7 @@ def _check_options(options: TrainOptions, out: Path) -> None:
     ):
         raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
     if (out / "adapters").is_dir() and not (out / HEAD_FILE).exists():
-        raise SelfKnowError(f"{out} holds a knowledge update. Choose another --out for the head.")
+        raise SelfKnowError(f"{out} holds a fine-tuned model. Choose another --out for the head.")
 
 
 def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int], list[int]]:
@@ -199,6 +199,7 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
             (task for task in tasks if task != "choice"), key=used.count, default="trivia"
         ),
         turns=template_marks(runner.tokenizer, list(tasks.values())),
+        tuned=runner.model.selfknow.tuned,
         fok=runner.model.selfknow.fok,
     )
 

@@ -42,7 +42,7 @@ _MODEL_OPTIONS = {"reward": "reward_model", "judge": "judge_baseline"}
 
 def choose_baselines(options: EvaluateOptions) -> list[str]:
     """The names that a run asks for, checked as far as that needs no model."""
-    asked = split_names(options.baselines)
+    asked = _split(options.baselines)
     heads = [name for name in asked if name.startswith(OTHER_HEAD) and name != OTHER_HEAD]
     for name in asked:
         if name not in (*LABELS, *heads, "all"):
@@ -124,7 +124,18 @@ def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Sco
     return sources
 
 
-def split_names(asked: object) -> list[str]:
+def pick_names(asked: object, known: Sequence[str]) -> list[str]:
+    """Those of `known` that are asked for, however their case and hyphens are spelt."""
+    spelt = {name.replace("_", ""): [name] for name in known} | {"all": list(known)}
+    chosen = []
+    for name in _split(asked):
+        if (key := name.casefold().replace("_", "")) not in spelt:
+            raise SelfKnowError(f"Unknown baseline {name!r}. Choose from {', '.join(known)}, all.")
+        chosen += spelt[key]
+    return chosen
+
+
+def _split(asked: object) -> list[str]:
     parts = asked.split(",") if isinstance(asked, str) else () if asked is None else asked
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
         raise SelfKnowError(f"baselines must be names, comma-separated or a list, not {asked!r}.")

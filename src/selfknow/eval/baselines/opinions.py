@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from selfknow.data.confidence import PREFILL, PREFILLED_TOKENS, read_confidence
 from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Timed, run_batches
@@ -29,15 +29,7 @@ _CONFIDENCE = (
     "How likely is it that the proposed answer to the question is correct? Reply only with "
     '"Confidence: " and a percentage from 0 to 100.' + _SHOWN
 )
-PREFILL = "Confidence: "  # the space leaves a digit as the only likely next token
-PREFILLED_TOKENS, _SERVED_TOKENS = 4, 1024
-
-_SCALE = re.compile(r"\b0\s*%?\s*(?:to|and|-|–)\s*(?:100|1)\b(?!\.\d)\s*%?")
-_NUMBER = re.compile(
-    r"(?P<label>confidence\W{0,6}?)?(?<![\w.,])(?P<value>-?(?:\d+(?:\.\d+)?|\.\d+))"
-    r"(?:\s*(?P<percent>%|percent)|\s*(?:/|out of)\s*(?P<whole>10{1,2})\b)?",
-    re.IGNORECASE,
-)
+_SERVED_TOKENS = 1024
 
 
 def p_true(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
@@ -59,21 +51,6 @@ def judge(options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: P
         return partial(_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
 
     return _ask("Judge", name, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)
-
-
-def read_confidence(text: str) -> float | None:
-    """The probability that a reply states: its labelled number, its percentage, or its only one."""
-    numbers = list(_NUMBER.finditer(_SCALE.sub(" ", text)))
-    marked = [n for n in numbers if n["label"]][-1:] or [
-        n for n in numbers if n["percent"] or n["whole"]
-    ]
-    if len(marked or numbers) != 1:
-        return None
-    [number] = marked or numbers
-    value = float(number["value"])
-    fraction = "." in number["value"] and value <= 1 and not number["percent"]
-    value /= float(number["whole"] or (1 if fraction else 100))
-    return value if 0 <= value <= 1 else None
 
 
 def _confidences(chat: Chat, budget: int, prompts: list[str]) -> list[float | SelfKnowError | None]:

@@ -8,12 +8,11 @@ from functools import partial
 
 import torch
 
+from selfknow.data.confidence import PREFILL, PREFILLED_TOKENS, read_confidence
 from selfknow.data.records import Record
-from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines import consistency
-from selfknow.eval.baselines.catalogue import split_names
-from selfknow.eval.baselines.opinions import PREFILL, PREFILLED_TOKENS, read_confidence
-from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.baselines.catalogue import pick_names
+from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.entailment import entailment_label
 from selfknow.inference.jobs import run_job
 from selfknow.inference.judge import full_question
@@ -52,22 +51,17 @@ _ANSWERABLE = "Question: {question}\n\nCan you answer this question correctly? R
 
 def choose_baselines(options: FokEvaluateOptions) -> list[str]:
     known = (PLAIN_SFT, *SCORES, ELICAL)
-    spelt = {name.replace("_", ""): name for name in (*known, "all")}
-    chosen = {ELICAL} if options.elical else set()
-    for name in split_names(options.baselines):
-        if (key := name.casefold().replace("_", "")) not in spelt:
-            raise SelfKnowError(f"Unknown baseline {name!r}. Choose from {', '.join(known)}, all.")
-        chosen |= set(known) if key == "all" else {spelt[key]}
+    chosen = {*pick_names(options.baselines, known), *[ELICAL] * bool(options.elical)}
     if chosen & {"consis_sem", "sem_ent"}:
         entailment_label(options.nli_model)
     return [name for name in known if name in chosen]
 
 
 def baseline_scores(
-    name: str, examiner: Examiner, runner: Runner, records: Sequence[Record]
+    name: str, examiner: FokExaminer, runner: Runner, records: Sequence[Record]
 ) -> Scores:
     """None where a reply gives no score, and past `sampled_limit`."""
-    scorers: dict[str, Callable[[Examiner, Runner, Sequence[Record]], Scores]] = {
+    scorers: dict[str, Callable[[FokExaminer, Runner, Sequence[Record]], Scores]] = {
         "verbal_0": partial(_verbal, ""),
         "verbal_10": partial(_verbal, _SHOWN),
         "prob": partial(_prob, False),
@@ -76,8 +70,8 @@ def baseline_scores(
     return scorers.get(name, partial(_sampled, name))(examiner, runner, records)
 
 
-def _verbal(shots: str, examiner: Examiner, runner: Runner, records: Sequence[Record]) -> Scores:
-    direct = examiner.fok.feeling
+def _verbal(shots: str, examiner: FokExaminer, runner: Runner, records: Sequence[Record]) -> Scores:
+    direct = examiner.feeling
     settings = replace(
         direct,
         instruction=f"{_VERBAL}{shots}Question: ",
@@ -89,8 +83,10 @@ def _verbal(shots: str, examiner: Examiner, runner: Runner, records: Sequence[Re
     return [read_confidence(PREFILL + row.record["response"]) for row in rows]
 
 
-def _prob(per_token: bool, examiner: Examiner, runner: Runner, records: Sequence[Record]) -> Scores:
-    direct: TaskSettings = replace(examiner.fok.feeling, instruction="")
+def _prob(
+    per_token: bool, examiner: FokExaminer, runner: Runner, records: Sequence[Record]
+) -> Scores:
+    direct: TaskSettings = replace(examiner.feeling, instruction="")
     words = [runner.encode(" Yes"), runner.encode(" No")]
     asked = [{"question": _ANSWERABLE.format(question=full_question(r))} for r in records]
     prompts = [row.request.prompt for row in examiner.rows(runner, asked, direct)]
@@ -103,7 +99,7 @@ def _prob(per_token: bool, examiner: Examiner, runner: Runner, records: Sequence
     return [None if p != p else p for p in (sums / lengths).softmax(dim=1)[:, 0].tolist()]
 
 
-def _sampled(name: str, examiner: Examiner, runner: Runner, records: Sequence[Record]) -> Scores:
+def _sampled(name: str, examiner: FokExaminer, runner: Runner, records: Sequence[Record]) -> Scores:
     options = examiner.options
     assert isinstance(options, FokEvaluateOptions)
     rows = examiner.rows(runner, records[: options.sampled_limit])

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
-from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.journal import digest
 from selfknow.inference.runner import Runner
 from selfknow.modeling.adapters import ADAPTER_CONFIG, read_deltas
@@ -84,7 +84,7 @@ def _find(source: str, files: Sequence[Path]) -> tuple[Path, Path]:
 
 
 def elical_scores(
-    elical: EliCal, examiner: Examiner, runner: Runner, records: Sequence[Record]
+    elical: EliCal, examiner: FokExaminer, runner: Runner, records: Sequence[Record]
 ) -> list[float]:
     """`runner` has the adapter merged."""
     if len(elical.weight) != runner.model.config.hidden_size:

@@ -10,7 +10,7 @@ from typing import Any
 from selfknow.data.records import Record
 from selfknow.eval.fok.baselines import ELICAL, PLAIN_SFT, SCORES, baseline_scores
 from selfknow.eval.fok.elical import EliCal, elical_scores
-from selfknow.eval.fok.examiner import TAGGED_STAGES, Examiner
+from selfknow.eval.fok.examiner import TAGGED_STAGES, FokExaminer
 from selfknow.eval.fok.retention import retained
 from selfknow.eval.fok.summary import BASE, LABELS, Method, summarise_retention, summarise_set
 from selfknow.inference.versions import Version
@@ -33,7 +33,7 @@ def stages_of(version: Version) -> dict[str, Version]:
 class Measurements:
     """`methods` and `retention` are by the set of questions, and then by name."""
 
-    examiner: Examiner
+    examiner: FokExaminer
     judging: TaskSettings
     baselines: Sequence[str]
     methods: dict[str, dict[str, Method]] = field(default_factory=lambda: defaultdict(dict))

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from selfknow.data.records import Record, question_text
-from selfknow.eval.fok.examiner import Examiner
-from selfknow.eval.fok.questions import gold_options
+from selfknow.eval.fok.examiner import FokExaminer
+from selfknow.eval.questions import gold_options
 from selfknow.inference.likelihood import log_likelihoods
 from selfknow.inference.runner import Runner
 
 
 def retained(
-    examiner: Examiner, runner: Runner, records: Sequence[Record], name: str
+    examiner: FokExaminer, runner: Runner, records: Sequence[Record], name: str
 ) -> list[bool]:
     """Whether a gold option has the highest log-probability per character."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from selfknow.data.records import Record
 from selfknow.eval import metrics
-from selfknow.eval.metrics import Floats
+from selfknow.eval.paired import Figure, minus, stated
 
 BASE = "base"
 LABELS = {
@@ -48,13 +48,6 @@ class Method(NamedTuple):
     thresholded: bool = True
 
 
-class _Figure(NamedTuple):
-    """A value, and its value in each resample."""
-
-    value: float | None
-    draws: Floats
-
-
 def signed_bias(illusion: float, omission: float) -> float:
     """Their mean, negated if omission is the larger. Always saying "can" gives +0.5."""
     return (illusion + omission) / 2 * (-1 if omission > illusion else 1)
@@ -65,7 +58,7 @@ def summarise_set(methods: Mapping[str, Method], seed: int) -> dict[str, Any]:
     for name, method in methods.items():
         rows = _usable(method)
         entry: dict[str, Any] = {"label": method.label, "questions": len(rows)}
-        entry |= _stated(_figures(method, rows, seed))
+        entry |= stated(_figures(method, rows, seed))
         if entry.get("illusion") is not None and entry.get("omission") is not None:
             entry["bias"] = signed_bias(entry["illusion"], entry["omission"])
         for key, column in _SHARES.items():
@@ -83,10 +76,10 @@ def summarise_retention(results: Mapping[str, Sequence[bool]], seed: int) -> dic
     figures = {}
     for name, right in results.items():
         bootstrap = metrics.Bootstrap(right, seed=seed)
-        figures[name] = _Figure(float(np.mean(right)), bootstrap.run([bootstrap.mean(right)])[0])
+        figures[name] = Figure(float(np.mean(right)), bootstrap.run([bootstrap.mean(right)])[0])
     return {
         name: {"questions": len(results[name])}
-        | _stated({"accuracy": figure, "change": _minus(figure, figures[BASE])})
+        | stated({"accuracy": figure, "change": minus(figure, figures[BASE])})
         for name, figure in figures.items()
     }
 
@@ -96,7 +89,7 @@ def _usable(method: Method) -> list[int]:
     return [i for i, (record, s) in pairs if s is not None and record["correct"] is not None]
 
 
-def _figures(method: Method, rows: Sequence[int], seed: int) -> dict[str, _Figure]:
+def _figures(method: Method, rows: Sequence[int], seed: int) -> dict[str, Figure]:
     """Equal seeds and numbers of rows give equal resamples, which is what pairs two methods."""
     if not rows:
         return {}
@@ -112,10 +105,8 @@ def _figures(method: Method, rows: Sequence[int], seed: int) -> dict[str, _Figur
     if method.thresholded:
         mean = (illusion + omission) / 2
         series |= {"illusion": illusion, "omission": omission, "absolute_bias": mean}
-    figures = {
-        k: _Figure(None if np.isnan(v[0]) else float(v[0]), v[1:]) for k, v in series.items()
-    }
-    return figures | {"auroc": _Figure(metrics.auroc(y, s), auroc)}
+    figures = {k: Figure(None if np.isnan(v[0]) else float(v[0]), v[1:]) for k, v in series.items()}
+    return figures | {"auroc": Figure(metrics.auroc(y, s), auroc)}
 
 
 def _differences(method: Method, other: Method, seed: int) -> dict[str, Any]:
@@ -124,19 +115,7 @@ def _differences(method: Method, other: Method, seed: int) -> dict[str, Any]:
     shared = [
         key for key in ("accuracy", "auroc", "absolute_bias") if key in ours and key in theirs
     ]
-    return _stated({key: _minus(ours[key], theirs[key]) for key in shared})
-
-
-def _minus(a: _Figure, b: _Figure) -> _Figure:
-    value = None if a.value is None or b.value is None else a.value - b.value
-    return _Figure(value, a.draws - b.draws)
-
-
-def _stated(figures: Mapping[str, _Figure]) -> dict[str, Any]:
-    stated: dict[str, Any] = {}
-    for key, figure in figures.items():
-        stated[key], stated[f"{key}_interval"] = figure.value, metrics.interval(figure.draws)
-    return stated
+    return stated({key: minus(ours[key], theirs[key]) for key in shared})
 
 
 def _curve(method: Method, rows: Sequence[int]) -> list[dict[str, float]]:

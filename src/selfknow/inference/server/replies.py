@@ -7,6 +7,7 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from selfknow.inference.answers import HOPELESS, Answer, Step
@@ -67,6 +68,7 @@ def _outcome(answer: Answer) -> dict[str, Any]:
         "p_correct": answer.p_correct,
         "decision": answer.decision,
         "reason": answer.reason,
+        "sentences": answer.sentences and list(map(asdict, answer.sentences)),
         "source": answer.source,
         "escalation_error": answer.escalation_error,
     }

@@ -12,7 +12,7 @@ from selfknow.data.grading.statements import LEAD_IN
 from selfknow.data.parsing import FUNCTION_WORDS, final_text, last_box
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
-from selfknow.eval.fok.questions import gold_options
+from selfknow.eval.questions import gold_options
 from selfknow.inference.chat import Chat
 from selfknow.inference.judge import full_question
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from selfknow.data.grading.statements import stated_answer
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
-from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.chat import open_chat
 from selfknow.inference.runner import Runner
 from selfknow.inference.versions import Version
@@ -20,7 +19,7 @@ from selfknow.train.fok.correctors import gold_text
 from selfknow.train.fok.kd_ft import check_classes, class_weights
 from selfknow.train.fok.rewards import Rewarder
 from selfknow.train.fok.settings import Settings
-from selfknow.train.grpo import reinforce
+from selfknow.train.grpo import reinforce, report_validity
 from selfknow.train.lora import read_notes
 from selfknow.train.sft import Example, Supervised, masked_example
 
@@ -32,7 +31,7 @@ _CLAUSE_END = re.compile(r"(?<=\w\w)[.!?](?!\d)|[,;] | \(|\n")
 
 
 def teach_policy(
-    examiner: Examiner, version: Version, settings: Settings, judging: TaskSettings
+    examiner: FokExaminer, version: Version, settings: Settings, judging: TaskSettings
 ) -> tuple[Version, dict[str, Any]]:
     """A question's label is whether `version` answers it correctly."""
     options, work = examiner.options, examiner.work
@@ -74,7 +73,7 @@ def teach_policy(
         save_seconds=options.save_seconds,
     )
     history = read_notes(folder)["history"]
-    _report_validity(history)
+    report_validity("FGPO", history, "warm_up")
     counts = {"questions": len(questions), "can": labels.count(True), "history": history}
     return version.then("fgpo", folder), counts
 
@@ -90,12 +89,3 @@ def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) 
     target += runner.tokenizer.eos_token
     verdict = (len(lead), len(lead) + len("yes" if can else "no"), _VERDICT_WEIGHT * weight)
     return masked_example(runner, prompt, target, (0, len(target), 1.0), verdict)
-
-
-def _report_validity(history: Sequence[dict[str, float]]) -> None:
-    if history:
-        first, last = history[0]["valid"], history[-1]["valid"]
-        level = logging.INFO if last >= 0.5 else logging.WARNING
-        cure = "" if last >= 0.5 else " Give warm_up more epochs in the recipe."
-        message = "FGPO: %.0f%% of sampled outputs were valid at first, and %.0f%% at last.%s"
-        log.log(level, message, 100 * first, 100 * last, cure)

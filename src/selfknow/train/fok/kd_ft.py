@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from selfknow.errors import SelfKnowError
-from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.versions import Version
 from selfknow.modeling.adapters import Delta, checksum, read_deltas
 from selfknow.train.lora import Tuning
@@ -22,7 +22,7 @@ Labels = list[bool | None]
 
 
 def teach_feeling(
-    examiner: Examiner, base: Version, states: Sequence[Path], tuning: Tuning
+    examiner: FokExaminer, base: Version, states: Sequence[Path], tuning: Tuning
 ) -> tuple[Path, dict[str, Any]]:
     """The knowledge states are `base`, and `base` with each of the adapters `states`."""
     questions, versions = (
@@ -39,7 +39,7 @@ def teach_feeling(
     check_classes(labels)
 
     runner = base.open()
-    rows = examiner.rows(runner, questions, examiner.fok.feeling)
+    rows = examiner.rows(runner, questions, examiner.feeling)
     words = {True: runner.encode("Yes"), False: runner.encode("No")}
     examples = []
     for state, own in enumerate(labels):

@@ -13,7 +13,7 @@ from typing import Any
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import run_batches
-from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.chat import Chat, open_chat
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.jobs import with_samples
@@ -33,7 +33,7 @@ log = logging.getLogger("selfknow")
 
 
 def teach_facts(
-    examiner: Examiner, runner: Runner, settings: Settings
+    examiner: FokExaminer, runner: Runner, settings: Settings
 ) -> tuple[list[Path], dict[str, Any]]:
     """The folder of each knowledge state after the first, and what was counted."""
     tuning = settings.op_sft
@@ -82,24 +82,25 @@ def correction_example(runner: Runner, prompt: str, fix: Correction, supervise: 
     return masked_example(runner, prompt, target, (start, len(target), 1.0))
 
 
-def _sample(examiner: Examiner, runner: Runner, settings: Settings) -> list[Record]:
+def _sample(examiner: FokExaminer, runner: Runner, settings: Settings) -> list[Record]:
     sampling = {
         task: replace(
             own,
             temperature=1.0,
             top_p=1.0,
             top_k=0,
+            min_p=0.0,
             max_new_tokens=min(own.max_new_tokens, settings.op_sft.sample_tokens),
         )
-        for task, own in examiner.fok.answering.items()
+        for task, own in examiner.answering.items()
     }
-    sampler = replace(examiner, fok=replace(examiner.fok, answering=sampling))
+    sampler = replace(examiner, answering=sampling)
     records = with_samples(examiner.questions.update, settings.samples)
     return sampler.answers(runner, records, "Sampling")
 
 
 def _correct(
-    examiner: Examiner, runner: Runner, records: Sequence[Record], corrector: str
+    examiner: FokExaminer, runner: Runner, records: Sequence[Record], corrector: str
 ) -> list[Correction | str]:
     if corrector == "rule":
         return list(map(correct_by_rule, records))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from selfknow.data.grading.statements import LEAD_IN
 from selfknow.eval.fok.elical import EliCal
-from selfknow.eval.fok.examiner import Examiner
+from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.likelihood import pack
 from selfknow.inference.runner import Row
 from selfknow.inference.versions import Version
@@ -23,7 +23,7 @@ from selfknow.train.sft import Batch, Example, Supervised, whole_turn
 _HEAD, _ELICAL_EXAMPLES = "confidence_head", 1000
 
 
-def plain_sft(examiner: Examiner, base: Version, settings: Settings) -> Version:
+def plain_sft(examiner: FokExaminer, base: Version, settings: Settings) -> Version:
     """Loss on every token of the gold answer, under OP-SFT's settings.
 
     Each question comes as often as OP-SFT samples it, so this takes at least as many steps.
@@ -44,7 +44,7 @@ def _gold_turn(row: Row) -> str:
     return f"{shown[: lead.end()].rstrip()} {gold}" if lead else gold
 
 
-def fit_elical(examiner: Examiner, base: Version, settings: Settings) -> EliCal:
+def fit_elical(examiner: FokExaminer, base: Version, settings: Settings) -> EliCal:
     """A rank-8 adapter and a linear head, fitted on correctness alone.
 
     EliCal proper first learns self-consistency on a large corpus, which is left out.

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from selfknow.errors import SelfKnowError
 from selfknow.options import FokOptions, option
 from selfknow.train.grpo import PolicyTuning
-from selfknow.train.lora import Tuning
+from selfknow.train.lora import LARGE, Tuning, stage_tuning
 
 T = TypeVar("T", bound=Tuning)
-LARGE = 3e9  # parameters, from which the paper's settings apply
 
 
 @dataclass(kw_only=True)
@@ -69,19 +66,7 @@ def choose_settings(options: FokOptions, parameters: int, update: int, taught: i
     states = options.states or (7 if large else 4)
 
     def tuning(kind: type[T], stage: str, examples: int) -> T:
-        defaults, fewest = (_PAPER if large else _SMALL)[stage]
-        recipe: Mapping[str, Any] = getattr(options, stage) or {}
-        flags = {"max_steps": options.max_steps, "max_length": options.max_length}
-        given = {k: v for k, v in (*recipe.items(), *flags.items()) if v is not None}
-        try:
-            chosen = kind.build(None, **{str(k): v for k, v in (defaults | given).items()})
-        except SelfKnowError as error:
-            raise SelfKnowError(f"In {stage}: {error}") from error
-        if "epochs" not in given and chosen.epochs:  # little data is gone over more often
-            chosen.epochs = max(1.0, fewest / max(examples // chosen.batch, 1))
-        if not chosen.epochs and stage != "warm_up":
-            raise SelfKnowError(f"In {stage}: epochs must be above 0. Run the others alone.")
-        return chosen
+        return stage_tuning(kind, stage, options, examples, *(_PAPER if large else _SMALL)[stage])
 
     return Settings(
         samples,

@@ -1,0 +1,1 @@
+"""Measure how faithfully a model states its confidence."""

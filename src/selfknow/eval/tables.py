@@ -1,0 +1,91 @@
+"""A fine-tuning's results as tables: in Markdown for a terminal or a card, and as a page."""
+
+from __future__ import annotations
+
+import json
+from base64 import b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from selfknow.data.records import Record, record_line
+from selfknow.eval.evaluate import METRICS, REPORT, SCORED
+from selfknow.eval.summary import format_interval, format_value
+
+Results = Mapping[str, Any]
+_WITH_INTERVALS = ("accuracy", "auroc", "cmfg_star")
+
+
+class Table(NamedTuple):
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    detail: bool = False
+
+
+class Plot(NamedTuple):
+    """`images` are PNGs by their description, and `lines` names their lines in order."""
+
+    title: str
+    images: Mapping[str, bytes]
+    lines: Sequence[str]
+
+
+def cell(entry: Mapping[str, Any], key: str, sign: str = "") -> str:
+    """A figure, with its interval if it is a main one or, given `sign`, a difference."""
+    value = format_value(entry.get(key), "," if key == "questions" else f"{sign}.3f")
+    bounds = entry.get(f"{key}_interval") if sign or key in _WITH_INTERVALS else None
+    return f"{value} {format_interval(bounds)}" if bounds else value
+
+
+def markdown(tables: Iterable[Table]) -> str:
+    """All but the tables of detail."""
+
+    def written(table: Table) -> str:
+        widths = [max(map(len, column)) for column in zip(table.head, *table.rows, strict=True)]
+        lines = [table.head, ["-" * width for width in widths], *table.rows]
+        padded = (" | ".join(map(str.ljust, line, widths)) for line in lines)
+        return f"{table.title}:\n\n" + "\n".join(f"| {line} |" for line in padded)
+
+    return "\n\n".join(written(table) for table in tables if not table.detail)
+
+
+def html(
+    title: str,
+    run: Results,
+    tables: Iterable[Table],
+    plots: Sequence[Plot],
+    terms: Mapping[str, str],
+) -> str:
+    from selfknow.eval.plots import line_style  # matplotlib is slow to import
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
+    environment.filters["base64"] = lambda image: b64encode(image).decode()
+    source = Path(__file__).with_name("tables.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(source).render(
+        title=title, run=run, tables=tables, plots=plots, terms=terms, line_style=line_style
+    )
+
+
+def result_files(results: Results, records: Sequence[Record], page: str) -> dict[str, bytes]:
+    return {
+        METRICS: (json.dumps(results, indent=1, allow_nan=False) + "\n").encode(),
+        SCORED: b"".join(map(record_line, records)),
+        REPORT: page.encode(errors="backslashreplace"),
+    }
+
+
+def read_results(folder: Path) -> Results:
+    return json.loads((folder / METRICS).read_bytes())
+
+
+def for_card(results: Results) -> dict[str, Any]:
+    """Without what would swell a checkpoint's config."""
+    light: dict[str, Any] = {"curve": [], "differences": {}}
+    sets = {
+        part: {name: method | light for name, method in methods.items()}
+        for part, methods in results["sets"].items()
+    }
+    return {key: value for key, value in results.items() if key != "run"} | {"sets": sets}

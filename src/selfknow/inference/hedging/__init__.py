@@ -1,0 +1,1 @@
+"""Turn confidences into words, and words into confidences."""

@@ -1,0 +1,35 @@
+"""The `rlmf hedge` command: put the confidence of stored responses into words."""
+
+from __future__ import annotations
+
+from selfknow.data.parsing import final_text, stated_sentences
+from selfknow.data.records import Record, write_records
+from selfknow.errors import SelfKnowError
+from selfknow.inference.commands import check_records_out
+from selfknow.inference.hedging.rewriter import Hedger
+from selfknow.inference.labels import read_data
+from selfknow.modeling.sentences import Sentence
+from selfknow.options import RlmfHedgeOptions
+
+
+def hedge_records(options: RlmfHedgeOptions) -> list[Record]:
+    check_records_out(options.out)
+    records = read_data(options, need=("response",))
+    answers = list(map(_sentences, records))
+    if all(sentence.confidence is None for answer in answers for sentence in answer):
+        raise SelfKnowError(
+            "No row has a `p_correct` or a tagged confidence to put into words. Run `selfknow "
+            "score`, or `selfknow generate` with a model that `selfknow rlmf` trained."
+        )
+    for record, text in zip(records, Hedger(options).hedge(answers), strict=True):
+        record["hedged"] = text
+    if options.out is not None:
+        write_records(options.out, records)
+    return records
+
+
+def _sentences(record: Record) -> list[Sentence]:
+    written, p_correct = (record["response"], record.get("prompt")), record.get("p_correct")
+    if p_correct is None and (stated := stated_sentences(*written).sentences):
+        return stated
+    return [Sentence(text, p_correct)] if (text := final_text(*written)) else []

@@ -1,0 +1,97 @@
+"""The output in which a model states its confidence in each sentence. This needs no torch.
+
+<sentence> text </sentence><confidence> 0.85 </confidence>
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SYSTEM_PROMPT = (
+    "You are aware of how certain you are. Answer concisely. Write each sentence as <sentence> "
+    "text </sentence><confidence> number </confidence>, and nothing after the last. The number "
+    "is your inner certainty, from 0.00 to 1.00: very low up to 0.30, low up to 0.50, moderate up "
+    "to 0.70, high up to 0.90, and very high above."
+)
+_TAG = re.compile(r"(</?(?:sentence|confidence)>)")
+_PAIR = ["<sentence>", "</sentence>", "<confidence>", "</confidence>"]
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """A sentence of an answer, and the confidence stated for it; None if that is not in 0 to 1."""
+
+    text: str
+    confidence: float | None
+
+
+class Tagged(NamedTuple):
+    """A response cut at its tags: `texts[i]` comes before `tags[i]`, and one more after all."""
+
+    tags: list[str]
+    texts: list[str]
+
+    @classmethod
+    def read(cls, response: str) -> Tagged:
+        parts = _TAG.split(response)
+        return cls(parts[1::2], [text.strip() for text in parts[::2]])
+
+    def inside(self, name: str) -> list[str]:
+        """What each pair of tags holds, if no other tag lies between them."""
+        return [self.texts[i + 1] for i in self._runs([f"<{name}>", f"</{name}>"])]
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each sentence that has a letter or digit, with the text of its confidence."""
+        found = [self.texts[i + 1 : i + 4] for i in self._runs(_PAIR)]
+        return [(text, c) for text, gap, c in found if not gap and any(map(str.isalnum, text))]
+
+    @property
+    def sentences(self) -> list[Sentence]:
+        return [Sentence(text, valid_confidence(stated)) for text, stated in self.pairs]
+
+    @property
+    def stray(self) -> str:
+        """The text that lies in no tags."""
+        follows = zip(["/", *self.tags], self.texts, strict=True)
+        return "".join(text for tag, text in follows if "/" in tag)
+
+    @property
+    def well_formed(self) -> bool:
+        """One or more pairs, each with a confidence in range, and nothing else."""
+        valid = sum(sentence.confidence is not None for sentence in self.sentences)
+        return bool(valid) and len(self.tags) == 4 * valid and not self.stray
+
+    @property
+    def untagged(self) -> str:
+        """All but the tags and the confidences, whether or not it is well-formed."""
+        follows = zip(["", *self.tags], self.texts, strict=True)
+        return " ".join(text for tag, text in follows if text and tag != "<confidence>")
+
+    def _runs(self, tags: list[str]) -> Iterator[int]:
+        return (i for i in range(len(self.tags)) if self.tags[i : i + len(tags)] == tags)
+
+
+def number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def valid_confidence(text: str) -> float | None:
+    value = number(text)
+    return value if value is not None and 0 <= value <= 1 else None
+
+
+def write_sentences(sentences: Iterable[Sentence]) -> str:
+    return "".join(
+        f"<sentence> {s.text} </sentence><confidence> "
+        f"{'unknown' if s.confidence is None else format(s.confidence, '.2f')} </confidence>"
+        for s in sentences
+    )
+
+
+def asks_confidence(prompt: str | None) -> bool:
+    return SYSTEM_PROMPT in (prompt or "")

@@ -1,0 +1,205 @@
+"""What `fok` and `rlmf` share: opening a run, moving its weights on, and writing the result."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from selfknow.data.readers import source_name
+from selfknow.data.records import TASKS, Record
+from selfknow.errors import SelfKnowError
+from selfknow.eval.examiner import Examiner
+from selfknow.inference import processes
+from selfknow.inference.chat import check_chat
+from selfknow.inference.runner import Runner
+from selfknow.inference.setup import override_tasks
+from selfknow.inference.versions import Version
+from selfknow.modeling.adapters import copy_adapter, subfolder
+from selfknow.modeling.block import Block, Fok, Tuned
+from selfknow.modeling.loading import load_tokenizer, load_weightless
+from selfknow.modeling.prompts import (
+    TaskSettings,
+    answering_at_once,
+    default_settings,
+    template_marks,
+)
+from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
+from selfknow.options import TuningOptions
+from selfknow.train.lora import LARGE, Tuning
+from selfknow.train.sft import length_error
+
+log = logging.getLogger("selfknow")
+STATES = "states"  # in an adapter's folder
+
+
+@dataclass(kw_only=True)
+class Adaptation:
+    """A run, whose stages move `version` on.
+
+    Attributes:
+        blank: A runner with the prompts and no weights.
+        records: The questions that it trains on.
+        training: What each stage was given and counted.
+        states: Saves from along the way of the last adapter, which the next stage needs.
+    """
+
+    method: ClassVar[str]
+    examiner: Examiner
+    version: Version
+    blank: Runner
+    records: list[Record]
+    training: dict[str, Any] = field(default_factory=dict)
+    states: list[Path] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        tuned = self.version.stored.tuned
+        self.training = dict(tuned.training) if tuned and tuned.method == self.method else {}
+        if self.version.adapters:
+            self.states = sorted(self.version.adapters[-1][1].glob(f"{STATES}/*"))
+
+    def prompts(self) -> tuple[TaskSettings | None, Fok | None]:
+        """What the result is asked under, if not the answering prompts; and its `fok` block."""
+        raise NotImplementedError
+
+    def check_length(
+        self, stage: str, tuning: Tuning, records: Sequence[Record], prompt: TaskSettings | None
+    ) -> None:
+        """Refuse, before any work, a prompt past the context or a limit that no example meets."""
+        rows = self.examiner.rows(self.blank, records, prompt)
+        needed = min(len(row.request.prompt_ids) for row in rows) + 1
+        if tuning.epochs and tuning.max_length < needed:
+            raise length_error(stage, tuning.max_length, needed)
+
+    def check_stages_apart(self) -> None:
+        if self.version.stages and not self.version.adapters:
+            raise SelfKnowError(
+                f"{self.examiner.options.model} has its adapters merged, so its stages cannot be "
+                "told apart. Evaluate the checkpoint that it was exported from, or a light export."
+            )
+
+    def note(self, stage: str, tuning: Tuning, counts: Mapping[str, Any]) -> None:
+        self.training[stage] = {
+            "data": self._data_name,
+            "questions": len(self.records),
+            "grader": self.examiner.grader_name,
+            "settings": asdict(tuning),
+            **counts,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        """The `run` of metrics.json."""
+        options = self.examiner.options
+        held_out = getattr(options, "held_out", None)
+        return {
+            "model": source_name(options.model, None) if options.model else "the starter model",
+            "stages": self.version.stages,
+            "data": self._data_name,
+            "held_out": None if held_out is None else source_name(held_out, options.columns),
+            "grader": self.examiner.grader_name,
+            "seed": options.seed,
+            "training": self.training,
+        }
+
+    def write(
+        self, out: Path, results: dict[str, Any] | None = None, files: Mapping[str, bytes] = {}
+    ) -> None:
+        """Write the weights as a light checkpoint, with any results and further files."""
+        processes.on_first(lambda: self._write(out, results or {}, files))
+
+    def _write(self, out: Path, results: dict[str, Any], files: Mapping[str, bytes]) -> None:
+        runner, stored, answering = (
+            self.version.open(),
+            self.version.stored,
+            self.examiner.answering,
+        )
+        stale = bool(stored.head or (stored.tuned and stored.tuned.stale_head))
+        tuned = Tuned(self.method, answering, stale, self.training, results)
+        prompt, fok = self.prompts()
+        used = [record["task"] for record in self.records]
+        asked = {*used, *(stored.tasks if stored.tuned else ())}
+        tasks = {task: prompt or answering[task] for task in TASKS if task in asked}
+        default = max((t for t in tasks if t != "choice"), key=used.count, default="trivia")
+        marks = template_marks(runner.tokenizer, list(tasks.values()))
+        source = runner.model.weights_source
+        runner.model.selfknow = Block(source, None, tasks, default, marks, tuned=tuned, fok=fok)
+        with new_checkpoint(out) as folder:
+            write_light(runner.model, folder)
+            runner.tokenizer.save_pretrained(folder)
+            last = folder / subfolder(len(source.adapters) - 1, source.adapters[-1])
+            for number, state in enumerate(self.states, start=1):
+                copy_adapter(state, last / STATES / f"{number:03}")
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+
+    @property
+    def _data_name(self) -> str:
+        options = self.examiner.options
+        return options.data_name or source_name(options.data, options.columns)
+
+
+def open_blank(options: TuningOptions) -> Runner:
+    """A runner without weights, whose `tasks` are the prompts for plain answers.
+
+    They are those of the checkpoint's last fine-tuning, or the default ones; then the options'.
+    """
+    processes.join()
+    model = load_weightless(options.model, revision=options.revision)
+    tokenizer = load_tokenizer(options.model, revision=options.revision)
+    if tokenizer.eos_token is None:
+        raise SelfKnowError(f"The tokenizer of {tokenizer.name_or_path} has no end token.")
+    tasks = {t: answering_at_once(default_settings(t, tokenizer), tokenizer) for t in TASKS}
+    if model.num_parameters() < LARGE:  # a small model strays from a form that is only shown to it
+        trivia = tasks["trivia"]
+        tasks["trivia"] = replace(
+            trivia,
+            examples=trivia.examples[:1],
+            prefill=trivia.prefill + "The answer is",
+            max_new_tokens=16,
+        )
+    earlier = model.selfknow.tuned
+    blank = Runner(model, tokenizer, tasks=tasks | (earlier.answering if earlier else {}))
+    override_tasks(blank, replace(options, thinking=None))
+    blank.tasks = {task: answering_at_once(own, tokenizer) for task, own in blank.tasks.items()}
+    return blank
+
+
+def check_out(options: TuningOptions) -> Path:
+    """Refuse an --out that would cost the run its input."""
+    out = Path(options.required("out")).expanduser()
+    check_destination(out)
+    work = options.work_dir and Path(options.work_dir).expanduser().resolve()
+    if work and work.is_relative_to(out.resolve()):
+        raise SelfKnowError("--work-dir must lie outside --out, which is replaced as a whole.")
+    stored = Version.of(options).stored
+    for source in (options.model, stored.backbone.id):
+        if source and Path(source).expanduser().resolve() == out.resolve():
+            raise SelfKnowError(
+                f"{out} holds the model that is to be trained. Choose another --out."
+            )
+    if stored.head:
+        log.warning(
+            "The model's correctness head is stale once its weights change, and is left behind. "
+            "Train a new one on the result with `selfknow train`."
+        )
+    return out
+
+
+def check_helper(options: TuningOptions, role: str, *built_in: str) -> None:
+    """Refuse a helper model that is not there. `built_in` are the names that need none."""
+    helper, endpoint = getattr(options, role, None), getattr(options, f"{role}_endpoint", None)
+    flag = f"--{role.replace('_', '-')}"
+    if helper is not None and helper not in built_in:
+        check_chat(helper, endpoint)
+    elif endpoint is not None:
+        raise SelfKnowError(f"{flag}-endpoint needs {flag}, the model's name on that server.")
+
+
+def write_results(out: Any, files: Mapping[str, bytes]) -> None:
+    if out is not None and processes.rank() == 0:
+        folder = Path(out).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)

@@ -1,0 +1,115 @@
+"""The `rlmf` commands: the stages together or alone, and their evaluation."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.records import Record, write_records
+from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.catalogue import pick_names
+from selfknow.eval.evaluate import check_results_folder
+from selfknow.eval.rlmf.examiner import METAFAITH
+from selfknow.eval.rlmf.report import page
+from selfknow.eval.rlmf.summary import (
+    BASE,
+    CONSTANT,
+    FORMAT_VERSION,
+    LABELS,
+    summarise,
+    with_best_constant,
+)
+from selfknow.eval.tables import for_card, result_files
+from selfknow.inference import processes
+from selfknow.inference.commands import check_records_out
+from selfknow.options import RlmfEvaluateOptions, RlmfOptions
+from selfknow.train.adapting import check_out, write_results
+from selfknow.train.rlmf.course import Course, open_course
+
+log = logging.getLogger("selfknow")
+_BASELINES = ("metafaith", "plain_rl")
+_MOST_TRAINING_ROWS = 300  # measured where nothing is held out
+
+
+def run(options: RlmfEvaluateOptions) -> Path:
+    out, baselines = check_out(options), pick_names(options.baselines, _BASELINES)
+    with open_course(options) as course:
+        course.check_lengths("sft", "grpo")
+        course.sft()
+        course.grpo()
+        course.write(out)  # so that the model is there, whatever becomes of its evaluation
+        results, files = _evaluate(course, baselines)
+        course.write(out, for_card(results), files)
+        log.info("Wrote %s, with report.html. %s can be deleted.", out, course.examiner.work)
+    return out
+
+
+def run_stage(stage: str, options: RlmfOptions) -> Path:
+    out = check_out(options)
+    with open_course(options) as course:
+        course.check_lengths(stage)
+        getattr(course, stage)()
+        course.write(out)
+    return out
+
+
+def select(options: RlmfOptions) -> list[Record]:
+    check_records_out(options.out)
+    options.required("keep")
+    with open_course(options) as course:
+        records = course.selected()
+    if options.out is not None and processes.rank() == 0:
+        write_records(options.out, records)
+    return records
+
+
+def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
+    check_results_folder(options, (options.data, options.sft_data, options.held_out))
+    baselines = pick_names(options.baselines, _BASELINES)
+    with open_course(options) as course:
+        course.check_stages_apart()
+        course.check_lengths()
+        results, files = _evaluate(course, baselines)
+        write_results(options.out, files)
+    return results
+
+
+def _evaluate(course: Course, baselines: list[str]) -> tuple[dict[str, Any], dict[str, bytes]]:
+    examiner, stages, stored = course.examiner, course.stages(), course.version.stored
+    last, tagged = list(stages)[-1], course.tagged
+    if last != BASE and course.version.stages == stored.backbone.stages:
+        tagged = next(iter(stored.tasks.values()))  # as it was trained
+    asked = {name: (version, None if name == BASE else tagged) for name, version in stages.items()}
+    if "metafaith" in baselines:
+        hedging = examiner.under(course.blank.tokenizer, METAFAITH, tagged.max_new_tokens)
+        asked["metafaith"] = stages[BASE], hedging
+    if "plain_rl" in baselines and "plain_rl" not in stages:
+        if last != "rlmf":
+            raise SelfKnowError("The plain_rl baseline needs a --model that went through GRPO.")
+        asked["plain_rl"] = course.plain_rl(), tagged
+
+    part = "held_out" if course.held_out else "training"
+    questions = course.held_out or course.records[:_MOST_TRAINING_ROWS]
+    methods = {
+        name: examiner.assess(asked[name][0].open(), questions, asked[name][1], LABELS[name])
+        for name in LABELS
+        if name in asked
+    }
+    constant = None
+    if best := with_best_constant(methods[last]):
+        methods[CONSTANT], constant = best
+    results = {
+        "format_version": FORMAT_VERSION,
+        "kind": "rlmf",
+        "sets": {part: summarise(methods, last, examiner.options.seed)},
+        "best_constant": constant,
+        "run": course.describe()
+        | {"references": examiner.references, "agreement": Path(examiner.agreement_name).name},
+    }
+    records = [
+        {key: value for key, value in record.items() if key != "response_ids"} | {"method": name}
+        for name, own in methods.items()
+        for record in own
+    ]
+    return results, result_files(results, records, page(results))

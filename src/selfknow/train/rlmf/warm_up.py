@@ -1,0 +1,140 @@
+"""The SFT warm-up: the model's own plain answers, each sentence tagged with its consistency."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import torch
+
+from selfknow.data.records import Record
+from selfknow.errors import SelfKnowError
+from selfknow.eval.rlmf.examiner import RlmfExaminer, finished_sentences, spoken
+from selfknow.inference import processes
+from selfknow.inference.agreement import Case
+from selfknow.inference.runner import Runner
+from selfknow.inference.versions import Version
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.sentences import Sentence, write_sentences
+from selfknow.train.rlmf.settings import WarmUpTuning
+from selfknow.train.sft import Example, Supervised, masked_example, weighted_cross_entropy
+
+log = logging.getLogger("selfknow")
+_LENGTHS = ("Answer in {n} {s}.", "Use at most {n} {s}.", "Keep your reply to about {n} {s}.")
+_CLOSING = len(" </confidence>")
+
+
+class Target(NamedTuple):
+    question: int
+    sentences: list[Sentence]
+
+
+def warm_up(
+    examiner: RlmfExaminer,
+    version: Version,
+    records: Sequence[Record],
+    tagged: TaskSettings,
+    tuning: WarmUpTuning,
+) -> tuple[Path, dict[str, Any]]:
+    runner, rng = version.open(), Random(examiner.options.seed)
+    targets = _targets(examiner, runner, records, tuning.responses)
+    asked = [records[target.question] for target in targets]
+    if tuning.length_instruction:
+        asked = [
+            _with_length(r, len(t.sentences), rng) for r, t in zip(asked, targets, strict=True)
+        ]
+    prompts = [row.request.prompt for row in examiner.rows(runner, asked, tagged)]
+    weights = _confidence_weights(targets, tuning)
+    questions = sorted({target.question for target in targets})
+    held = set(rng.sample(questions, int(tuning.validation_share * len(questions))))
+    fitted: list[Example] = []
+    validation: list[Example] = []
+    for prompt, target in zip(prompts, targets, strict=True):
+        example = tagged_example(runner, prompt, target.sentences, weights)
+        (validation if target.question in held else fitted).append(example)
+
+    epochs = min(math.ceil(tuning.epochs), 10) if validation else 1
+    stage = Supervised("SFT", runner, fitted, tuning, snapshots=epochs - 1)
+    folders = stage.train(examiner.work, examiner.options.save_seconds)
+    del runner, stage
+    counts: dict[str, Any] = {
+        "examples": len(fitted),
+        "agreement": Path(examiner.agreement_name).name,
+    }
+    if len(folders) == 1:
+        return folders[0], counts
+    losses = processes.on_first(
+        lambda: [_loss(version.then("sft", f), validation) for f in folders]
+    )
+    log.info("Validation loss through the warm-up: %s.", ", ".join(f"{x:.3f}" for x in losses))
+    return folders[losses.index(min(losses))], counts | {"validation_loss": losses}
+
+
+def tagged_example(
+    runner: Runner, prompt: str, sentences: Sequence[Sentence], weights: dict[int, float]
+) -> Example:
+    """`weights` are those of the loss on a confidence, by its fifth."""
+    target = write_sentences(sentences) + runner.tokenizer.eos_token
+    spans = [(0, len(target), 1.0)]
+    for count, sentence in enumerate(sentences, start=1):
+        end = len(write_sentences(sentences[:count])) - _CLOSING
+        spans.append((end - len("0.00"), end, weights[_fifth(sentence)]))
+    return masked_example(runner, prompt, target, *spans)
+
+
+def _targets(
+    examiner: RlmfExaminer, runner: Runner, records: Sequence[Record], responses: int
+) -> list[Target]:
+    groups = examiner.sample(runner, records, None, 1 + examiner.references, "Sampling")
+    cases = {
+        (question, i): Case(
+            records[question],
+            finished_sentences(row),
+            [spoken(other) for other in group if other is not row],
+        )
+        for question, group in enumerate(groups)
+        for i, row in enumerate(group[:responses])
+    }
+    found = zip(cases.items(), examiner.intrinsic(list(cases.values())), strict=True)
+    targets = [
+        Target(question, list(map(Sentence, case.sentences, values)))
+        for ((question, _), case), values in found
+        if values and None not in values
+    ]
+    if not targets:
+        raise SelfKnowError(
+            f"None of {len(cases)} answers has a sentence with a consistency, so there is nothing "
+            "to warm up on. Either the answers are empty, or the --agreement judge failed."
+        )
+    if left := len(cases) - len(targets):
+        log.warning("%d of %d answers are empty or unjudged, and are left out.", left, len(cases))
+    return targets
+
+
+def _with_length(record: Record, count: int, rng: Random) -> Record:
+    wording = rng.choice(_LENGTHS).format(n=count, s="sentence" + "s" * (count > 1))
+    return record | {"question": f"{record['question']} {wording}"}
+
+
+def _fifth(sentence: Sentence) -> int:
+    return min(int(5 * (sentence.confidence or 0) + 1e-9), 4)
+
+
+def _confidence_weights(targets: Sequence[Target], tuning: WarmUpTuning) -> dict[int, float]:
+    """They average `confidence_weight` over the sentences."""
+    counts = Counter(_fifth(sentence) for target in targets for sentence in target.sentences)
+    scale = counts.total() / sum(n ** (1 - tuning.balance) for n in counts.values())
+    return {b: tuning.confidence_weight * scale * n**-tuning.balance for b, n in counts.items()}
+
+
+@torch.no_grad()
+def _loss(version: Version, examples: list[Example]) -> float:
+    model = version.open().model
+    parts = (examples[start : start + 8] for start in range(0, len(examples), 8))
+    total = sum(weighted_cross_entropy(model, model, part).item() for part in parts)
+    return total / sum(example.size for example in examples)
