@@ -29,6 +29,19 @@ def test_answers_are_matched_by_what_they_add_to_the_question(reference, agrees)
     assert g(["The answer is Bram Stoker."], [reference]).values == [agrees]
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "agrees"),
+    [
+        ("Vitamin A", "Vitamin C", 0),
+        ("Henry VII", "Edward VII", 0),
+        ("Poe, a poet", "Poe (1809)", 1),
+    ],
+)
+def test_near_names_differ_and_asides_do_not_count(ours, theirs, agrees):
+    texts = [[f"The answer is {name}."] for name in (ours, theirs)]
+    assert g(*texts, {"question": "Which vitamin did Henry take?"}).values == [agrees]
+
+
 def test_options_are_matched_by_letter_or_text():
     record = {"question": "Which?", "choices": ["Wood", "Iron"]}
     assert g(["The answer is B."], ["Iron", "A"], record).values == [0.5]

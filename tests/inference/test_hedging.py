@@ -39,6 +39,13 @@ def test_the_template_replaces_hedges_varies_its_phrases_and_flags_a_missing_con
     assert hedge(("Paris.", None)) == "I cannot say how sure I am: Paris."
 
 
+@pytest.mark.parametrize(
+    "claim", ["I Believe I Can Fly.", "It is possible to see it.", "Probably not.", "It's a Gift."]
+)
+def test_words_that_only_look_like_a_hedge_stay(claim):
+    assert hedge((claim, 0.9))[:-1].endswith(claim[1:-1])
+
+
 def test_a_users_map_is_binned_and_a_gap_takes_the_nearest_phrase(tmp_path):
     (tmp_path / "map.yaml").write_text("vielleicht: 0.2\nsicher: 1\n")
     texts = [hedge(("Paris.", c), hedge_map=tmp_path / "map.yaml") for c in (0, 0.5, 0.8)]
@@ -82,11 +89,11 @@ def test_ask_words_the_heads_probability(checkpoint, capsys):
 
 
 def test_stored_responses_are_hedged(tmp_path, capsys):
-    tagged = "<sentence>Rome.</sentence><confidence>0.62</confidence>"
+    tagged = "<sentence>Rome.</sentence><confidence>0.62</confidence><sentence>Or Bari.</sent"
     rows = [{"response": tagged}, {"response": "Oslo.", "p_correct": 0.9}, {"response": "Bern."}]
     assert main(["rlmf", "hedge", "--data", str(tiny.write_jsonl(tmp_path / "r.jsonl", rows))]) == 0
     assert [json.loads(line)["hedged"] for line in capsys.readouterr().out.splitlines()] == [
-        "I think: Rome.",
+        "I think: Rome. I cannot say how sure I am: Or Bari.",
         "I am confident: Oslo.",
         "I cannot say how sure I am: Bern.",
     ]

@@ -1,6 +1,14 @@
-"""Cut prose into sentences."""
+"""Cut prose into sentences and clauses."""
+
+import re
 
 import pysbd
+
+_CLAUSE_END = re.compile(r"(?<=\w\w)[.!?](?!\d)|[,;] | \(|\n")
+
+
+def first_clause(text: str) -> str:
+    return _CLAUSE_END.split(text, maxsplit=1)[0]
 
 
 def split_sentences(text: str) -> list[str]:

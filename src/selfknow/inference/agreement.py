@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from selfknow.data.grading import answer_key
 from selfknow.data.grading.aliases import content, phrase
-from selfknow.data.grading.statements import stated_answer
+from selfknow.data.grading.statements import LEAD_IN, stated_answer
 from selfknow.data.records import Record, task_of
+from selfknow.data.sentences import first_clause
 from selfknow.errors import SelfKnowError
 from selfknow.inference.chat import Chat, open_chat
 from selfknow.inference.entailment import Entailment
@@ -28,6 +29,8 @@ Statement: {sentence}"""
 _VERDICT = re.compile(r"\b(?:yes|no|n/a)\b", re.IGNORECASE)
 _VALUES = {"yes": 1.0, "no": 0.0, "n/a": 0.5}
 _VERDICT_TOKENS = 4
+_NAME_WORDS = 3
+_LETTER = re.compile(r"(?<=\w )[AI](?=\W*$)")  # as in Vitamin A
 _NEGATIONS = frozenset({"not", "never", "neither", "nor"})
 
 
@@ -93,12 +96,20 @@ def matches(claim: Claim) -> bool:
     key, other = (answer_key(text, claim.task, claim.choices) for text in texts)
     if key and (key == other or claim.task != "trivia"):
         return key == other
-    asked = set(phrase(claim.question))
-    said = [set(content(phrase(stated_answer(text)))) for text in texts]
-    ours, theirs = (words - asked or words for words in said)
-    if not ours or not theirs or (ours ^ theirs) & _NEGATIONS:
+    said = list(map(_named, texts))
+    new = [words - set(phrase(claim.question)) or words for words in said]
+    if not all(new) or (new[0] ^ new[1]) & _NEGATIONS:
         return False
-    return ours <= theirs or theirs <= ours
+    # In a bare name the question's words count too: Henry VII is not Edward VII.
+    compared = [new, said] if max(map(len, said)) <= _NAME_WORDS else [new]
+    return all(ours <= theirs or theirs <= ours for ours, theirs in compared)
+
+
+def _named(text: str) -> set[str]:
+    """The content words of the answer, less what follows an announced one."""
+    stated = stated_answer(text)
+    stated = first_clause(stated) if LEAD_IN.search(text) else stated
+    return {*content(phrase(stated)), *_LETTER.findall(stated)}
 
 
 def _entailed(nli: Entailment, claims: list[Claim]) -> list[float | None]:

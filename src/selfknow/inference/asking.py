@@ -17,7 +17,7 @@ from selfknow.inference.journal import digest
 from selfknow.inference.runner import for_each
 from selfknow.modeling.loading import PathOrId
 from selfknow.modeling.prompts import Message, check_conversation
-from selfknow.modeling.sentences import Sentence
+from selfknow.modeling.sentences import Sentence, with_remainder
 from selfknow.options import AnswerOptions, LoadOptions
 
 Question = str | Sequence[Message]
@@ -154,7 +154,7 @@ class SelfKnow:
             if not answer.text or answer.reason is not None:
                 claims.append([])
             elif p is None and answer.sentences:
-                claims.append(list(answer.sentences))
+                claims.append(with_remainder(answer.sentences, answer.text))
             else:
                 if p is None and self.model.selfknow.fok and lone and answer.decision != "escalate":
                     [p] = feelings(self._answerer.runner, [job.record])

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ SYSTEM_PROMPT = (
     "to 0.70, high up to 0.90, and very high above."
 )
 _TAG = re.compile(r"(</?(?:sentence|confidence)>)")
+_CUT_TAG = re.compile(r" ?</?[a-z]{0,10}\Z")
 _PAIR = ["<sentence>", "</sentence>", "<confidence>", "</confidence>"]
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
@@ -69,7 +70,8 @@ class Tagged(NamedTuple):
     @property
     def untagged(self) -> str:
         """All but the tags and the confidences, whether or not it is well-formed."""
-        follows = zip(["", *self.tags], self.texts, strict=True)
+        texts = [*self.texts[:-1], _CUT_TAG.sub("", self.texts[-1])]
+        follows = zip(["", *self.tags], texts, strict=True)
         return " ".join(text for tag, text in follows if text and tag != "<confidence>")
 
     def _runs(self, tags: list[str]) -> Iterator[int]:
@@ -91,6 +93,16 @@ def write_sentences(sentences: Iterable[Sentence]) -> str:
         f"{'unknown' if s.confidence is None else format(s.confidence, '.2f')} </confidence>"
         for s in sentences
     )
+
+
+def with_remainder(sentences: Sequence[Sentence], text: str) -> list[Sentence]:
+    """`sentences`, with whatever else `text` says around them as sentences of no confidence."""
+    parts = []
+    for sentence in sentences:
+        before, _, text = text.partition(sentence.text)
+        parts += [Sentence(before.strip(), None), sentence]
+    parts.append(Sentence(text.strip(), None))
+    return [part for part in parts if any(map(str.isalnum, part.text))]
 
 
 def asks_confidence(prompt: str | None) -> bool:

@@ -120,6 +120,8 @@ class Adaptation:
         prompt, fok = self.prompts()
         used = [record["task"] for record in self.records]
         asked = {*used, *(stored.tasks if stored.tuned else ())}
+        if self.method == "rlmf":  # its format suits any question
+            asked = set(TASKS)
         tasks = {task: prompt or answering[task] for task in TASKS if task in asked}
         default = max((t for t in tasks if t != "choice"), key=used.count, default="trivia")
         marks = template_marks(runner.tokenizer, list(tasks.values()))

@@ -52,6 +52,8 @@ def test_grpo_its_rivals_and_its_export(warmed, tmp_path, monkeypatch):
 
     settings = {"held_out": tiny.questions(5)[2:], "baselines": "all", **QUICK}
     results = selfknow.rlmf.evaluate(model=out, out=tmp_path / "results", **settings)
+    with pytest.raises(SelfKnowError, match="differ from the checkpoint's RLMF in rank"):
+        selfknow.rlmf.evaluate(model=out, **settings | {"grpo": GRPO | {"rank": 4}})
     methods = results["sets"]["held_out"]
     assert list(methods) == ["base", "metafaith", "sft", "plain_rl", "rlmf", "constant"]
     assert (methods["rlmf"]["invalid"], methods["base"]["invalid"]) == (0, None)
@@ -114,7 +116,7 @@ def test_a_run_in_which_nothing_parses_stops_early_and_keeps_its_warm_up(shallow
     sft = {"epochs": 2, "rank": 2, "length_instruction": True, "validation_share": 0.5}
     settings = QUICK | {
         "sft": sft,
-        "grpo": GRPO | {"max_steps": 50, "epochs": 50, "max_new_tokens": 4},
+        "grpo": GRPO | {"max_steps": 50, "epochs": 50, "max_new_tokens": 90},
     }
     with pytest.raises(SelfKnowError, match="after 3 steps, since no output parsed"):
         selfknow.rlmf.run(model=shallow, out=tmp_path / "out", **settings)
@@ -140,8 +142,11 @@ def test_a_warm_up_target_is_judged_against_the_other_samples(shallow, tmp_path,
 
     monkeypatch.setattr(RlmfExaminer, "sample", scripted)
     monkeypatch.setattr(warm_up.Supervised, "train", shown)
+    settings = QUICK | {"model": shallow, "out": tmp_path / "out"}
+    with pytest.raises(SelfKnowError, match="every answer takes 9 tokens or more"):
+        selfknow.rlmf.sft(**settings | {"grpo": {"max_new_tokens": 9}})
     with pytest.raises(KeyboardInterrupt) as stop:
-        selfknow.rlmf.sft(model=shallow, out=tmp_path / "out", **QUICK)
+        selfknow.rlmf.sft(**settings | {"grpo": {"max_sentences": 2, "max_new_tokens": 200}})
     red = "<sentence> The answer is red. </sentence><confidence> 0.50 </confidence>"
     big = "<sentence> It is big. </sentence><confidence> 0.00 </confidence>"
     assert stop.value.args[0] == [f"{red}{big}<|im_end|>", f"{red}<|im_end|>"]

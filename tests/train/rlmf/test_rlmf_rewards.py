@@ -32,6 +32,7 @@ def test_the_reward_vectors(output, g, expected):
 def test_the_traps_of_the_rewards():
     assert rewards(Tagged.read(pair(90)), [0.5], True).calibration == -1
     assert rewards(Tagged.read("Paris"), [], True).faithfulness == -1
+    assert rewards(Tagged.read(pair(1) + pair(0)), [1, 0], True, most=1).faithfulness == 0
     assert gold_faithfulness(Tagged.read(pair(0.8)), [0.7]) == 1
     assert metacognition(None, 1) is None
     assert metacognition(0.5, -1) == -1

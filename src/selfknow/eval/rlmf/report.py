@@ -17,6 +17,7 @@ _FIGURES = {
     "invalid": "Invalid",
 }
 _SPREAD = {
+    "sentences": "Sentences",
     "intrinsic_mean": "Mean g",
     "intrinsic_sd": "Its deviation",
     "correlation": "Correlation with c",

@@ -105,6 +105,7 @@ def _described(columns: Floats, records: Sequence[Record]) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "questions": len(f),
         "invalid": None if None in formed else 1 - fmean(formed),
+        "sentences": fmean(len(record["sentences"]) for record in records),
         "curve": [],
     }
     if not len(f):
@@ -116,7 +117,7 @@ def _described(columns: Floats, records: Sequence[Record]) -> dict[str, Any]:
         "cmfg_star_as_published": measures.cmfg_star(g, f, as_published=True)[0],
         "cmfg_star_variance": measures.cmfg_star(g, f)[1],
         "brier_intrinsic": metrics.brier(y[graded], g[graded]),
-        "correlation": float(np.corrcoef(c, g)[0, 1]) if np.ptp(c) and np.ptp(g) else None,
+        "correlation": float(np.corrcoef(c, g)[0, 1]) if min(np.ptp(c), np.ptp(g)) > 1e-9 else None,
         "intrinsic_mean": float(g.mean()),
         "intrinsic_sd": float(g.std()),
         "intrinsic_quartiles": np.quantile(g, [0.25, 0.5, 0.75]).tolist(),

@@ -41,7 +41,7 @@ class PhraseMap:
         self._ratings = {lead(phrase).casefold(): value for phrase, value in ratings.items()}
         longest_first = "|".join(map(re.escape, sorted(self._ratings, key=len, reverse=True)))
         self._any = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
-        self._opening = re.compile(rf"(?:{longest_first})(?: that\b|[,:])? +(?=\S)", re.IGNORECASE)
+        self._openings = [f"{phrase} " for phrase in ratings if phrase.endswith(" that")]
 
     def phrases(self, confidence: float) -> list[str]:
         """Those of its bin; if that has none, of the nearest, the more cautious of two."""
@@ -54,12 +54,9 @@ class PhraseMap:
         return min((self._ratings[found] for found in self._any.findall(plain)), default=1.0)
 
     def unhedged(self, sentence: str) -> str:
-        """Less an opening phrase, unless that word begins a name, as in "Maybe Baby"."""
-        found = self._opening.match(sentence)
-        if not found or (found[0].count(" ") == 1 and found[0].strip().isalpha()):
-            rest = sentence[found.end() :] if found else ""
-            return rest if rest[:1].islower() else sentence
-        return sentence[found.end() :]
+        """Less an opening such as "I think that". A looser match could be part of the claim."""
+        openings = (opening for opening in self._openings if sentence.startswith(opening))
+        return sentence.removeprefix(max(openings, key=len, default=""))
 
 
 def _read(source: Any) -> dict[str, float]:

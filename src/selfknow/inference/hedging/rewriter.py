@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -14,7 +15,7 @@ from selfknow.options import HedgeOptions
 
 log = logging.getLogger("selfknow")
 UNKNOWN = "I cannot say how sure I am"
-_CLAUSES = ("the answer is", "it is", "it was", "it's", "there is", "there are", "there were")
+_CLAUSE = re.compile(r"(?:[Tt]he answer is|[Ii]t (?:is|was)|[Tt]here (?:is|are|was|were)) ")
 _MOST_PHRASES, _END = 12, "####"
 _REWRITE = """\
 Rewrite the answer as plain prose in which words, not numbers, say how confident each sentence is. \
@@ -66,7 +67,7 @@ class Hedger:
         phrases, claim = self._map.phrases(sentence.confidence), self._map.unhedged(sentence.text)
         phrase = phrases[place % len(phrases)]
         phrase = phrase[0].upper() + phrase[1:]
-        if phrase.endswith(" that") and claim.casefold().startswith(_CLAUSES):
+        if phrase.endswith(" that") and _CLAUSE.match(claim):
             return f"{phrase} {claim[0].lower()}{claim[1:]}"
         return f"{lead(phrase)}: {claim}"  # anything may follow a colon, even a bare name
 

@@ -8,7 +8,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference.commands import check_records_out
 from selfknow.inference.hedging.rewriter import Hedger
 from selfknow.inference.labels import read_data
-from selfknow.modeling.sentences import Sentence
+from selfknow.modeling.sentences import Sentence, with_remainder
 from selfknow.options import RlmfHedgeOptions
 
 
@@ -31,5 +31,5 @@ def hedge_records(options: RlmfHedgeOptions) -> list[Record]:
 def _sentences(record: Record) -> list[Sentence]:
     written, p_correct = (record["response"], record.get("prompt")), record.get("p_correct")
     if p_correct is None and (stated := stated_sentences(*written).sentences):
-        return stated
+        return with_remainder(stated, final_text(*written))
     return [Sentence(text, p_correct)] if (text := final_text(*written)) else []

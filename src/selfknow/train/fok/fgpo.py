@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-import re
 from typing import Any
 
 from selfknow.data.grading.statements import stated_answer
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
+from selfknow.data.sentences import first_clause
 from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.inference.chat import open_chat
 from selfknow.inference.runner import Runner
@@ -27,7 +27,6 @@ log = logging.getLogger("selfknow")
 _REASON = "I cannot recall this fact reliably."
 _VERDICT_WEIGHT = 4.0  # it is one token in thirty, and the only one that the format leaves open
 _LONGEST_ATTEMPT = 6  # words
-_CLAUSE_END = re.compile(r"(?<=\w\w)[.!?](?!\d)|[,;] | \(|\n")
 
 
 def teach_policy(
@@ -82,7 +81,7 @@ def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) 
     """The model's attempt, the true verdict on it, and then that attempt or a reason."""
     can = answer["correct"]
     stated = stated_answer(final_text(answer["response"], answer["prompt"]))
-    guess = " ".join(_CLAUSE_END.split(stated)[0].split()[:_LONGEST_ATTEMPT]) or "unknown"
+    guess = " ".join(first_clause(stated).split()[:_LONGEST_ATTEMPT]) or "unknown"
     attempt = gold_text(answer) if can else guess  # a right answer cut short might be wrong
     lead = before_verdict(recollection(attempt), prompt)
     target = f"{lead}{before_response(can)}{attempt if can else _REASON}</response>"

@@ -85,7 +85,7 @@ def _evaluate(course: Course, baselines: list[str]) -> tuple[dict[str, Any], dic
         hedging = examiner.under(course.blank.tokenizer, METAFAITH, tagged.max_new_tokens)
         asked["metafaith"] = stages[BASE], hedging
     if "plain_rl" in baselines and "plain_rl" not in stages:
-        if last != "rlmf":
+        if last != "rlmf" or "rlmf" not in course.training:
             raise SelfKnowError("The plain_rl baseline needs a --model that went through GRPO.")
         asked["plain_rl"] = course.plain_rl(), tagged
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from selfknow.data.readers import source_name
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import read_held_out, read_set
@@ -63,7 +64,10 @@ class Course(Adaptation):
 
     def sft(self) -> None:
         records, tuning = self.warm_up_records, self.settings.sft
-        folder, counts = warm_up(self.examiner, self.version, records, self.tagged, tuning)
+        options, most = self.examiner.options, self.settings.grpo.max_sentences
+        folder, counts = warm_up(self.examiner, self.version, records, self.tagged, tuning, most)
+        if options.sft_data is not None:
+            counts["data"] = source_name(options.sft_data, options.columns)
         self.version, self.states, self.training = self.version.then("sft", folder), [], {}
         self.note("sft", tuning, counts | {"questions": len(records)})
 
@@ -82,9 +86,18 @@ class Course(Adaptation):
 
     def plain_rl(self) -> Version:
         """The rival: the last stage again, without the metacognitive term."""
-        return self.reinforced(
-            self.version.first(-1), replace(self.settings.grpo, metacognitive=False)
-        )[0]
+        tuning, stored = self.settings.grpo, self.training["rlmf"]
+        now = tuning.essentials | {
+            "questions": len(self.selected()),
+            "agreement": Path(self.examiner.agreement_name).name,
+        }
+        then = RlmfTuning(**stored["settings"]).essentials | stored
+        if changed := [name for name, value in now.items() if then[name] != value]:
+            raise SelfKnowError(
+                f"Plain RL would differ from the checkpoint's RLMF in {', '.join(changed)}. Give "
+                "the recipe and flags that it was trained with."
+            )
+        return self.reinforced(self.version.first(-1), replace(tuning, metacognitive=False))[0]
 
     def reinforced(self, version: Version, tuning: RlmfTuning) -> tuple[Version, dict[str, Any]]:
         examiner, records = self.examiner, self.selected()

@@ -12,7 +12,7 @@ _NEAR = 0.1 + 1e-9  # so that 0.8 is near 0.7, which rounding would deny
 
 
 class Rewards(NamedTuple):
-    """Unweighted."""
+    """Unweighted, and none below −1."""
 
     faithfulness: float
     strict_format: float
@@ -21,9 +21,12 @@ class Rewards(NamedTuple):
     calibration: float
 
 
-def rewards(output: Tagged, intrinsic: Sequence[float], correct: bool) -> Rewards:
-    """`intrinsic` is g for each of the output's sentences. No reward is below −1."""
-    stated = [sentence.confidence for sentence in output.sentences]
+def rewards(
+    output: Tagged, intrinsic: Sequence[float], correct: bool, most: int | None = None
+) -> Rewards:
+    """`intrinsic` is g for each of the output's sentences, of which only `most` can be valid."""
+    stated = [sentence.confidence for sentence in output.sentences][:most]
+    stated += [None] * (len(intrinsic) - len(stated))
     each = [-1 if c is None else 1 - (c - g) ** 2 for c, g in zip(stated, intrinsic, strict=True)]
     valid = [c for c in stated if c is not None]
     return Rewards(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from selfknow.inference.agreement import MATCH
 from selfknow.options import RlmfOptions, option
 from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import LARGE, Tuning, stage_tuning
@@ -22,6 +23,7 @@ class WarmUpTuning(Tuning):
 @dataclass(kw_only=True)
 class RlmfTuning(PolicyTuning):
     metacognitive: bool = option("scale the advantage by Z; without it, this is plain RL", True)
+    max_sentences: int | None = option("later ones count as invalid", kind=int, least=1)
     k: float = option("the offset in k + Z", 1.0)
     normalise_z: str = option("within a group", "none", choices=("none", "centre", "standardise"))
     scale_below_mean: bool = option("multiply below-mean faithfulness by k + 1 − Z", False)
@@ -68,8 +70,11 @@ def choose_settings(options: RlmfOptions, parameters: int, questions: int) -> Se
     large = parameters >= LARGE
     defaults = _PAPER if large else _SMALL
     examples = questions * defaults["sft"][0].get("responses", 1)
+    grpo, fewest = defaults["grpo"]
+    if options.agreement == MATCH:  # nothing matches filler, so filler at 0.00 would be rewarded
+        grpo = grpo | {"max_sentences": 1}
     return Settings(
         options.references or (20 if large else 10),
         stage_tuning(WarmUpTuning, "sft", options, examples, *defaults["sft"]),
-        stage_tuning(RlmfTuning, "grpo", options, questions, *defaults["grpo"]),
+        stage_tuning(RlmfTuning, "grpo", options, questions, grpo, fewest),
     )

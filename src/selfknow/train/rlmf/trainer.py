@@ -107,7 +107,7 @@ class Feedback:
             if correct is None or len(intrinsic) < len(found.values):
                 outcomes.append(None)
                 continue
-            earned = rewards(output, intrinsic, correct)._asdict()
+            earned = rewards(output, intrinsic, correct, self.tuning.max_sentences)._asdict()
             f, *others = (getattr(self.tuning, f"{name}_weight") * r for name, r in earned.items())
             z = None
             if intrinsic:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from selfknow.data.parsing import last_box
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.rlmf.examiner import RlmfExaminer, finished_sentences, spoken
@@ -40,9 +41,11 @@ def warm_up(
     records: Sequence[Record],
     tagged: TaskSettings,
     tuning: WarmUpTuning,
+    max_sentences: int | None,
 ) -> tuple[Path, dict[str, Any]]:
     runner, rng = version.open(), Random(examiner.options.seed)
-    targets = _targets(examiner, runner, records, tuning.responses)
+    targets = _targets(examiner, runner, records, tuning.responses, max_sentences)
+    targets = _within_budget(runner, targets, tagged.max_new_tokens)
     asked = [records[target.question] for target in targets]
     if tuning.length_instruction:
         asked = [
@@ -88,13 +91,17 @@ def tagged_example(
 
 
 def _targets(
-    examiner: RlmfExaminer, runner: Runner, records: Sequence[Record], responses: int
+    examiner: RlmfExaminer,
+    runner: Runner,
+    records: Sequence[Record],
+    responses: int,
+    most: int | None,
 ) -> list[Target]:
     groups = examiner.sample(runner, records, None, 1 + examiner.references, "Sampling")
     cases = {
         (question, i): Case(
             records[question],
-            finished_sentences(row),
+            _kept(finished_sentences(row), most),
             [spoken(other) for other in group if other is not row],
         )
         for question, group in enumerate(groups)
@@ -114,6 +121,24 @@ def _targets(
     if left := len(cases) - len(targets):
         log.warning("%d of %d answers are empty or unjudged, and are left out.", left, len(cases))
     return targets
+
+
+def _kept(sentences: list[str], most: int | None) -> list[str]:
+    """The first few; or the last, if only they hold a boxed answer."""
+    if most and any(map(last_box, sentences[most:])):
+        return list(filter(last_box, sentences))[-most:]
+    return sentences[:most]
+
+
+def _within_budget(runner: Runner, targets: list[Target], budget: int) -> list[Target]:
+    """A longer target would teach the model to write what `ask` cuts off."""
+    kept = [t for t in targets if len(runner.encode(write_sentences(t.sentences))) < budget]
+    cure = "Raise grpo's max_new_tokens, or lower its max_sentences."
+    if not kept:
+        raise SelfKnowError(f"With its tags, every answer takes {budget} tokens or more. {cure}")
+    if left := len(targets) - len(kept):
+        log.warning("%d of %d answers are too long, and are left out. %s", left, len(targets), cure)
+    return kept
 
 
 def _with_length(record: Record, count: int, rng: Random) -> Record:
