@@ -1,4 +1,4 @@
-# The update in docs/results.md. It takes about five hours on two processor cores.
+# An update of 400 TriviaQA questions. Only its first stage has run to the end.
 #   selfknow fok run --config recipes/fok/smollm2-360m.yaml --out OUT \
 #     --data triviaqa_train.jsonl --auxiliary triviaqa_train.jsonl --held-out triviaqa_test.jsonl \
 #     --retention arc_easy_test.jsonl mmlu_sample.jsonl
