@@ -10,6 +10,8 @@ from typing import Any, Self
 from selfknow.data.records import TASKS
 from selfknow.errors import SelfKnowError
 
+SAVE_SECONDS = 300.0
+
 
 def option(
     help: str,
@@ -249,9 +251,13 @@ class TrainOptions(GenerateOptions):
 
 
 @dataclass(kw_only=True)
-class ConsistencyOptions(ModelOptions):
-    baseline_samples: int = option("sampled answers for the consistency baselines", 10, least=2)
+class EntailmentOptions(ModelOptions):
     nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
+
+
+@dataclass(kw_only=True)
+class ConsistencyOptions(EntailmentOptions):
+    baseline_samples: int = option("sampled answers for the consistency baselines", 10, least=2)
 
 
 @dataclass(kw_only=True)
@@ -287,7 +293,7 @@ class TuningOptions(PromptOptions, ScoreOptions, GradeOptions):
 
     max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
     max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
-    save_seconds: float = option("the time between saves while training", 300.0, least=0)
+    save_seconds: float = option("the time between saves while training", SAVE_SECONDS, least=0)
     data_name: str | None = option("what the model card calls the data", kind=str)
 
 
@@ -360,7 +366,7 @@ class FokRunOptions(FokEvaluateOptions, FgpoOptions, OpSftOptions):
 
 
 @dataclass(kw_only=True)
-class RlmfOptions(TuningOptions):
+class RlmfOptions(EntailmentOptions, TuningOptions):
     sft_data: Any = option("the questions for the warm-up (default: --data)", many=True)
     sft_limit: int | None = option("use only this many of them", kind=int, least=1)
     references: int | None = option(
@@ -370,7 +376,6 @@ class RlmfOptions(TuningOptions):
     )
     agreement: str = option("what compares them: match, nli or a language model", "match")
     agreement_endpoint: str | None = option("the server that runs it", kind=str)
-    nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
     rater: str | None = option(
         "the language model that rates how sure prose sounds (default: the phrase map)", kind=str
     )

@@ -5,7 +5,9 @@ Training takes its labels from here too, so that there is one answering path.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,6 +44,15 @@ class Examiner:
     def grader_name(self) -> str:
         judge = self.options.judge
         return describe_grader(replace(self.options, judge=judge and source_name(judge, None)))
+
+    @property
+    def grader_version(self) -> str:
+        """Changes when a custom grader's own source is edited, if that source is to be had."""
+        if self.options.grader is not None:
+            own = self.grader if inspect.isroutine(self.grader) else type(self.grader)
+            with suppress(OSError, TypeError):
+                return digest(self.grader_name, inspect.getsource(own))
+        return self.grader_name
 
     def rows(
         self, runner: Runner, records: Sequence[Record], settings: TaskSettings | None = None

@@ -66,10 +66,6 @@ class Amendment:
             )
         self._state = self._digest()
 
-    def check_outside(self, work_dir: PathOrId) -> None:
-        if work_dir and Path(work_dir).expanduser().resolve().is_relative_to(self.out.resolve()):
-            raise SelfKnowError(f"--work-dir must lie outside the checkpoint {self.out}.")
-
     def write(self, model: SelfKnowMixin, tokenizer: Any) -> None:
         """Store the certificate of `model`, which was loaded from this checkpoint."""
         if self._digest() != self._state:

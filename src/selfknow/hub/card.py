@@ -139,7 +139,7 @@ def _example(model: SelfKnowMixin, tokenizer: Any) -> dict[str, Any]:
     if block.tasks and task not in block.tasks:
         task = next(iter(block.tasks))
     settings = model.task_settings(tokenizer, task)
-    ends = sorted((model.end_tokens() | {tokenizer.eos_token_id}) - {None})
+    ends = sorted(model.end_tokens(tokenizer))
     decoding: dict[str, Any] = {"max_new_tokens": settings.max_new_tokens, "do_sample": False}
     if settings.temperature:
         sampling = {key: getattr(settings, key) for key in ("temperature", "top_p", "top_k")}

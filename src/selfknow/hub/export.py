@@ -19,7 +19,7 @@ from selfknow.hub.remote_code import ENTRY, flatten
 from selfknow.hub.results import read_metrics
 from selfknow.inference.readings import head_reader
 from selfknow.modeling import loading
-from selfknow.modeling.block import Block
+from selfknow.modeling.block import Block, block_in
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
@@ -66,7 +66,7 @@ def _load(options: ExportOptions) -> SelfKnowMixin:
     hub = hub_arguments({"revision": options.revision})
     source = os.path.expanduser(options.model or loading.STARTER)
     stored = read_config(source, hub)
-    block = Block.from_dict(stored["selfknow"], source) if "selfknow" in stored else Block()
+    block = block_in(stored, source) or Block()
     exact = any(adapter.dtype == "float32" for adapter in block.backbone.adapters)
     dtype = torch.float32 if exact else "auto"
     if not (quantised := stored.get("quantization_config")):

@@ -78,6 +78,11 @@ def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
                 shutil.rmtree(folder)
 
 
+def check_outside(chosen: Any, out: Path) -> None:
+    if chosen and Path(chosen).expanduser().resolve().is_relative_to(out.resolve()):
+        raise SelfKnowError(f"--work-dir must lie outside the checkpoint {out}.")
+
+
 def _claim(folder: Path, lock: FileLock) -> bool:
     """Lock the folder, and say whether it holds nothing but journals."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -92,7 +92,7 @@ class LocalEngine:
     def write(self, drafts: list[Draft], spec: SignalSpec | None) -> Iterator[list[Draft]]:
         """After each pass, yield the drafts that were in it. The caller may `abandon` any."""
         decoder, device = self.model.model, self.model.model.device
-        ends = end_tokens(self.model, self.tokenizer)
+        ends = self.model.end_tokens(self.tokenizer)
         trail = None if spec is None else Trail(spec, device)
         live = drafts
 
@@ -178,7 +178,3 @@ class LocalEngine:
 def decode(tokenizer: Any, ids: list[int]) -> str:
     """A response as records store it."""
     return tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
-
-
-def end_tokens(model: SelfKnowMixin, tokenizer: Any) -> set[int]:
-    return model.end_tokens() | {tokenizer.eos_token_id}

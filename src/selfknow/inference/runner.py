@@ -14,7 +14,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.engine import Completion, Engine, Request
 from selfknow.inference.journal import digest
-from selfknow.inference.local import LocalEngine, decode, end_tokens
+from selfknow.inference.local import LocalEngine, decode
 from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
 from selfknow.modeling.prompts import END_OF_THOUGHT, TaskSettings
@@ -125,7 +125,7 @@ class Runner:
             ids = self.encode(response)
         prompt = row.request.prompt_ids
         whole = prompt + list(ids)
-        ends = end_tokens(self.model, self.tokenizer)
+        ends = self.model.end_tokens(self.tokenizer)
         end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
         return Text(whole[:end], len(prompt), end)
 

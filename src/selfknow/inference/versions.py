@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import gc
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakSet
 
 from selfknow.inference.runner import Runner
 from selfknow.inference.setup import open_runner
 from selfknow.modeling.adapters import find_adapters, merge_adapter
-from selfknow.modeling.block import Block
+from selfknow.modeling.block import Block, block_in
 from selfknow.modeling.loading import STARTER
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.options import ModelOptions
@@ -26,21 +27,23 @@ class Version:
     Attributes:
         stored: The block of the checkpoint that `options` names; empty for a plain backbone.
         adapters: Each one's stage and folder, in order.
+        dtypes: The precision in which each stored adapter was trained.
     """
 
     options: ModelOptions
     stored: Block
     adapters: tuple[tuple[str, Path], ...] = ()
+    dtypes: Mapping[Path, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, options: ModelOptions) -> Version:
         source = os.path.expanduser(options.model or STARTER)
         hub = hub_arguments({"revision": options.revision})
-        config = read_config(source, hub)
-        block = Block.from_dict(config["selfknow"], source) if "selfknow" in config else Block()
+        block = block_in(read_config(source, hub), source) or Block()
         stages = [adapter.stage for adapter in block.backbone.adapters]
         folders = find_adapters(source, block.backbone, hub)
-        return cls(options, block, tuple(zip(stages, folders, strict=True)))
+        dtypes = {f: a.dtype for f, a in zip(folders, block.backbone.adapters, strict=True)}
+        return cls(options, block, tuple(zip(stages, folders, strict=True)), dtypes)
 
     @property
     def stages(self) -> list[str]:
@@ -60,7 +63,7 @@ class Version:
         if "flash" in runner.model.config._attn_implementation:  # it takes no mask of ours
             runner.model.set_attn_implementation("sdpa")
         for stage, folder in self.adapters:
-            merge_adapter(runner.model, stage, folder)
+            merge_adapter(runner.model, stage, folder, self.dtypes.get(folder))
         _LOADED.add(runner.model)
         runner.seed = getattr(self.options, "seed", 0)
         return runner

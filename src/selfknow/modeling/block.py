@@ -214,5 +214,10 @@ class Block:
             ) from error
 
 
+def block_in(config: Mapping[str, Any], source: str) -> Block | None:
+    """The block of a stored config; a plain backbone's or a Gnosis checkpoint's has none."""
+    return Block.from_dict(config["selfknow"], source) if "selfknow" in config else None
+
+
 def _read_tasks(stored: Mapping[str, Any]) -> dict[str, TaskSettings]:
     return {name: TaskSettings(**settings) for name, settings in stored.items()}

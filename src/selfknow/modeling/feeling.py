@@ -53,7 +53,7 @@ def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
     """By the stock `generate`, since an export brings no engine of ours."""
     ids = tokenizer.encode(prompt, add_special_tokens=False, return_tensors="pt").to(model.device)
     check_fits(model.config, ids[0].tolist())
-    ends = sorted((model.end_tokens() | {tokenizer.eos_token_id}) - {None})
+    ends = sorted(model.end_tokens(tokenizer))
     written = model.generate(
         ids,
         attention_mask=torch.ones_like(ids),

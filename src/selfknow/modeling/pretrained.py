@@ -15,7 +15,7 @@ from transformers.utils.quantization_config import Mxfp4Config
 
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.modeling.adapters import find_adapters, merge_adapter
-from selfknow.modeling.block import Backbone, Block
+from selfknow.modeling.block import Backbone, Block, block_in
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import find_file, read_head, read_released_head
 from selfknow.modeling.prompts import gnosis_settings
@@ -52,7 +52,7 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
     """
     hub = hub_arguments(kwargs)
     stored = read_config(source, hub)
-    block = Block.from_dict(stored["selfknow"], source) if "selfknow" in stored else None
+    block = block_in(stored, source)
     weights, weights_hub = source, hub
     moved, with_head = kwargs.pop("backbone", None), kwargs.pop("with_head", True)
     with_adapters = kwargs.pop("with_adapters", True)
@@ -167,8 +167,8 @@ def _check_backbone(
     for key in SHAPE_KEYS:
         if key in found and found[key] != stored.get(key):
             raise _other_backbone(source, weights, f"{key} is {found[key]}, not {stored.get(key)}")
-    if block.head and "selfknow" in found:
-        check_not_stale(source, block, Block.from_dict(found["selfknow"], weights).backbone)
+    if block.head and (other := block_in(found, weights)):
+        check_not_stale(source, block, other.backbone)
 
 
 def check_not_stale(source: str, block: Block, backbone: Backbone) -> None:

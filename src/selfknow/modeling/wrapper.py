@@ -152,11 +152,11 @@ class SelfKnowMixin(_Stock):
     def task_settings(self, tokenizer: Any, task: str) -> TaskSettings:
         return self.selfknow.tasks.get(task) or default_settings(task, tokenizer)
 
-    def end_tokens(self) -> set[int]:
+    def end_tokens(self, tokenizer: Any = None) -> set[int]:
         """The token ids that close a response."""
         ends = set(self.selfknow.turns.end)
-        for config in (self.config, self.generation_config):
-            ids = config.eos_token_id
+        for source in (self.config, self.generation_config, tokenizer):
+            ids = getattr(source, "eos_token_id", None)
             ends.update([ids] if isinstance(ids, int) else ids or ())
         return ends
 

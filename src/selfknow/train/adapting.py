@@ -13,7 +13,7 @@ from selfknow.data.records import TASKS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.examiner import Examiner
 from selfknow.inference import processes
-from selfknow.inference.chat import check_chat
+from selfknow.inference.journal import check_outside
 from selfknow.inference.runner import Runner
 from selfknow.inference.setup import override_tasks
 from selfknow.inference.versions import Version
@@ -40,6 +40,7 @@ class Adaptation:
     """A run, whose stages move `version` on.
 
     Attributes:
+        always_asked: The tasks that get the result's prompt, even if it never trained on them.
         blank: A runner with the prompts and no weights.
         records: The questions that it trains on.
         training: What each stage was given and counted.
@@ -47,6 +48,7 @@ class Adaptation:
     """
 
     method: ClassVar[str]
+    always_asked: ClassVar[Sequence[str]] = ()
     examiner: Examiner
     version: Version
     blank: Runner
@@ -119,9 +121,7 @@ class Adaptation:
         tuned = Tuned(self.method, answering, stale, self.training, results)
         prompt, fok = self.prompts()
         used = [record["task"] for record in self.records]
-        asked = {*used, *(stored.tasks if stored.tuned else ())}
-        if self.method == "rlmf":  # its format suits any question
-            asked = set(TASKS)
+        asked = {*used, *self.always_asked, *(stored.tasks if stored.tuned else ())}
         tasks = {task: prompt or answering[task] for task in TASKS if task in asked}
         default = max((t for t in tasks if t != "choice"), key=used.count, default="trivia")
         marks = template_marks(runner.tokenizer, list(tasks.values()))
@@ -172,9 +172,7 @@ def check_out(options: TuningOptions) -> Path:
     """Refuse an --out that would cost the run its input."""
     out = Path(options.required("out")).expanduser()
     check_destination(out)
-    work = options.work_dir and Path(options.work_dir).expanduser().resolve()
-    if work and work.is_relative_to(out.resolve()):
-        raise SelfKnowError("--work-dir must lie outside --out, which is replaced as a whole.")
+    check_outside(options.work_dir, out)
     stored = Version.of(options).stored
     for source in (options.model, stored.backbone.id):
         if source and Path(source).expanduser().resolve() == out.resolve():
@@ -187,16 +185,6 @@ def check_out(options: TuningOptions) -> Path:
             "Train a new one on the result with `selfknow train`."
         )
     return out
-
-
-def check_helper(options: TuningOptions, role: str, *built_in: str) -> None:
-    """Refuse a helper model that is not there. `built_in` are the names that need none."""
-    helper, endpoint = getattr(options, role, None), getattr(options, f"{role}_endpoint", None)
-    flag = f"--{role.replace('_', '-')}"
-    if helper is not None and helper not in built_in:
-        check_chat(helper, endpoint)
-    elif endpoint is not None:
-        raise SelfKnowError(f"{flag}-endpoint needs {flag}, the model's name on that server.")
 
 
 def write_results(out: Any, files: Mapping[str, bytes]) -> None:

@@ -16,7 +16,7 @@ from selfknow.hub.names import without_paths
 from selfknow.inference import processes
 from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, text_key, with_samples
-from selfknow.inference.journal import work_folder
+from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
 from selfknow.inference.readings import Readings, head_reader, unless_empty
 from selfknow.inference.run_file import describe_grader
@@ -52,7 +52,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         raise SelfKnowError("Give --max-error a share above 0 and below 1, such as 0.2.")
     options.required("data")
     amendment = Amendment(options.model, options.revision, options.out)
-    amendment.check_outside(options.work_dir)
+    check_outside(options.work_dir, amendment.out)
     grader = open_grader(options)
     records = read_data(options)
     check_gradable(records, options)

@@ -22,7 +22,7 @@ from selfknow.inference.likelihood import predict
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import option
 from selfknow.train.lora import Tuning, add_lora, save_adapter, saves_of, trainer_arguments
-from selfknow.train.running import drop_saves, run_trainer
+from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
 
@@ -114,13 +114,12 @@ class PolicyTrainer(GRPOTrainer):
         self._runner, self._rows, self._reward = runner, rows, reward
         self._sampling = {n: getattr(tuning, n) for n in ("temperature", "top_p", "top_k", "min_p")}
         self._rewarded: list[tuple[float | None, bool]] = []
-        arguments._n_gpu = min(arguments.n_gpu, 1)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "You are using 'rollout_func'")
             super().__init__(
                 model,
                 self._rewards,
-                arguments,
+                on_one_device(arguments),
                 Dataset.from_dict({"prompt": list(map(str, range(len(rows))))}),
                 processing_class=runner.tokenizer,
                 rollout_func=self._sample,

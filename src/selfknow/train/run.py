@@ -22,7 +22,7 @@ from selfknow.heads.signals import SignalSpec
 from selfknow.inference import processes
 from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, with_samples
-from selfknow.inference.journal import work_folder
+from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
 from selfknow.inference.run_file import describe_generation, read_run, write_run
 from selfknow.inference.runner import Row, Runner
@@ -134,10 +134,9 @@ def _save(runner: Runner, records: Sequence[Record], path: Path) -> None:
 def _check_options(options: TrainOptions, out: Path) -> None:
     if not 0 < options.calibration_share < 1:
         raise SelfKnowError("calibration_share must be above 0 and below 1.")
+    check_outside(options.work_dir, out)
     if options.work_dir:
         work = Path(options.work_dir).expanduser().resolve()
-        if work.is_relative_to(out.resolve()):
-            raise SelfKnowError("--work-dir must lie outside --out, which is replaced as a whole.")
         for path in (work / _RECORDS, work / _CALIBRATION):
             if path.exists() and not read_run(path):
                 raise SelfKnowError(f"Training would overwrite {path}. Choose another --work-dir.")

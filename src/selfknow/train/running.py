@@ -13,8 +13,7 @@ from transformers import PrinterCallback, TrainerCallback
 
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
-
-SAVE_SECONDS = 300.0
+from selfknow.options import SAVE_SECONDS
 
 
 def quiet_arguments(folder: Path, device: torch.device) -> dict[str, Any]:
@@ -31,6 +30,12 @@ def quiet_arguments(folder: Path, device: torch.device) -> dict[str, Any]:
         "dataloader_pin_memory": False,
         "ddp_find_unused_parameters": False,
     }
+
+
+def on_one_device(arguments: Any) -> Any:
+    """Keep a trainer from DataParallel, which would split a packed batch or miss part of a head."""
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
 
 
 def run_trainer(trainer: Any, description: str, save_seconds: float | None = None) -> None:

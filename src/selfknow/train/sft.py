@@ -27,7 +27,7 @@ from selfknow.inference.journal import digest
 from selfknow.inference.likelihood import Predictions, predict
 from selfknow.inference.runner import Runner
 from selfknow.train.lora import Tuning, add_lora, save_adapter, saves_of, trainer_arguments
-from selfknow.train.running import drop_saves, run_trainer
+from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
 
@@ -129,8 +129,8 @@ def weighted_cross_entropy(model: Any, wrapped: Any, examples: Batch) -> Tensor:
     examples = [example for example in examples if not example.anchor] + anchors
     if anchors:
         with torch.no_grad(), model.disable_adapter():
-            before = _predict(model, model, anchors)
-    now = _predict(model, wrapped, examples)
+            before = predict_examples(model, model, anchors)
+    now = predict_examples(model, wrapped, examples)
     losses = -torch.cat([*now.log_probs()])
     if anchors:
         count, target = len(before.rows), before.table[before.rows]
@@ -139,7 +139,7 @@ def weighted_cross_entropy(model: Any, wrapped: Any, examples: Batch) -> Tensor:
     return losses @ losses.new_tensor([weight for e in examples for weight in e.weights])
 
 
-def _predict(model: Any, wrapped: Any, examples: Batch) -> Predictions:
+def predict_examples(model: Any, wrapped: Any, examples: Batch) -> Predictions:
     starts = [len(example.ids) - len(example.weights) for example in examples]
     return predict(model, [example.ids for example in examples], starts, wrapped=wrapped)
 
@@ -209,10 +209,9 @@ class _PlannedTrainer(SFTTrainer):
     ) -> None:
         self._batches, self._loss = batches, loss
         self._parts = arguments.gradient_accumulation_steps * processes.world_size()
-        arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would split a packed batch
         super().__init__(
             model,
-            arguments,
+            on_one_device(arguments),
             data_collator=lambda rows: rows[0],
             train_dataset=Dataset.from_dict({"number": range(len(batches) * self._parts)}),
             processing_class=tokenizer,

@@ -18,7 +18,13 @@ from selfknow.inference import processes
 from selfknow.inference.journal import digest
 from selfknow.options import TrainOptions
 from selfknow.train.examples import Examples
-from selfknow.train.running import check_finite, drop_saves, quiet_arguments, run_trainer
+from selfknow.train.running import (
+    check_finite,
+    drop_saves,
+    on_one_device,
+    quiet_arguments,
+    run_trainer,
+)
 
 _SHORT = 8  # tokens
 
@@ -82,11 +88,10 @@ def descend(
         seed=schedule.seed,
         **quiet_arguments(folder, device),
     )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would not reach `logits`
     head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
     objective = _Objective(module, lambda tensors: logits(Signals(examples.spec, **tensors)))
-    run_trainer(Trainer(objective, arguments, collate, _Indices(indices)), "Fitting")
+    run_trainer(Trainer(objective, on_one_device(arguments), collate, _Indices(indices)), "Fitting")
     head.to(device).eval().requires_grad_(False)
     drop_saves(folder)
     check_finite(module)

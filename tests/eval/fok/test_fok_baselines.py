@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import tiny
 import torch
@@ -6,6 +8,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModel
 
 import selfknow
+from selfknow.eval.fok import retention
 
 CHOICES = [
     {"question": f"Box {i}?", "choices": ["red", "a blue"], "answers": ["B"]} for i in range(6)
@@ -54,8 +57,16 @@ def test_every_baseline_and_retention(shallow, bart, tmp_path):  # noqa: F811
         return -loss.item() * len(ending) / len(option)
 
     right = [rate(row["question"], " a blue") > rate(row["question"], " red") for row in CHOICES]
-    [retention] = results["retention"].values()
-    assert retention["base"]["accuracy"] == sum(right) / 6
+    [retained] = results["retention"].values()
+    assert retained["base"]["accuracy"] == sum(right) / 6
+
+
+def test_retention_picks_no_option_from_nan(shallow, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        retention, "log_likelihoods", lambda _, items: [[math.nan, -1]] * len(items)
+    )
+    with pytest.raises(selfknow.SelfKnowError, match="gave NaN"):
+        evaluate(shallow, tmp_path / "out", retention=CHOICES)
 
 
 def test_published_elical_weights_score_as_peft_does(shallow, tmp_path):

@@ -10,7 +10,9 @@ from train.test_processes import launch
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
+from selfknow.eval.examiner import Examiner
 from selfknow.eval.fok.questions import read_questions
+from selfknow.inference.labels import open_grader
 from selfknow.modeling.adapters import read_deltas
 from selfknow.options import FokRunOptions
 from selfknow.train import grpo
@@ -190,6 +192,16 @@ def test_a_resume_on_another_day_or_with_less_memory_trains_nothing_again(shallo
     settings["kd_ft"] = settings["kd_ft"] | {"micro_batch": 1}
     assert adapters(selfknow.fok.kd_ft(**settings)) == first
     assert len(list((tmp_path / "out.work").glob("adapter-*"))) == 1
+
+
+def test_an_edited_grader_does_not_reuse_the_policy_that_the_old_one_rewarded(tmp_path):
+    def version(body):
+        (tmp_path / "own.py").write_text(f"def grade(row):\n    return {body}\n")
+        options = FokRunOptions(grader=f"{tmp_path / 'own.py'}:grade")
+        return Examiner(options, {}, open_grader(options), tmp_path).grader_version
+
+    assert version("True") != version("'red' in row['response']") != version("True")
+    assert version("True") == version("True")
 
 
 def test_plain_sft_continues_the_prompts_lead_in(shallow, tmp_path, monkeypatch):

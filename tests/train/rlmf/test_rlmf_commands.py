@@ -25,7 +25,13 @@ def warmed(shallow, tmp_path_factory):
     targets = [
         warm_up.Target(0, [Sentence(text, c)]) for text in ("red", "blue") for c in (0.25, 0.75)
     ]
-    sft = {"epochs": 100, "learning_rate": 4e-3, "confidence_weight": 1}
+    sft = {
+        "epochs": 100,
+        "learning_rate": 4e-3,
+        "confidence_weight": 1,
+        "answer_weight": 1,
+        "spread": 0,
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(warm_up, "_targets", lambda *_: targets)
         out = tmp_path_factory.mktemp("rlmf") / "warmed"
@@ -58,6 +64,7 @@ def test_grpo_its_rivals_and_its_export(warmed, tmp_path, monkeypatch):
     assert list(methods) == ["base", "metafaith", "sft", "plain_rl", "rlmf", "constant"]
     assert (methods["rlmf"]["invalid"], methods["base"]["invalid"]) == (0, None)
     assert "<img" in (tmp_path / "results" / "report.html").read_text()
+    assert results["run"]["rivals"]["plain_rl"]["questions"] == 2
 
     monkeypatch.chdir(tmp_path)
     card, scope = (selfknow.export(model=out, out="export") / "README.md").read_text(), {}
@@ -147,8 +154,8 @@ def test_a_warm_up_target_is_judged_against_the_other_samples(shallow, tmp_path,
         selfknow.rlmf.sft(**settings | {"grpo": {"max_new_tokens": 9}})
     with pytest.raises(KeyboardInterrupt) as stop:
         selfknow.rlmf.sft(**settings | {"grpo": {"max_sentences": 2, "max_new_tokens": 200}})
-    red = "<sentence> The answer is red. </sentence><confidence> 0.50 </confidence>"
-    big = "<sentence> It is big. </sentence><confidence> 0.00 </confidence>"
+    red = "<sentence> The answer is red. </sentence><confidence> 0.55 </confidence>"
+    big = "<sentence> It is big. </sentence><confidence> 0.05 </confidence>"
     assert stop.value.args[0] == [f"{red}{big}<|im_end|>", f"{red}<|im_end|>"]
 
 

@@ -11,7 +11,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines import consistency, opinions, reward, token_statistics, trained
 from selfknow.eval.baselines.base import Baseline, Scorer
 from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
-from selfknow.inference.chat import check_chat
+from selfknow.inference.chat import check_helper
 from selfknow.inference.entailment import entailment_label
 from selfknow.inference.readings import Reader, head_reader
 from selfknow.inference.runner import Runner
@@ -91,10 +91,7 @@ def open_baselines(
 def _check_models(chosen: set[str], options: EvaluateOptions) -> None:
     """Read each further model's config now, so that a wrong name does not end a long run."""
     sources = [name.removeprefix(OTHER_HEAD) for name in chosen if name.startswith(OTHER_HEAD)]
-    if options.judge_baseline is not None:
-        check_chat(options.judge_baseline, options.judge_baseline_endpoint)
-    elif options.judge_baseline_endpoint is not None:
-        raise SelfKnowError("--judge-baseline-endpoint needs --judge-baseline, its model.")
+    check_helper(options, "judge_baseline")
     for source in sources:
         read_config(os.path.expanduser(source), {})
     if options.reward_model is not None:

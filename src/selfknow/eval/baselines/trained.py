@@ -14,7 +14,7 @@ from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.readings import Reader, version_of
-from selfknow.modeling.block import Block
+from selfknow.modeling.block import block_in
 from selfknow.modeling.head_file import read_head, read_released_head
 from selfknow.modeling.pretrained import SHAPE_KEYS, check_not_stale, read_config
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -52,7 +52,7 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     """The `p_correct` of the checkpoint at `path`, whose backbone is not loaded a second time."""
     path = os.path.expanduser(path)
     config = read_config(path, {})
-    block = Block.from_dict(config["selfknow"], path) if "selfknow" in config else None
+    block = block_in(config, path)
     differs = next((k for k in SHAPE_KEYS if config.get(k) != getattr(model.config, k)), None)
     if block and not differs:
         check_not_stale(path, block, model.weights_source)

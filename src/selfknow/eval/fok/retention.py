@@ -5,9 +5,11 @@ Small models choose letters at about chance, which could not show a loss.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from selfknow.data.records import Record, question_text
+from selfknow.errors import SelfKnowError
 from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.eval.questions import gold_options
 from selfknow.inference.likelihood import log_likelihoods
@@ -24,7 +26,10 @@ def retained(
             (runner.tokenizer.encode(prompt), [runner.encode(f" {text}") for text in choices])
             for prompt, choices in batch
         ]
-        return log_likelihoods(runner.model, items)
+        sums = log_likelihoods(runner.model, items)
+        if any(math.isnan(value) for own in sums for value in own):
+            raise SelfKnowError(f"{name}: the model gave NaN. Try --dtype float32.")
+        return sums
 
     asked = [(f"Question: {question_text(r)}\nAnswer:", r["choices"]) for r in records]
     results = []

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from selfknow.errors import SelfKnowError
+from selfknow.options import Options
 
 
 class Chat(Protocol):
@@ -27,14 +28,22 @@ class Chat(Protocol):
         """The probability of yes, given yes or no. From a server it is 0 or 1."""
 
 
-def check_chat(model: str, endpoint: str | None) -> None:
-    """Refuse a wrong name or address now, and not at the end of a long run. No weights load."""
-    if endpoint is not None:
-        open_chat(model, endpoint)
-        return
-    from selfknow.modeling.pretrained import read_config
+def check_helper(options: Options, role: str, *built_in: str) -> None:
+    """Refuse a wrong name or address for the option `role` now, and not late in a long run.
 
-    read_config(os.path.expanduser(model), {})
+    No weights load. `built_in` are the names that need no model.
+    """
+    model, endpoint = getattr(options, role, None), getattr(options, f"{role}_endpoint", None)
+    if model is None or model in built_in:
+        if endpoint is not None:
+            flag = f"--{role.replace('_', '-')}"
+            raise SelfKnowError(f"{flag}-endpoint needs {flag}, the model's name on that server.")
+    elif endpoint is not None:
+        open_chat(model, endpoint)
+    else:
+        from selfknow.modeling.pretrained import read_config
+
+        read_config(os.path.expanduser(model), {})
 
 
 def open_chat(model: str, endpoint: str | None = None, concurrency: int = 16, **load: Any) -> Chat:

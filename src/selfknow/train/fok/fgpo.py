@@ -68,7 +68,7 @@ def teach_policy(
         Rewarder(examiner.grader, chat),
         settings.fgpo,
         work,
-        context=(judge, examiner.grader_name),
+        context=(judge, examiner.grader_version),
         save_seconds=options.save_seconds,
     )
     history = read_notes(folder)["history"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from selfknow.errors import SelfKnowError
 from selfknow.eval.fok.examiner import TAGGED_STAGES, FokExaminer
 from selfknow.eval.fok.questions import read_questions
+from selfknow.inference.chat import check_helper
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import open_grader
 from selfknow.inference.versions import Version
@@ -19,7 +20,7 @@ from selfknow.modeling.feeling import feeling_settings
 from selfknow.modeling.judgments import INSTRUCTION
 from selfknow.modeling.prompts import TaskSettings, answering_at_once
 from selfknow.options import FokOptions
-from selfknow.train.adapting import Adaptation, check_helper, open_blank
+from selfknow.train.adapting import Adaptation, open_blank
 from selfknow.train.fok.fgpo import teach_policy
 from selfknow.train.fok.kd_ft import teach_feeling
 from selfknow.train.fok.op_sft import teach_facts

@@ -58,7 +58,7 @@ def select(options: RlmfOptions) -> list[Record]:
     check_records_out(options.out)
     options.required("keep")
     with open_course(options) as course:
-        records = course.selected()
+        records = course.selected
     if options.out is not None and processes.rank() == 0:
         write_records(options.out, records)
     return records
@@ -81,13 +81,15 @@ def _evaluate(course: Course, baselines: list[str]) -> tuple[dict[str, Any], dic
     if last != BASE and course.version.stages == stored.backbone.stages:
         tagged = next(iter(stored.tasks.values()))  # as it was trained
     asked = {name: (version, None if name == BASE else tagged) for name, version in stages.items()}
+    rivals = {}
     if "metafaith" in baselines:
         hedging = examiner.under(course.blank.tokenizer, METAFAITH, tagged.max_new_tokens)
         asked["metafaith"] = stages[BASE], hedging
     if "plain_rl" in baselines and "plain_rl" not in stages:
         if last != "rlmf" or "rlmf" not in course.training:
             raise SelfKnowError("The plain_rl baseline needs a --model that went through GRPO.")
-        asked["plain_rl"] = course.plain_rl(), tagged
+        rival, rivals["plain_rl"] = course.plain_rl()
+        asked["plain_rl"] = rival, tagged
 
     part = "held_out" if course.held_out else "training"
     questions = course.held_out or course.records[:_MOST_TRAINING_ROWS]
@@ -105,7 +107,8 @@ def _evaluate(course: Course, baselines: list[str]) -> tuple[dict[str, Any], dic
         "sets": {part: summarise(methods, last, examiner.options.seed)},
         "best_constant": constant,
         "run": course.describe()
-        | {"references": examiner.references, "agreement": Path(examiner.agreement_name).name},
+        | {"references": examiner.references, "agreement": Path(examiner.agreement_name).name}
+        | {"rivals": rivals},
     }
     records = [
         {key: value for key, value in record.items() if key != "response_ids"} | {"method": name}

@@ -6,15 +6,17 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record
+from selfknow.data.records import TASKS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import read_held_out, read_set
 from selfknow.eval.rlmf.examiner import RlmfExaminer
 from selfknow.inference.agreement import MATCH, NLI
+from selfknow.inference.chat import check_helper
 from selfknow.inference.entailment import entailment_label
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import open_grader
@@ -22,7 +24,7 @@ from selfknow.inference.versions import Version
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.sentences import SYSTEM_PROMPT
 from selfknow.options import RlmfOptions
-from selfknow.train.adapting import Adaptation, check_helper, open_blank
+from selfknow.train.adapting import Adaptation, open_blank
 from selfknow.train.grpo import reinforce, report_validity
 from selfknow.train.lora import read_notes
 from selfknow.train.rlmf.selection import select
@@ -39,6 +41,7 @@ class Course(Adaptation):
     """`warm_up_records` are the questions for SFT, and `records` the candidates for GRPO."""
 
     method = "rlmf"
+    always_asked = TASKS  # its format suits any question
     examiner: RlmfExaminer
     settings: Settings
     warm_up_records: list[Record]
@@ -71,6 +74,7 @@ class Course(Adaptation):
         self.version, self.states, self.training = self.version.then("sft", folder), [], {}
         self.note("sft", tuning, counts | {"questions": len(records)})
 
+    @cached_property
     def selected(self) -> list[Record]:
         """The untuned model chooses, since the warm-up teaches it to stop hedging in words."""
         count, budget = self.examiner.options.keep, self.settings.grpo.max_new_tokens
@@ -84,11 +88,11 @@ class Course(Adaptation):
         self.states = []
         self.note(self.version.stages[-1], tuning, counts)
 
-    def plain_rl(self) -> Version:
+    def plain_rl(self) -> tuple[Version, dict[str, Any]]:
         """The rival: the last stage again, without the metacognitive term."""
         tuning, stored = self.settings.grpo, self.training["rlmf"]
         now = tuning.essentials | {
-            "questions": len(self.selected()),
+            "questions": len(self.selected),
             "agreement": Path(self.examiner.agreement_name).name,
         }
         then = RlmfTuning(**stored["settings"]).essentials | stored
@@ -97,10 +101,11 @@ class Course(Adaptation):
                 f"Plain RL would differ from the checkpoint's RLMF in {', '.join(changed)}. Give "
                 "the recipe and flags that it was trained with."
             )
-        return self.reinforced(self.version.first(-1), replace(tuning, metacognitive=False))[0]
+        plain = replace(tuning, metacognitive=False)
+        return self.reinforced(self.version.first(-1), plain)
 
     def reinforced(self, version: Version, tuning: RlmfTuning) -> tuple[Version, dict[str, Any]]:
-        examiner, records = self.examiner, self.selected()
+        examiner, records = self.examiner, self.selected
         stage, name = ("rlmf", "RLMF") if tuning.metacognitive else ("plain_rl", "Plain RL")
         runner = version.open()
         folder = reinforce(
@@ -110,7 +115,7 @@ class Course(Adaptation):
             Feedback(runner, examiner.agreement, examiner.grader, tuning),
             tuning,
             examiner.work,
-            context=(examiner.agreement_name, examiner.grader_name),
+            context=(examiner.agreement_name, examiner.grader_version),
             save_seconds=examiner.options.save_seconds,
             trainer=RlmfTrainer,
             loss_type="grpo",

@@ -15,6 +15,8 @@ from selfknow.train.lora import LARGE, Tuning, stage_tuning
 class WarmUpTuning(Tuning):
     responses: int = option("of each question's samples, how many become examples", 1, least=1)
     confidence_weight: float = option("of the loss on a confidence's tokens", 1.0, least=0.001)
+    answer_weight: float = option("of the loss on a sentence's own words", 1.0, least=0.001)
+    spread: float = option("above 0, confidence is fitted as a number, this loosely", 0.0, least=0)
     balance: float = option("at 1, every fifth of g weighs the same in it", 0.0, least=0, most=1)
     length_instruction: bool = option("tell the model how many sentences to write", False)
     validation_share: float = option("the questions that choose the epoch", 0.0, least=0, most=0.9)
@@ -60,8 +62,9 @@ _PAPER: dict[str, tuple[dict[str, Any], int]] = {
         0,
     ),
 }
+_NUMERIC = {"spread": 0.15, "balance": 1, "confidence_weight": 2, "answer_weight": 0.2}
 _SMALL: dict[str, tuple[dict[str, Any], int]] = {
-    "sft": (_SFT | {"learning_rate": 5e-4, "responses": 2, "confidence_weight": 4}, 40),
+    "sft": (_SFT | _NUMERIC | {"learning_rate": 5e-4, "responses": 2}, 40),
     "grpo": (_GRPO | _SAMPLING | {"learning_rate": 3e-5, "batch": 4, "max_new_tokens": 64}, 0),
 }
 

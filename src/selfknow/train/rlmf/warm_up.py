@@ -6,6 +6,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -22,12 +23,13 @@ from selfknow.inference.runner import Runner
 from selfknow.inference.versions import Version
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.sentences import Sentence, write_sentences
+from selfknow.train.rlmf.regression import Digit, WithDigits, centre, regression_loss, tenths_tokens
 from selfknow.train.rlmf.settings import WarmUpTuning
-from selfknow.train.sft import Example, Supervised, masked_example, weighted_cross_entropy
+from selfknow.train.sft import Example, Loss, Supervised, masked_example, weighted_cross_entropy
 
 log = logging.getLogger("selfknow")
 _LENGTHS = ("Answer in {n} {s}.", "Use at most {n} {s}.", "Keep your reply to about {n} {s}.")
-_CLOSING = len(" </confidence>")
+_OPENING, _CLOSING = len("<sentence> "), len(" </confidence>")
 
 
 class Target(NamedTuple):
@@ -44,6 +46,9 @@ def warm_up(
     max_sentences: int | None,
 ) -> tuple[Path, dict[str, Any]]:
     runner, rng = version.open(), Random(examiner.options.seed)
+    loss: Loss = weighted_cross_entropy
+    if tuning.spread:
+        loss = partial(regression_loss, tenths_tokens(runner), tuning.spread)
     targets = _targets(examiner, runner, records, tuning.responses, max_sentences)
     targets = _within_budget(runner, targets, tagged.max_new_tokens)
     asked = [records[target.question] for target in targets]
@@ -58,11 +63,11 @@ def warm_up(
     fitted: list[Example] = []
     validation: list[Example] = []
     for prompt, target in zip(prompts, targets, strict=True):
-        example = tagged_example(runner, prompt, target.sentences, weights)
+        example = tagged_example(runner, prompt, target.sentences, weights, tuning)
         (validation if target.question in held else fitted).append(example)
 
     epochs = min(math.ceil(tuning.epochs), 10) if validation else 1
-    stage = Supervised("SFT", runner, fitted, tuning, snapshots=epochs - 1)
+    stage = Supervised("SFT", runner, fitted, tuning, loss, snapshots=epochs - 1)
     folders = stage.train(examiner.work, examiner.options.save_seconds)
     del runner, stage
     counts: dict[str, Any] = {
@@ -72,22 +77,39 @@ def warm_up(
     if len(folders) == 1:
         return folders[0], counts
     losses = processes.on_first(
-        lambda: [_loss(version.then("sft", f), validation) for f in folders]
+        lambda: [_loss(version.then("sft", f), validation, loss) for f in folders]
     )
     log.info("Validation loss through the warm-up: %s.", ", ".join(f"{x:.3f}" for x in losses))
     return folders[losses.index(min(losses))], counts | {"validation_loss": losses}
 
 
 def tagged_example(
-    runner: Runner, prompt: str, sentences: Sequence[Sentence], weights: dict[int, float]
+    runner: Runner,
+    prompt: str,
+    sentences: Sequence[Sentence],
+    weights: dict[int, float],
+    tuning: WarmUpTuning,
 ) -> Example:
     """`weights` are those of the loss on a confidence, by its fifth."""
-    target = write_sentences(sentences) + runner.tokenizer.eos_token
-    spans = [(0, len(target), 1.0)]
-    for count, sentence in enumerate(sentences, start=1):
-        end = len(write_sentences(sentences[:count])) - _CLOSING
-        spans.append((end - len("0.00"), end, weights[_fifth(sentence)]))
-    return masked_example(runner, prompt, target, *spans)
+    stated = sentences
+    if tuning.spread:
+        stated = [Sentence(s.text, centre(s.confidence or 0)) for s in sentences]
+    target = write_sentences(stated) + runner.tokenizer.eos_token
+    encoded = runner.tokenizer(target, add_special_tokens=False)
+    spans, digits = [(0, len(target), 1.0)], []
+    for count, sentence in enumerate(sentences):
+        start = len(write_sentences(stated[:count])) + _OPENING
+        end = len(write_sentences(stated[: count + 1])) - _CLOSING
+        spans.append((start, start + len(sentence.text), tuning.answer_weight))
+        weight, tenths = weights[_fifth(sentence)], end - 2
+        if tuning.spread:
+            spans.append((tenths, tenths + 1, 0.0))
+            index = len(runner.encode(prompt)) + encoded.char_to_token(tenths)
+            digits.append(Digit(index, sentence.confidence or 0, weight))
+        else:
+            spans.append((end - len("0.00"), end, weight))
+    example = masked_example(runner, prompt, target, *spans)
+    return WithDigits(example.ids, example.weights, example.size, digits=tuple(digits))
 
 
 def _targets(
@@ -158,8 +180,8 @@ def _confidence_weights(targets: Sequence[Target], tuning: WarmUpTuning) -> dict
 
 
 @torch.no_grad()
-def _loss(version: Version, examples: list[Example]) -> float:
+def _loss(version: Version, examples: list[Example], loss: Loss) -> float:
     model = version.open().model
     parts = (examples[start : start + 8] for start in range(0, len(examples), 8))
-    total = sum(weighted_cross_entropy(model, model, part).item() for part in parts)
+    total = sum(loss(model, model, part).item() for part in parts)
     return total / sum(example.size for example in examples)
