@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.timing import Call, describe, median_seconds, peak_bytes, print_table
-from selfknow.kernels import logit_stats, pool_attention
+from selfknow.kernels import pool_attention
+from selfknow.kernels.logits import logit_stats
 
 # One layer of Qwen3-0.6B.
 HEADS, KV_HEADS, DIM, VOCAB = 16, 8, 128, 151_936

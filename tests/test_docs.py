@@ -1,29 +1,107 @@
-"""The Python examples of the README and of docs/models.md, run on the starter model."""
+"""The manual's examples. The starter stands in for any shipped head, and tiny models for others."""
 
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+import tiny
 
+import selfknow
+from selfknow.cli import parser
 from selfknow.cli.main import main
+from selfknow.inference import asking
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+RECIPES = sorted(ROOT.glob("recipes/*.yaml")) + sorted(ROOT.glob("recipes/[!a]*/*.yaml"))
+# These need a server or the Hub, or minutes of training. Tests of their own run them.
+ELSEWHERE = re.compile(r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|OpenAI\(|recipes/")
+OTHER_MODEL = re.compile(r"Qwen/[\w.-]+|HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
-def test_examples_print_probabilities(page, capsys):
-    examples = blocks(page, "python")
-    assert examples
-    for example in examples:
-        exec(example, {})
-        assert re.search(r"\b0\.\d+", capsys.readouterr().out)
+def commands(text):
+    """The arguments of each selfknow command in a script."""
+    found = re.findall(r"(?:^|&& |-m )selfknow (.*)", re.sub(r"\\\n#?", " ", text), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in found]
 
 
-def test_the_readmes_first_command_prints_what_it_shows(capsys):
-    question = re.search(r'selfknow ask "(.*)"', blocks("README.md", "bash")[0])[1]
-    assert main(["ask", question, "--device", "cpu"]) == 0
+@pytest.fixture(scope="module")
+def starter():
+    return selfknow.load(device="cpu")
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, backbone, checkpoint, updated, starter):
+    """A folder with all that the examples name. Gives a function that fits an example to it."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(checkpoint, "my-head")
+    shutil.copytree(updated, "taught")
+    shutil.copytree(ROOT / "tests/release/stored/v1", ".", dirs_exist_ok=True)
+    Path("rlmf").rename("candid")
+    tiny.write_jsonl(Path("questions.jsonl"), tiny.graded_records(24))
+    for seed, name in enumerate(("test", "held-out", "answers", "other-answers", "graded"), 1):
+        tiny.write_jsonl(Path(f"{name}.jsonl"), tiny.graded_records(24, seed))
+    Path("sums.csv").write_text("question,answer,response\n2+2?,4,4\n")
+    Path("my_grader.py").write_text(blocks("docs/grading.md", "python")[0])
+    Path("quick.yaml").write_text("head_settings: {parameters: 20000}")
+
+    def load(path=None, **settings):  # the starter is loaded once, and its larger sibling never
+        shipped = path is None or path.startswith("HuggingFaceTB/")
+        return starter if shipped else asking.load(path, **settings)
+
+    monkeypatch.setattr(selfknow, "load", load, raising=False)
+
+    def fit(text):
+        text = OTHER_MODEL.sub(str(backbone), text).replace("path/or/hub-id", "full")
+        text = text.replace("max_new_tokens=2048", "max_new_tokens=4")
+        return re.sub(r"(max.error[= ])0\.\d+", r"\g<1>0.95", text)
+
+    return fit
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/results.md"])
+def test_a_pages_examples_run(page, request, capsys):
+    scripts, programs = blocks(page, "bash"), blocks(page, "python")
+    fit = request.getfixturevalue("desk") if scripts or programs else str
+    for arguments in commands(fit("".join(scripts))):
+        if not ELSEWHERE.search(" ".join(["selfknow", *arguments])):
+            assert main([*arguments, "--config", "quick.yaml"]) == 0, capsys.readouterr().err
+    for program in programs:
+        if not ELSEWHERE.search(program) and "me/my-head" not in program:
+            capsys.readouterr()
+            exec(fit(program), {})
+            if re.search(r"print\(.*(p_correct|p_answerable|score)", program):
+                assert re.search(r"\b0\.\d+", capsys.readouterr().out)
+
+
+def test_the_readmes_first_command_prints_what_it_shows(desk, capsys):
+    assert main(commands(blocks("README.md", "bash")[0])[0]) == 0
     assert capsys.readouterr().out == blocks("README.md", "text")[0]
+
+
+def test_every_command_and_recipe_has_only_flags_and_keys_that_exist():
+    scripts = [script for page in PAGES for script in blocks(page, "bash")]
+    scripts += [re.sub(r"(?m)^#  +", "", recipe.read_text()) for recipe in RECIPES]
+    asked = [arguments for script in scripts for arguments in commands(script)]
+    assert len(asked) > 30
+    for arguments in asked:
+        config = parser.build_parser().parse_args(arguments).config
+        assert config is None or ROOT / config in RECIPES
+    assert all(selfknow.options.read_recipe(recipe)["model"] for recipe in RECIPES)
+
+
+def test_every_link_leads_somewhere():
+    def anchors(path):
+        titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in map(ROOT.joinpath, PAGES):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page, anchor)

@@ -5,7 +5,6 @@ from statistics import mean
 import pytest
 
 import selfknow
-from selfknow.modeling.loading import STARTER
 
 EASY = [
     "What is the capital of Italy?",
@@ -31,7 +30,6 @@ def sk():
 
 
 def test_the_head_is_small(sk):
-    assert (STARTER / "head.safetensors").stat().st_size < 12e6
     assert 4e6 <= sum(p.numel() for p in sk.model.correctness_head.parameters()) <= 6e6
 
 

@@ -423,8 +423,11 @@ class PushOptions(PackOptions):
 def read_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
     import yaml
 
+    file = Path(path).expanduser()
+    if not file.exists() and file.parts[:1] == ("recipes",):  # one that ships in the package
+        file = Path(__file__).parent / file
     try:
-        recipe = yaml.safe_load(Path(path).expanduser().read_bytes())
+        recipe = yaml.safe_load(file.read_bytes())
     except OSError as error:
         raise SelfKnowError(f"Cannot read the recipe {path}: {error.strerror}.") from error
     except yaml.YAMLError as error:

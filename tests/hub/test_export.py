@@ -15,7 +15,7 @@ import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
 from selfknow.hub import remote_code
-from selfknow.modeling import loading
+from selfknow.modeling import shipped
 from selfknow.modeling.writer import new_checkpoint, write_light
 
 
@@ -83,15 +83,15 @@ def test_no_model_means_the_starter_with_its_backbones_tokenizer(
 ):
     starter = tmp_path / "starter"
     shutil.copytree(checkpoint, starter, ignore=shutil.ignore_patterns("tokenizer*", "chat_*"))
-    monkeypatch.setattr(loading, "STARTER", starter)
+    monkeypatch.setattr(shipped, "STARTER", starter)
+    monkeypatch.setattr(shipped, "SHIPPED", tmp_path)
     assert main(["export", "--out", str(tmp_path / "out")]) == 0
     assert capsys.readouterr().out == f"{tmp_path / 'out'}\n"
     assert score(tmp_path / "out") == score(checkpoint)
 
 
-@pytest.mark.skipif(not loading.STARTER.is_dir(), reason="the starter model is absent")
 def test_the_real_starter_exports(tmp_path, monkeypatch):
-    named = config_of(loading.STARTER)["selfknow"]["backbone"]
+    named = config_of(shipped.STARTER)["selfknow"]["backbone"]
     cached = try_to_load_from_cache(named["id"], "model.safetensors", revision=named["revision"])
     if not isinstance(cached, str):
         pytest.skip(f"{named['id']} is not in the Hub cache")

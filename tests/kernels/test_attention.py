@@ -1,5 +1,6 @@
 import math
 from functools import partial
+from random import Random
 
 import pytest
 import torch
@@ -211,3 +212,20 @@ def test_bad_arguments(change, message):
     good = {"q": torch.zeros(2, 4, 5, 8), "k": torch.zeros(2, 2, 5, 8), "grid": 2}
     with pytest.raises(SelfKnowError, match=message):
         pool_attention(**good | change)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_options_matches_the_reference_and_ignores_later_tokens(tuned, seed):
+    rng = Random(seed)
+    tokens, batch, kv_heads = rng.randint(2, 90), rng.randint(1, 2), rng.randint(1, 2)
+    heads, rows = kv_heads * rng.randint(1, 2), rng.randint(2, tokens)
+    q, k = inputs(tokens, rows, batch, heads, kv_heads, dim=rng.choice([8, 16, 24]))
+    options = {
+        "prompt_lengths": [rng.randint(0, tokens) for _ in range(batch)],
+        "sliding_window": rng.choice([None, rng.randint(1, tokens)]),
+        "sinks": rng.choice([None, torch.randn(heads).tolist()]),
+    }
+    stats = assert_matches(tuned, q, k, rng.choice([None, 1, 7]), **options).row_stats.cpu()
+    assert stats.min() >= -1e-4 and stats[..., 1:].max() <= 1 + 1e-4
+    earlier = pool_attention(q[:, :, :-1], k[:, :, :-1], None, backend="torch", **options)
+    torch.testing.assert_close(stats[:, :, :-1], earlier.row_stats, atol=2e-4, rtol=0)

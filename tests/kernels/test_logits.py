@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from selfknow.errors import SelfKnowError
-from selfknow.kernels import logit_stats
+from selfknow.kernels.logits import logit_stats
 
 
 def assert_matches(tuned, logits, targets):

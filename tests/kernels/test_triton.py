@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from selfknow.errors import SelfKnowError
-from selfknow.kernels import attention_triton, logit_stats, logits_triton, pool_attention
+from selfknow.kernels import attention_triton, logits_triton, pool_attention
+from selfknow.kernels.logits import logit_stats
 from selfknow.kernels.triton_support import INTERPRETED
 
 triton = pytest.importorskip("triton")

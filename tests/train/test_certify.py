@@ -10,7 +10,7 @@ import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
 from selfknow.inference.runner import Runner
-from selfknow.modeling.loading import STARTER
+from selfknow.modeling.shipped import STARTER
 
 HELD_OUT = tiny.graded_records(80, seed=7)
 

@@ -67,6 +67,30 @@ def test_the_knowledge_adapter_covers_two_thirds_of_the_layers(tmp_path, layers,
     assert len(names) == 2 * 7 * (last + 1)
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 2e-4), ("float16", 2e-5)])
+def test_a_change_under_half_a_step_survives_merging_in_16_bits(backbone, tmp_path, dtype, size):
+    tuning = Tuning(rank=2, alpha=size)
+    adapted = add_lora(selfknow.load_model(backbone), tuning, 1, init_lora_weights=False)
+    save_adapter(adapted, tmp_path / "small")
+    deltas = read_deltas(tmp_path / "small")
+
+    def weights(merged):
+        model = selfknow.load_model(backbone, dtype=dtype)
+        if merged:
+            merge_adapter(model, "fgpo", tmp_path / "small")
+        return torch.cat([model.model.get_submodule(n).weight.flatten() for n in deltas]).detach()
+
+    before, after = weights(False), weights(True)
+    change = torch.cat([(delta.up @ delta.down).flatten() for delta in deltas.values()])
+
+    def kept(result):
+        return ((result.float() - before) @ change / (change @ change)).item()
+
+    assert kept((before + change).to(before.dtype)) < 0.6
+    assert kept(after) == pytest.approx(1, abs=0.1)
+    assert torch.equal(after, weights(True))
+
+
 @pytest.mark.parametrize("family", ["qwen3", "gpt_oss"])
 def test_a_frozen_state_acts_as_if_merged_and_only_the_shared_adapter_learns(
     backbone_of, tmp_path, family

@@ -120,7 +120,8 @@ def write_records(
     target = target.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        mark = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+        partial = target.with_name(f".{mark}.{uuid.uuid4().hex}.tmp")
         file = partial.open("wb")
     except OSError as error:
         raise SelfKnowError(f"Cannot write {path}: {error.strerror}.") from error
@@ -128,6 +129,8 @@ def write_records(
         with file:
             file.writelines(lines)
         partial.replace(target)
+        for left in target.parent.glob(f".{mark}.*.tmp"):  # by a run that was killed
+            left.unlink(missing_ok=True)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card, restate_certificate
 from selfknow.modeling.block import Block
 from selfknow.modeling.head_file import HEAD_FILE, find_file
-from selfknow.modeling.loading import STARTER, PathOrId
 from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.shipped import SHIPPED, PathOrId, locate
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.modeling.writer import (
     MANIFEST,
@@ -27,7 +26,7 @@ from selfknow.modeling.writer import (
     write_light,
 )
 
-_PACKAGE = STARTER.parent.resolve()
+_PACKAGE = SHIPPED.parent.resolve()
 
 
 class Amendment:
@@ -37,7 +36,7 @@ class Amendment:
     """
 
     def __init__(self, model: PathOrId, revision: str | None, out: PathOrId) -> None:
-        self._source = os.path.expanduser(model or STARTER)
+        self._source = locate(model, revision)
         self._hub = hub_arguments({"revision": revision})
         folder = Path(self._source).resolve()
         self.out = Path(self._source if out is None else out).expanduser()
@@ -47,7 +46,7 @@ class Amendment:
             read_config(self._source, {})  # says that the folder is missing
         if target.is_relative_to(_PACKAGE):
             raise SelfKnowError(
-                "The starter model and the rest of the selfknow package are never written to. "
+                "The shipped heads and the rest of the selfknow package are never written to. "
                 "Give --out a folder of your own for the checkpoint."
             )
         if out is None and not self._in_place:

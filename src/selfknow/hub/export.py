@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from selfknow.inference.readings import head_reader
 from selfknow.modeling import loading
 from selfknow.modeling.block import Block, block_in
 from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import ExportOptions
@@ -64,7 +64,7 @@ def _load(options: ExportOptions) -> SelfKnowMixin:
     Adapters that were trained in float32 are merged in it, since rounding would move their effect.
     """
     hub = hub_arguments({"revision": options.revision})
-    source = os.path.expanduser(options.model or loading.STARTER)
+    source = locate(options.model, options.revision)
     stored = read_config(source, hub)
     block = block_in(stored, source) or Block()
     exact = any(adapter.dtype == "float32" for adapter in block.backbone.adapters)

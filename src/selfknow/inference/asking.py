@@ -15,9 +15,9 @@ from selfknow.inference.feelings import feelings
 from selfknow.inference.hedging.rewriter import Hedger
 from selfknow.inference.journal import digest
 from selfknow.inference.runner import for_each
-from selfknow.modeling.loading import PathOrId
 from selfknow.modeling.prompts import Message, check_conversation
 from selfknow.modeling.sentences import Sentence, with_remainder
+from selfknow.modeling.shipped import PathOrId
 from selfknow.options import AnswerOptions, LoadOptions
 
 Question = str | Sequence[Message]
@@ -167,7 +167,8 @@ def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:
     """Open a checkpoint, to ask it questions and score answers.
 
     Args:
-        path: A folder or Hub id. By default, the starter model.
+        path: A folder or Hub id. By default, the starter model. The id of a backbone for which a
+            head ships brings that head.
         **kwargs: `device`, `dtype`, `batch_size`, `revision`, `escalate_to` and
             `escalate_endpoint`; others go to `load_model`.
     """

@@ -80,11 +80,15 @@ def run_job(
     ) as bar:
         for batch in todo:
             fresh = [row for row in batch if not row.answered]
-            start = time.perf_counter()
+            start, end = time.perf_counter(), None
             try:
                 signals = runner.run(batch, None if sink is None else sink.spec)
+                end = time.perf_counter()
+                # Signals first: read afresh from a stored response, they would differ by rounding.
+                if sink is not None and signals is not None:
+                    sink.add([text_key(runner, row) for row in batch], signals)
             finally:
-                seconds = {"seconds": (time.perf_counter() - start) / len(batch)}
+                seconds = {"seconds": ((end or time.perf_counter()) - start) / len(batch)}
                 journal.add(
                     {
                         row.key: {name: row.record[name] for name in _GENERATED} | seconds
@@ -92,8 +96,6 @@ def run_job(
                         if row.answered
                     }
                 )
-            if sink is not None and signals is not None:
-                sink.add([text_key(runner, row) for row in batch], signals)
             bar.update(len(batch))
 
     if processes.world_size() > 1:

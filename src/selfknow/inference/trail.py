@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from selfknow.heads.signals import SignalSpec
-from selfknow.kernels import logit_stats, pool_attention
+from selfknow.kernels import pool_attention
+from selfknow.kernels.logits import logit_stats
 from selfknow.modeling.collect import token_confidence
 from selfknow.modeling.tap import Attention, Tap, tapping
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,8 +12,8 @@ from selfknow.inference.runner import Runner
 from selfknow.inference.setup import open_runner
 from selfknow.modeling.adapters import find_adapters, merge_adapter
 from selfknow.modeling.block import Block, block_in
-from selfknow.modeling.loading import STARTER
 from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.shipped import locate
 from selfknow.options import ModelOptions
 
 _LOADED: WeakSet[object] = WeakSet()
@@ -37,7 +36,7 @@ class Version:
 
     @classmethod
     def of(cls, options: ModelOptions) -> Version:
-        source = os.path.expanduser(options.model or STARTER)
+        source = locate(options.model, with_head=False)
         hub = hub_arguments({"revision": options.revision})
         block = block_in(read_config(source, hub), source) or Block()
         stages = [adapter.stage for adapter in block.backbone.adapters]

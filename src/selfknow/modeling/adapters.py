@@ -57,7 +57,9 @@ def merge_adapter(model: Any, stage: str, folder: Path, dtype: str | None = None
 
     `dtype` is the precision of the backbone on which it was trained; by default, the model's.
     """
-    for name, delta in read_deltas(folder).items():
+    before = model.weights_source
+    chance = torch.Generator().manual_seed(len(before.adapters))
+    for name, delta in sorted(read_deltas(folder).items()):
         try:
             weight = model.model.get_submodule(name).weight
         except AttributeError as error:
@@ -69,8 +71,8 @@ def merge_adapter(model: Any, stage: str, folder: Path, dtype: str | None = None
             )
         if weight.shape != (len(delta.up), delta.down.shape[1]):
             raise SelfKnowError(f"The adapter in {folder} is for another model: {name} differs.")
-        weight.copy_(weight.float() + delta.up.to(weight.device) @ delta.down.to(weight.device))
-    before = model.weights_source
+        exact = weight.float() + delta.up.to(weight.device) @ delta.down.to(weight.device)
+        weight.copy_(_round_unbiased(exact, weight.dtype, chance))
     adapter = Adapter(stage, checksum(folder), dtype or str(model.dtype).removeprefix("torch."))
     model.weights_source = replace(
         before,
@@ -79,6 +81,24 @@ def merge_adapter(model: Any, stage: str, folder: Path, dtype: str | None = None
         base_fingerprint=before.base_fingerprint or before.fingerprint,
     )
     model.adapter_folders = [*model.adapter_folders, folder]
+
+
+def _round_unbiased(exact: Tensor, dtype: torch.dtype, chance: torch.Generator) -> Tensor:
+    """Round up or down by chance, so that the expected result is `exact`.
+
+    Rounding to the nearest would erase every change under half a 16-bit step, which is most of
+    what reinforcement learns.
+    """
+    if dtype.itemsize > 2:
+        return exact
+    step = round(torch.finfo(dtype).eps / torch.finfo(torch.float32).eps)  # in float32's last bits
+    # A draw for each row and each column is cheap, and is the same on every device.
+    rows, columns = (
+        torch.randint(step, [n], generator=chance, dtype=torch.int32, device="cpu").to(exact.device)
+        for n in exact.shape
+    )
+    draws = (rows[:, None] + columns).bitwise_and_(step - 1)
+    return draws.add_(exact.view(torch.int32)).bitwise_and_(-step).view(torch.float32)
 
 
 def find_adapters(source: str, backbone: Backbone, hub: Mapping[str, Any]) -> list[Path]:

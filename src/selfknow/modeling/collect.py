@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.kernels import logit_stats, pool_attention
+from selfknow.kernels import pool_attention
+from selfknow.kernels.logits import logit_stats
 from selfknow.modeling.prefix import MAX_SHARING_TOKENS, prefill_shared, run_decoder, shared_length
 from selfknow.modeling.tap import Attention, Tap, tapping
 from selfknow.modeling.texts import Text

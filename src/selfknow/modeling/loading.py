@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,12 +13,10 @@ from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.head_file import find_file
 from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.shipped import PathOrId, locate, shipped_backbone
 from selfknow.modeling.wrapper import SelfKnowMixin
 
-STARTER = Path(__file__).parent.parent / "starter"
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
-
-PathOrId = str | os.PathLike[str] | None
 
 
 def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) -> SelfKnowMixin:
@@ -28,12 +24,13 @@ def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) 
 
     Args:
         path: A folder or Hub id: one of our checkpoints or exports, a released Gnosis checkpoint,
-            or a plain backbone. By default, the starter model.
+            or a plain backbone. By default, the starter model. The id of a backbone for which a
+            head ships brings that head.
         new_head: Attach an untrained head, whose scores mean nothing until it is trained.
         **kwargs: Passed to `from_pretrained`, such as `dtype`, `device_map` and `revision`.
     """
-    source = _source(path)
     kwargs.setdefault("with_head", not new_head)
+    source = _source(path, kwargs)
     model = _family(source, hub_arguments(kwargs)).from_pretrained(source, **kwargs)
     if new_head:
         model.set_head(CorrectnessHead.for_backbone(model.config))
@@ -42,7 +39,7 @@ def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) 
 
 def load_weightless(path: PathOrId = None, **kwargs: Any) -> SelfKnowMixin:
     """A model's config and prompts with no weights, for when a server does the generating."""
-    source, hub = _source(path), hub_arguments(kwargs)
+    source, hub = _source(path, kwargs), hub_arguments(kwargs)
     family = _family(source, hub)
     config = AutoConfig.from_pretrained(source, **hub)
     with torch.device("meta"):
@@ -55,10 +52,9 @@ def load_weightless(path: PathOrId = None, **kwargs: Any) -> SelfKnowMixin:
 
 
 def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
-    """The checkpoint's tokenizer. The starter ships without one, and takes its backbone's."""
-    source, hub = _source(path), hub_arguments(kwargs)
-    if Path(source) == STARTER:
-        backbone = read_config(source, {})["selfknow"]["backbone"]
+    """The checkpoint's tokenizer. A shipped head has none, and takes its backbone's."""
+    source, hub = _source(path, kwargs), hub_arguments(kwargs)
+    if backbone := shipped_backbone(source):
         source, hub = backbone["id"], {**hub, "revision": backbone["revision"]}
     else:
         _family(source, hub)
@@ -84,5 +80,5 @@ def _family(source: str, hub: dict[str, Any]) -> Any:
     return FAMILIES[family]
 
 
-def _source(path: PathOrId) -> str:
-    return os.path.expanduser(STARTER if path is None else path)
+def _source(path: PathOrId, kwargs: dict[str, Any]) -> str:
+    return locate(path, kwargs.get("revision"), kwargs.get("with_head", True))

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from selfknow.errors import SelfKnowError
@@ -45,24 +45,33 @@ def new_checkpoint(out: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes `out` if the block ends without an error."""
     out = out.resolve()
     check_destination(out)
-    staging = out.with_name(f".{out.name}.{uuid4().hex[:8]}")
-    staging.mkdir(parents=True)
+    staging, old, marker = (out.with_name(f".{out.name}.{end}") for end in ("new", "old", "lock"))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(marker)
     try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise SelfKnowError(f"Another run is writing {out}. Choose another --out.") from None
+    try:
+        shutil.rmtree(staging, ignore_errors=True)  # which a killed run may have left
+        staging.mkdir()
         yield staging
         (staging / MANIFEST).write_text(json.dumps(sorted(_files_in(staging)), indent=1))
         for weights in staging.rglob("*.safetensors"):  # written for their owner's eyes only
             shutil.copymode(staging / MANIFEST, weights)
         check_destination(out)
-        _swap(staging, out)
+        _swap(staging, out, old)
     except SafetensorError as error:  # how safetensors reports a full disk
         raise SelfKnowError(f"Cannot write {out}: {error}") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+        lock.release()
+        marker.unlink(missing_ok=True)
 
 
 def replace_files(folder: Path, texts: Mapping[str, str]) -> None:
     """Change a few text files of a checkpoint. None is replaced until all have been written."""
-    drafts = {name: folder / f".{name}.{uuid4().hex[:8]}" for name in texts}
+    drafts = {name: folder / f".{name}.new" for name in texts}
     try:
         for name, draft in drafts.items():
             draft.write_text(texts[name], encoding="utf-8", errors="surrogateescape")
@@ -91,17 +100,15 @@ def write_light(model: SelfKnowMixin, folder: Path) -> None:
         write_head(model.require_head(), block, folder)
 
 
-def _swap(staging: Path, out: Path) -> None:
-    if not out.exists():
-        staging.rename(out)
-        return
-    old = staging.with_name(f"{staging.name}.old")
+def _swap(staging: Path, out: Path, old: Path) -> None:
     inside = Path.cwd() == out
-    out.rename(old)
+    if out.exists():
+        shutil.rmtree(old, ignore_errors=True)
+        out.rename(old)
     staging.rename(out)
     if inside:
         os.chdir(out)
-    shutil.rmtree(old)
+    shutil.rmtree(old, ignore_errors=True)
 
 
 def _files_in(folder: Path) -> Iterator[str]:

@@ -148,8 +148,11 @@ def open_blank(options: TuningOptions) -> Runner:
     They are those of the checkpoint's last fine-tuning, or the default ones; then the options'.
     """
     processes.join()
-    model = load_weightless(options.model, revision=options.revision)
-    tokenizer = load_tokenizer(options.model, revision=options.revision)
+    plain: dict[str, Any] = {"revision": options.revision, "with_head": False}
+    model, tokenizer = (
+        load_weightless(options.model, **plain),
+        load_tokenizer(options.model, **plain),
+    )
     if tokenizer.eos_token is None:
         raise SelfKnowError(f"The tokenizer of {tokenizer.name_or_path} has no end token.")
     tasks = {t: answering_at_once(default_settings(t, tokenizer), tokenizer) for t in TASKS}

@@ -21,7 +21,14 @@ from selfknow.inference.journal import digest
 from selfknow.inference.likelihood import predict
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import option
-from selfknow.train.lora import Tuning, add_lora, save_adapter, saves_of, trainer_arguments
+from selfknow.train.lora import (
+    Tuning,
+    add_lora,
+    is_saved,
+    save_adapter,
+    saves_of,
+    trainer_arguments,
+)
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
@@ -63,7 +70,7 @@ def reinforce(
     asked = [(row.key, row.record) for row in rows]
     key = digest(runner.identity, asked, tuning.essentials, runner.seed, context)
     folder = work / f"adapter-{key[:12]}"
-    if processes.on_first(folder.exists):
+    if processes.on_first(lambda: is_saved(folder)):
         log.info("%s: the adapter is already trained.", name)
         return folder
 

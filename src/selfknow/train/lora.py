@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
 from transformers import TrainingArguments
 
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
-from selfknow.modeling.adapters import ADAPTER_CONFIG
+from selfknow.modeling.adapters import ADAPTER_CONFIG, read_deltas
 from selfknow.options import Options, TuningOptions, option
-from selfknow.train.running import check_finite, quiet_arguments
+from selfknow.train.running import check_finite, quiet_arguments, save_error
 
 LARGE = 3e9  # parameters, from which the papers' settings are the defaults
 _RENAMED = hasattr(TrainingArguments, "activation_checkpointing")  # as of transformers 5.23
@@ -128,7 +129,10 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
         trained = torch.nn.ParameterList(p for p in model.parameters() if p.requires_grad)
         check_finite(trained, "the stage's learning_rate")
         draft = folder.with_name(f"{folder.name}.draft")
-        model.save_pretrained(draft, save_embedding_layers=False)
+        try:
+            model.save_pretrained(draft, save_embedding_layers=False)
+        except SafetensorError as error:
+            raise save_error(draft, error) from error
         config = json.loads((draft / ADAPTER_CONFIG).read_bytes())
         config["base_model_name_or_path"] = None  # a path, and wrong after an earlier adapter
         (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
@@ -137,6 +141,16 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
         draft.rename(folder)
 
     processes.on_first(save)
+
+
+def is_saved(folder: Path) -> bool:
+    """Whether `save_adapter` wrote it, and it has not been damaged since."""
+    try:
+        read_notes(folder)
+        read_deltas(folder)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def read_notes(folder: Path) -> dict[str, Any]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
 from tqdm.auto import tqdm
 from transformers import PrinterCallback, TrainerCallback
 
@@ -47,12 +50,34 @@ def run_trainer(trainer: Any, description: str, save_seconds: float | None = Non
         )
     trainer.remove_callback(PrinterCallback)
     interval = SAVE_SECONDS if save_seconds is None else save_seconds
-    trainer.add_callback(_ProgressAndSaves(description, interval))
-    # The state file is written last, so it marks a save that is whole.
-    states = Path(trainer.args.output_dir).glob("checkpoint-*/trainer_state.json")
-    saves = [state.parent for state in states if state.read_bytes().rstrip().endswith(b"\n}")]
+    progress, folder = _ProgressAndSaves(description, interval), Path(trainer.args.output_dir)
+    trainer.add_callback(progress)
+    saves = filter(_is_whole, folder.glob("checkpoint-*"))
     latest = max(saves, key=lambda save: int(save.name.rpartition("-")[2]), default=None)
-    trainer.train(resume_from_checkpoint=None if latest is None else str(latest))
+    try:
+        trainer.train(resume_from_checkpoint=None if latest is None else str(latest))
+    except (RuntimeError, SafetensorError) as error:  # how both libraries report a full disk
+        if not progress.saving:
+            raise
+        raise save_error(folder, error) from error
+
+
+def save_error(folder: Path, error: Exception) -> SelfKnowError:
+    return SelfKnowError(
+        f"Cannot save in {folder} ({error}). If the disk is full, free some space and run the "
+        "command again."
+    )
+
+
+def _is_whole(save: Path) -> bool:
+    """The state file is written last. The rest is checked for having been cut short since."""
+    try:
+        json.loads((save / "trainer_state.json").read_bytes())
+        for path in save.rglob("*.safetensors"):
+            safe_open(path, framework="pt")
+    except (OSError, ValueError, SafetensorError):
+        return False
+    return all(map(zipfile.is_zipfile, [*save.glob("*.pt"), *save.glob("*.pth")]))
 
 
 def drop_saves(folder: Path) -> None:
@@ -69,6 +94,7 @@ def check_finite(module: torch.nn.Module, rate: str = "--learning-rate") -> None
 class _ProgressAndSaves(TrainerCallback):
     def __init__(self, description: str, save_seconds: float) -> None:
         self.description, self.save_seconds = description, save_seconds
+        self.saving = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.saved = time.monotonic()
@@ -83,7 +109,10 @@ class _ProgressAndSaves(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar.update()
         if processes.on_first(lambda: time.monotonic() - self.saved > self.save_seconds):
-            control.should_save, self.saved = True, time.monotonic()
+            control.should_save, self.saving, self.saved = True, True, time.monotonic()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.saving = False
 
     def on_log(self, args: Any, state: Any, control: Any, **details: Any) -> None:
         shown = {k: v for k, v in details["logs"].items() if k in ("loss", "reward", "valid")}

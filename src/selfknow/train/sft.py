@@ -26,7 +26,14 @@ from selfknow.inference import processes
 from selfknow.inference.journal import digest
 from selfknow.inference.likelihood import Predictions, predict
 from selfknow.inference.runner import Runner
-from selfknow.train.lora import Tuning, add_lora, save_adapter, saves_of, trainer_arguments
+from selfknow.train.lora import (
+    Tuning,
+    add_lora,
+    is_saved,
+    save_adapter,
+    saves_of,
+    trainer_arguments,
+)
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
@@ -175,7 +182,7 @@ class Supervised:
         folder = work / f"adapter-{key[:12]}"
         snapshots = {step: work / f"{folder.name}.step-{step}" for step in steps}
         folders = [*snapshots.values(), folder]
-        if processes.on_first(lambda: all(path.exists() for path in folders)):
+        if processes.on_first(lambda: all(map(is_saved, folders))):
             log.info("%s: the adapter is already trained.", self.name)
             return folders
 

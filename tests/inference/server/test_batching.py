@@ -142,3 +142,24 @@ def test_a_second_try_is_never_spliced_onto_different_text(served, pool, monkeyp
     release(served, 2)
     assert isinstance(streamed.exception(), openai.APIError)
     assert whole.result()
+
+
+def test_of_64_clients_a_quarter_hang_up_and_the_rest_get_one_clients_answers(served, caplog):
+    expected = [outcome(served, question) for question in QUESTIONS[:4]]
+
+    def client(number):
+        if number % 4:
+            return outcome(served, QUESTIONS[number % 4], stream=number % 3 == 0)
+        body = {"messages": [{"role": "user", "content": "Go on"}], "max_tokens": 500}
+        connection = served.send("/v1/chat/completions", body | {"stream": number % 8 == 0})
+        if number % 8 == 0:
+            with connection.getresponse() as response:
+                assert response.readline().startswith(b"data: ")
+        connection.close()
+        return expected[0]
+
+    with ThreadPoolExecutor(64) as clients:
+        assert list(clients.map(client, range(64))) == same(expected * 16)
+    served.until(lambda: all(ticket.closed for ticket in served.tickets))
+    assert [outcome(served, QUESTIONS[0])] == same(expected[:1])
+    assert not caplog.records

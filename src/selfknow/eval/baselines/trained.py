@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +16,7 @@ from selfknow.inference.readings import Reader, version_of
 from selfknow.modeling.block import block_in
 from selfknow.modeling.head_file import read_head, read_released_head
 from selfknow.modeling.pretrained import SHAPE_KEYS, check_not_stale, read_config
+from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 
@@ -50,7 +50,7 @@ def checkpoint_probe(model: SelfKnowMixin) -> Reader | None:
 
 def other_head(path: str, model: SelfKnowMixin) -> Reader:
     """The `p_correct` of the checkpoint at `path`, whose backbone is not loaded a second time."""
-    path = os.path.expanduser(path)
+    path = locate(path)
     config = read_config(path, {})
     block = block_in(config, path)
     differs = next((k for k in SHAPE_KEYS if config.get(k) != getattr(model.config, k)), None)

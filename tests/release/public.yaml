@@ -1,0 +1,177 @@
+selfknow.Answer: [text, p_correct, decision, reason, sentences, finish_reason, source, escalation_error]
+selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, **options)', 'stream(self, question,
+    *, task=None, choices=None, **options)', 'score(self, question, answer, *, task=None, choices=None)',
+  'p_answerable(self, question, *, choices=None)']
+selfknow.SelfKnowError: []
+selfknow.Sentence: [text, confidence]
+selfknow.Step: [text, p_correct, answer]
+selfknow.calibrate: (**options)
+selfknow.evaluate: (**options)
+selfknow.export: (**options)
+selfknow.fit: (**options)
+selfknow.fok: module
+selfknow.generate: (**options)
+selfknow.grade: (**options)
+selfknow.load: (path=None, **kwargs)
+selfknow.load_model: (path=None, *, new_head=False, **kwargs)
+selfknow.push: (**options)
+selfknow.rlmf: module
+selfknow.score: (**options)
+selfknow.fok.evaluate: (**options)
+selfknow.fok.fgpo: (**options)
+selfknow.fok.kd_ft: (**options)
+selfknow.fok.op_sft: (**options)
+selfknow.fok.run: (**options)
+selfknow.rlmf.evaluate: (**options)
+selfknow.rlmf.grpo: (**options)
+selfknow.rlmf.hedge: (**options)
+selfknow.rlmf.run: (**options)
+selfknow.rlmf.select: (**options)
+selfknow.rlmf.sft: (**options)
+selfknow.gnosis.SYSTEM_PROMPTS: dict
+selfknow.gnosis.build_chat_prompt: (tokenizer, question, system_prompt=None)
+selfknow.gnosis.correctness_prob: (model, tokenizer, text, device, *, max_len_for_scoring=None)
+selfknow.gnosis.generate_with_hf: (model, tokenizer, prompt, device, *, max_new_tokens, temperature=0.6,
+  top_p=0.95)
+selfknow.gnosis.generate_with_vllm: (llm, prompt, sampling_params)
+selfknow.gnosis.has_correctness_head: (model)
+selfknow.gnosis.make_vllm_llm: (model_id, *, engine_kwargs)
+selfknow.gnosis.make_vllm_sampling_params: (*, temperature=0.6, top_p=0.95, max_tokens)
+selfknow.kernels.PooledAttention: [maps, row_stats]
+selfknow.kernels.pool_attention: (q, k, grid, scale=None, lengths=None, prompt_lengths=None, sliding_window=None,
+  sinks=None, backend='auto')
+model: ['score(self, input_ids, attention_mask=None, response_mask=None)', 'signals(self, input_ids,
+    attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self, tokenizer,
+    question, choices=None)', 'build_prompt(self, tokenizer, question, task=None, choices=None)']
+model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps]
+selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, device, dtype
+    auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint, hedge_map,
+  hedge_mode whole sentence polish, hedge_model, hedge_style, max_new_tokens, model, revision, seed=0,
+  select=score score vote, stop_below, system_prompt, task trivia math choice, tasks, temperature,
+  thinking, threshold, top_k, top_p, --config, --help, --json, question]
+selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, data,
+  device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
+  judge_endpoint, limit, max_new_tokens, model, out, regrade=False, revision, samples=1, seed=0, system_prompt,
+  task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config, --help]
+selfknow grade: [columns, concurrency=16, data, encoding, grader, judge, judge_endpoint, limit, out,
+  regrade=False, seed=0, task trivia math choice, work_dir, --config, --help]
+selfknow train: [answer_tokens, attn_implementation, batch_size=64, cache=head head all none, calibration_share=0.15,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  endpoint, endpoint_model, epochs, gold_share=0.0, grader, gradient_accumulation_steps=1, head=selfknow
+    selfknow gnosis gnosis-hidden, head_settings, judge, judge_endpoint, learning_rate, limit, max_new_tokens,
+  model, out, rebalance=none none downsample upsample, regrade=False, revision, round_head=False,
+  samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k,
+  top_p, train_batch_size, work_dir, --config, --help]
+selfknow score: [attn_implementation, batch_size=64, columns, data, device, dtype auto float32 bfloat16
+    float16, encoding, limit, model, out, revision, seed=0, task trivia math choice, work_dir, --config,
+  --help]
+selfknow evaluate: [answer_tokens, attn_implementation, baseline_samples=10, baselines, batch_size=64,
+  columns, concurrency=16, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint,
+  endpoint_model, escalation_data, fit_data, grader, judge, judge_baseline, judge_baseline_endpoint,
+  judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli, out, regrade=False,
+  revision, reward_model, samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature,
+  thinking, top_k, top_p, work_dir, --config, --help]
+selfknow calibrate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, confidence=0.95,
+  data, device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
+  judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision, samples=1,
+  seed=0, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir,
+  --config, --help]
+selfknow serve: [api_key, attn_implementation, batch_size=64, device, dtype auto float32 bfloat16
+    float16, escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256, model, port=8000, revision,
+  stop_below, threshold, --config, --help]
+selfknow export: [light=False, metrics, model, out, revision, --config, --help]
+selfknow push: [light=False, metrics, model, out, private=False, revision, --config, --help]
+selfknow fok run: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10,
+  baselines, batch_size=64, columns, concurrency=16, corrector, corrector_endpoint, data, data_name,
+  device, dtype auto float32 bfloat16 float16, elical, encoding, fgpo, grader, held_out, held_out_limit,
+  judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
+  op_sft, out, reason_judge, reason_judge_endpoint, regrade=False, retention, retention_limit, revision,
+  sampled_limit, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice,
+  tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+selfknow fok op-sft: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, batch_size=64,
+  columns, concurrency=16, corrector, corrector_endpoint, data, data_name, device, dtype auto float32
+    bfloat16 float16, encoding, fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens,
+  max_steps, model, op_sft, out, regrade=False, revision, samples, save_seconds=300.0, seed=0, states,
+  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir,
+  --config, --help]
+selfknow fok kd-ft: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, batch_size=64,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model,
+  op_sft, out, regrade=False, revision, samples, save_seconds=300.0, seed=0, states, system_prompt,
+  task trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config,
+  --help]
+selfknow fok fgpo: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, batch_size=64,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model,
+  op_sft, out, reason_judge, reason_judge_endpoint, regrade=False, revision, samples, save_seconds=300.0,
+  seed=0, states, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p,
+  warm_up, work_dir, --config, --help]
+selfknow fok evaluate: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10,
+  baselines, batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16
+    float16, elical, encoding, fgpo, grader, held_out, held_out_limit, judge, judge_endpoint, kd_ft,
+  limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, op_sft,
+  out, regrade=False, retention, retention_limit, revision, sampled_limit, samples, save_seconds=300.0,
+  seed=0, states, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p,
+  warm_up, work_dir, --config, --help]
+selfknow rlmf run: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, baselines,
+  batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16,
+  encoding, grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit, max_length,
+  max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater,
+  rater_endpoint, references, regrade=False, revision, save_seconds=300.0, seed=0, selection metacognitive
+    active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice, tasks, temperature,
+  thinking, top_k, top_p, work_dir, --config, --help]
+selfknow rlmf sft: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, batch_size=64,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  grader, grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model,
+  nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint, references, regrade=False,
+  revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data, sft_limit,
+  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config,
+  --help]
+selfknow rlmf select: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, batch_size=64,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  grader, grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model,
+  nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint, references, regrade=False,
+  revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data, sft_limit,
+  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config,
+  --help]
+selfknow rlmf grpo: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, batch_size=64,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  grader, grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model,
+  nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint, references, regrade=False,
+  revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data, sft_limit,
+  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config,
+  --help]
+selfknow rlmf evaluate: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation,
+  baselines, batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16
+    float16, encoding, grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit,
+  max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1,
+  rater, rater_endpoint, references, regrade=False, revision, save_seconds=300.0, seed=0, selection
+    metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
+  tasks, temperature, thinking, top_k, top_p, work_dir, --config, --help]
+selfknow rlmf hedge: [columns, data, encoding, hedge_endpoint, hedge_map, hedge_mode whole sentence
+    polish, hedge_model, hedge_style, limit, out, seed=0, task trivia math choice, work_dir, --config,
+  --help]
+keywords of LoadOptions: [attn_implementation, batch_size=64, device, dtype auto float32 bfloat16
+    float16, escalate_endpoint, escalate_to, model, revision]
+keywords of AnswerOptions: [answer_tokens, best_of=1, hedge=False, hedge_endpoint, hedge_map, hedge_mode
+    whole sentence polish, hedge_model, hedge_style, max_new_tokens, seed=0, select=score score vote,
+  stop_below, system_prompt, tasks, temperature, thinking, threshold, top_k, top_p]
+keywords of TaskSettings: [answer_tokens=0, examples, instruction=, max_new_tokens=512, min_p=0.0,
+  prefill=, system_prompt, temperature=0.0, template_kwargs, top_k=0, top_p=1.0]
+keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gradient_checkpointing,
+  learning_rate, max_grad_norm, max_length, max_steps, micro_batch, rank, sample_tokens, schedule,
+  supervise, warmup, weight_decay]
+keys of kd_ft: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate, max_grad_norm,
+  max_length, max_steps, micro_batch, rank, schedule, warmup, weight_decay]
+keys of sft: [alpha, answer_weight, balance, batch, confidence_weight, depth, dropout, epochs, gradient_checkpointing,
+  learning_rate, length_instruction, max_grad_norm, max_length, max_steps, micro_batch, rank, responses,
+  schedule, spread, validation_share, warmup, weight_decay]
+keys of grpo: [accuracy_weight, alpha, batch, calibration_weight, depth, dropout, epochs, faithfulness_weight,
+  gradient_checkpointing, group, k, kl, learning_rate, max_grad_norm, max_length, max_new_tokens,
+  max_sentences, max_steps, metacognitive, micro_batch, min_p, normalise_z, rank, scale_below_mean,
+  schedule, soft_format_weight, strict_format_weight, temperature, top_k, top_p, warmup, weight_decay]
+routes: [GET /, GET /health, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD /health, POST
+    /v1/chat/completions, POST /v1/score]
+body of /v1/chat/completions: [best_of, choices, max_completion_tokens, max_tokens, messages, n, seed,
+  select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k, top_p]
+body of /v1/score: [choices, messages, question, response, task]
