@@ -1,6 +1,11 @@
 import functools
+import gc
 
 import pytest
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection between training stages walks all that was imported
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 RECIPES = sorted(ROOT.glob("recipes/*.yaml")) + sorted(ROOT.glob("recipes/[!a]*/*.yaml"))
 # These need a server or the Hub, or minutes of training. Tests of their own run them.
-ELSEWHERE = re.compile(r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|OpenAI\(|recipes/")
+ELSEWHERE = re.compile(
+    r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|OpenAI\(|recipes/"
+)
 OTHER_MODEL = re.compile(r"Qwen/[\w.-]+|HuggingFaceTB/SmolLM2-135M-Instruct")
 
 

@@ -8,7 +8,7 @@ data_name: TriviaQA
 limit: 400
 auxiliary_limit: 800
 held_out_limit: 500
-retention_limit: 400
+retention_limit: 300
 baselines: all
 sampled_limit: 200
 baseline_samples: 5

@@ -81,10 +81,10 @@ def test_mxfp4_is_dequantised_in_a_full_export_only(tmp_path):
 def test_no_model_means_the_starter_with_its_backbones_tokenizer(
     checkpoint, tmp_path, monkeypatch, capsys
 ):
-    starter = tmp_path / "starter"
+    starter = tmp_path / "shipped" / "starter"
     shutil.copytree(checkpoint, starter, ignore=shutil.ignore_patterns("tokenizer*", "chat_*"))
     monkeypatch.setattr(shipped, "STARTER", starter)
-    monkeypatch.setattr(shipped, "SHIPPED", tmp_path)
+    monkeypatch.setattr(shipped, "SHIPPED", starter.parent)
     assert main(["export", "--out", str(tmp_path / "out")]) == 0
     assert capsys.readouterr().out == f"{tmp_path / 'out'}\n"
     assert score(tmp_path / "out") == score(checkpoint)

@@ -1,5 +1,6 @@
 """Run a command in a process that is killed at a chosen write, or whose disk is full."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -47,6 +48,7 @@ def _command(folder, arguments, said, writes, killed_at, largest_file):
             if writes.value == killed_at:
                 os.kill(os.getpid(), signal.SIGKILL)
 
+    gc.freeze()
     os.chdir(folder)
     os.dup2(said.fileno(), 1)
     os.dup2(said.fileno(), 2)

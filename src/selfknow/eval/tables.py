@@ -52,6 +52,15 @@ def markdown(tables: Iterable[Table]) -> str:
     return "\n\n".join(written(table) for table in tables if not table.detail)
 
 
+def differences(methods: Results, keys: Iterable[str]) -> list[list[str]]:
+    """A row for each method, less each that it is compared with."""
+    return [
+        [method["label"], methods[other]["label"], *(cell(change, key, "+") for key in keys)]
+        for method in methods.values()
+        for other, change in method["differences"].items()
+    ]
+
+
 def html(
     title: str,
     run: Results,

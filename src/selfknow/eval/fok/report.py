@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from selfknow.eval.fok.summary import BASE, LABELS
-from selfknow.eval.tables import Plot, Results, Table, cell, html
+from selfknow.eval.tables import Plot, Results, Table, cell, differences, html
 
 _SETS = {"update": "Update questions", "held_out": "Held-out questions"}
 _FIGURES = {
@@ -32,12 +32,7 @@ def tables(results: Results) -> Iterator[Table]:
     for part, methods in results["sets"].items():
         rows = [[m["label"], *(cell(m, key) for key in _FIGURES)] for m in methods.values()]
         yield Table(_SETS[part], ["Model", *_FIGURES.values()], rows)
-        changes = [
-            [m["label"], methods[other]["label"], *(cell(change, k, "+") for k in _CHANGES)]
-            for m in methods.values()
-            for other, change in m["differences"].items()
-        ]
-        if changes:
+        if changes := differences(methods, _CHANGES):
             head = ["Model", "Minus", *_CHANGES.values()]
             yield Table(f"{_SETS[part]}: paired differences", head, changes, detail=True)
     decisions = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from selfknow.eval.tables import Plot, Results, Table, cell, html
+from selfknow.eval.tables import Plot, Results, Table, cell, differences, html
 
 _SETS = {"training": "Training questions", "held_out": "Held-out questions"}
 _FIGURES = {
@@ -42,12 +42,7 @@ def tables(results: Results) -> Iterator[Table]:
     for part, methods in results["sets"].items():
         rows = [[m["label"], *(cell(m, key) for key in _FIGURES)] for m in methods.values()]
         yield Table(_SETS[part], ["Model", *_FIGURES.values()], rows)
-        changes = [
-            [m["label"], methods[other]["label"], *(cell(change, key, "+") for key in _CHANGES)]
-            for m in methods.values()
-            for other, change in m["differences"].items()
-        ]
-        if changes:
+        if changes := differences(methods, _CHANGES):
             yield Table("Paired differences", ["Model", "Minus", *_CHANGES.values()], changes)
         rows = [[m["label"], *(cell(m, key) for key in _SPREAD)] for m in methods.values()]
         yield Table("Intrinsic confidence", ["Model", *_SPREAD.values()], rows, detail=True)
