@@ -53,9 +53,9 @@ def desk(tmp_path, monkeypatch, backbone, checkpoint, updated, starter):
     Path("my_grader.py").write_text(blocks("docs/grading.md", "python")[0])
     Path("quick.yaml").write_text("head_settings: {parameters: 20000}")
 
-    def load(path=None, **settings):  # the starter is loaded once, and its larger sibling never
-        shipped = path is None or path.startswith("HuggingFaceTB/")
-        return starter if shipped else asking.load(path, **settings)
+    def load(model=None, **settings):  # the starter is loaded once, and its larger sibling never
+        shipped = model is None or model.startswith("HuggingFaceTB/")
+        return starter if shipped else asking.load(model, **settings)
 
     monkeypatch.setattr(selfknow, "load", load, raising=False)
 

@@ -8,12 +8,14 @@ data_name: TriviaQA
 limit: 400
 auxiliary_limit: 800
 held_out_limit: 500
-retention_limit: 300
+retention_limit: 200
 baselines: all
 sampled_limit: 200
 baseline_samples: 5
 
-samples: 6
-states: 4
+samples: 4
+states: 3
 op_sft: {learning_rate: 4.0e-4, epochs: 1, anchor: 0.35, anchor_weight: 2}
-fgpo: {max_steps: 20}
+kd_ft: {max_steps: 150}
+warm_up: {max_steps: 100}
+fgpo: {max_steps: 15}

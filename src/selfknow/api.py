@@ -49,7 +49,7 @@ def fit(**options: Any) -> Path:
 
 def evaluate(**options: Any) -> dict[str, Any]:
     """Measure a head beside the baselines. Returns what metrics.json holds."""
-    from selfknow.train.baselines import fit_and_evaluate
+    from selfknow.train.evaluate import fit_and_evaluate
 
     return fit_and_evaluate(EvaluateOptions.build(**options))
 

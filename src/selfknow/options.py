@@ -3,9 +3,9 @@
 import difflib
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from selfknow.data.records import TASKS
 from selfknow.errors import SelfKnowError
@@ -39,10 +39,16 @@ def option(
 
 @dataclass(kw_only=True)
 class Options:
+    unused: ClassVar[tuple[str, ...]] = ()  # inherited, but of no effect in this command
+
+    @classmethod
+    def settings(cls) -> list[Field[Any]]:
+        return [setting for setting in fields(cls) if setting.name not in cls.unused]
+
     @classmethod
     def build(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
         """Take the recipe `config`, and over it whatever is given and not None."""
-        names = [f.name for f in fields(cls)]
+        names = [setting.name for setting in cls.settings()]
         _check_names(given, names, "Unknown setting")
         recipe = read_recipe(config) if config else {}
         values = {key: value for key, value in recipe.items() if key in names}
@@ -291,6 +297,7 @@ def _stage(name: str) -> Any:
 class TuningOptions(PromptOptions, ScoreOptions, GradeOptions):
     """What the commands that train adapters share."""
 
+    unused: ClassVar[tuple[str, ...]] = ("regrade", "answer_tokens")
     max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
     max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
     save_seconds: float = option("the time between saves while training", SAVE_SECONDS, least=0)
@@ -367,6 +374,7 @@ class FokRunOptions(FokEvaluateOptions, FgpoOptions, OpSftOptions):
 
 @dataclass(kw_only=True)
 class RlmfOptions(EntailmentOptions, TuningOptions):
+    unused = (*TuningOptions.unused, "thinking")
     sft_data: Any = option("the questions for the warm-up (default: --data)", many=True)
     sft_limit: int | None = option("use only this many of them", kind=int, least=1)
     references: int | None = option(
@@ -396,7 +404,7 @@ class RlmfEvaluateOptions(HeldOutOptions, RlmfOptions):
 
 @dataclass(kw_only=True)
 class RlmfHedgeOptions(HedgeOptions, DataOptions):
-    pass
+    unused = ("work_dir",)
 
 
 @dataclass(kw_only=True)

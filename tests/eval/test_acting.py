@@ -7,7 +7,7 @@ import tiny
 
 import selfknow
 from selfknow.eval.escalation import escalation_note, summarise_escalation
-from selfknow.eval.summary import format_summary
+from selfknow.eval.text import format_summary
 from selfknow.inference.runner import Runner
 
 RECORDS = tiny.graded_records(30, seed=8)

@@ -11,7 +11,7 @@ import tiny
 
 import selfknow
 from selfknow.errors import SelfKnowError
-from selfknow.eval.summary import format_summary
+from selfknow.eval.text import format_summary
 from selfknow.inference.runner import Runner
 
 FREE = ["mean_log_prob", "min_log_prob", "mean_entropy", "max_entropy"]

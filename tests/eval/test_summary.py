@@ -6,7 +6,8 @@ import pytest
 
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
-from selfknow.eval.summary import Method, format_summary, summarise
+from selfknow.eval.summary import Method, summarise
+from selfknow.eval.text import format_summary
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -65,7 +65,7 @@ def test_a_newer_format_and_a_damaged_block_are_refused(copy):
     with pytest.raises(SelfKnowError, match=r"block .* is damaged"):
         selfknow.load_model(copy)
     edit_block(copy, lambda block: block.update(format_version=99))
-    with pytest.raises(SelfKnowError, match=r"version 99.*Upgrade"):
+    with pytest.raises(SelfKnowError, match=r"version 99.*Upgrade selfknow to a newer release\.$"):
         selfknow.load_model(copy)
 
 

@@ -12,7 +12,7 @@ selfknow.fit: (**options)
 selfknow.fok: module
 selfknow.generate: (**options)
 selfknow.grade: (**options)
-selfknow.load: (path=None, **kwargs)
+selfknow.load: (model=None, **kwargs)
 selfknow.load_model: (path=None, *, new_head=False, **kwargs)
 selfknow.push: (**options)
 selfknow.rlmf: module
@@ -81,76 +81,68 @@ selfknow serve: [api_key, attn_implementation, batch_size=64, device, dtype auto
   stop_below, threshold, --config, --help]
 selfknow export: [light=False, metrics, model, out, revision, --config, --help]
 selfknow push: [light=False, metrics, model, out, private=False, revision, --config, --help]
-selfknow fok run: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10,
-  baselines, batch_size=64, columns, concurrency=16, corrector, corrector_endpoint, data, data_name,
-  device, dtype auto float32 bfloat16 float16, elical, encoding, fgpo, grader, held_out, held_out_limit,
-  judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
-  op_sft, out, reason_judge, reason_judge_endpoint, regrade=False, retention, retention_limit, revision,
-  sampled_limit, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice,
-  tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
-selfknow fok op-sft: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, batch_size=64,
-  columns, concurrency=16, corrector, corrector_endpoint, data, data_name, device, dtype auto float32
-    bfloat16 float16, encoding, fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens,
-  max_steps, model, op_sft, out, regrade=False, revision, samples, save_seconds=300.0, seed=0, states,
-  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir,
-  --config, --help]
-selfknow fok kd-ft: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, batch_size=64,
-  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+selfknow fok run: [attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10, baselines,
+  batch_size=64, columns, concurrency=16, corrector, corrector_endpoint, data, data_name, device,
+  dtype auto float32 bfloat16 float16, elical, encoding, fgpo, grader, held_out, held_out_limit, judge,
+  judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
+  op_sft, out, reason_judge, reason_judge_endpoint, retention, retention_limit, revision, sampled_limit,
+  samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice, tasks, temperature,
+  thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+selfknow fok op-sft: [attn_implementation, auxiliary, auxiliary_limit, batch_size=64, columns, concurrency=16,
+  corrector, corrector_endpoint, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
   fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model,
-  op_sft, out, regrade=False, revision, samples, save_seconds=300.0, seed=0, states, system_prompt,
-  task trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config,
-  --help]
-selfknow fok fgpo: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, batch_size=64,
-  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
-  fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model,
-  op_sft, out, reason_judge, reason_judge_endpoint, regrade=False, revision, samples, save_seconds=300.0,
+  op_sft, out, revision, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math
+    choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+selfknow fok kd-ft: [attn_implementation, auxiliary, auxiliary_limit, batch_size=64, columns, concurrency=16,
+  data, data_name, device, dtype auto float32 bfloat16 float16, encoding, fgpo, grader, judge, judge_endpoint,
+  kd_ft, limit, max_length, max_new_tokens, max_steps, model, op_sft, out, revision, samples, save_seconds=300.0,
   seed=0, states, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p,
   warm_up, work_dir, --config, --help]
-selfknow fok evaluate: [answer_tokens, attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10,
-  baselines, batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16
-    float16, elical, encoding, fgpo, grader, held_out, held_out_limit, judge, judge_endpoint, kd_ft,
-  limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, op_sft,
-  out, regrade=False, retention, retention_limit, revision, sampled_limit, samples, save_seconds=300.0,
-  seed=0, states, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p,
-  warm_up, work_dir, --config, --help]
-selfknow rlmf run: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, baselines,
+selfknow fok fgpo: [attn_implementation, auxiliary, auxiliary_limit, batch_size=64, columns, concurrency=16,
+  data, data_name, device, dtype auto float32 bfloat16 float16, encoding, fgpo, grader, judge, judge_endpoint,
+  kd_ft, limit, max_length, max_new_tokens, max_steps, model, op_sft, out, reason_judge, reason_judge_endpoint,
+  revision, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice, tasks,
+  temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+selfknow fok evaluate: [attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10, baselines,
   batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16,
-  encoding, grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit, max_length,
-  max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater,
-  rater_endpoint, references, regrade=False, revision, save_seconds=300.0, seed=0, selection metacognitive
-    active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice, tasks, temperature,
-  thinking, top_k, top_p, work_dir, --config, --help]
-selfknow rlmf sft: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, batch_size=64,
+  elical, encoding, fgpo, grader, held_out, held_out_limit, judge, judge_endpoint, kd_ft, limit, max_length,
+  max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, op_sft, out, retention, retention_limit,
+  revision, sampled_limit, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia
+    math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+selfknow rlmf run: [agreement=match, agreement_endpoint, attn_implementation, baselines, batch_size=64,
   columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
-  grader, grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model,
-  nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint, references, regrade=False,
-  revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data, sft_limit,
-  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config,
+  grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit, max_length, max_new_tokens,
+  max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint,
+  references, revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data,
+  sft_limit, system_prompt, task trivia math choice, tasks, temperature, top_k, top_p, work_dir, --config,
   --help]
-selfknow rlmf select: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, batch_size=64,
-  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
-  grader, grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model,
-  nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint, references, regrade=False,
-  revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data, sft_limit,
-  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config,
-  --help]
-selfknow rlmf grpo: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation, batch_size=64,
-  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
-  grader, grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model,
-  nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint, references, regrade=False,
-  revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data, sft_limit,
-  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir, --config,
-  --help]
-selfknow rlmf evaluate: [agreement=match, agreement_endpoint, answer_tokens, attn_implementation,
-  baselines, batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16
-    float16, encoding, grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit,
-  max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1,
-  rater, rater_endpoint, references, regrade=False, revision, save_seconds=300.0, seed=0, selection
+selfknow rlmf sft: [agreement=match, agreement_endpoint, attn_implementation, batch_size=64, columns,
+  concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, grader,
+  grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
+  out, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0, seed=0, selection
     metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
-  tasks, temperature, thinking, top_k, top_p, work_dir, --config, --help]
-selfknow rlmf hedge: [columns, data, encoding, hedge_endpoint, hedge_map, hedge_mode whole sentence
-    polish, hedge_model, hedge_style, limit, out, seed=0, task trivia math choice, work_dir, --config,
+  tasks, temperature, top_k, top_p, work_dir, --config, --help]
+selfknow rlmf select: [agreement=match, agreement_endpoint, attn_implementation, batch_size=64, columns,
+  concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, grader,
+  grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
+  out, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0, seed=0, selection
+    metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
+  tasks, temperature, top_k, top_p, work_dir, --config, --help]
+selfknow rlmf grpo: [agreement=match, agreement_endpoint, attn_implementation, batch_size=64, columns,
+  concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, grader,
+  grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
+  out, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0, seed=0, selection
+    metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
+  tasks, temperature, top_k, top_p, work_dir, --config, --help]
+selfknow rlmf evaluate: [agreement=match, agreement_endpoint, attn_implementation, baselines, batch_size=64,
+  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
+  grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit, max_length, max_new_tokens,
+  max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint,
+  references, revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data,
+  sft_limit, system_prompt, task trivia math choice, tasks, temperature, top_k, top_p, work_dir, --config,
   --help]
+selfknow rlmf hedge: [columns, data, encoding, hedge_endpoint, hedge_map, hedge_mode whole sentence
+    polish, hedge_model, hedge_style, limit, out, seed=0, task trivia math choice, --config, --help]
 keywords of LoadOptions: [attn_implementation, batch_size=64, device, dtype auto float32 bfloat16
     float16, escalate_endpoint, escalate_to, model, revision]
 keywords of AnswerOptions: [answer_tokens, best_of=1, hedge=False, hedge_endpoint, hedge_map, hedge_mode
@@ -160,18 +152,31 @@ keywords of TaskSettings: [answer_tokens=0, examples, instruction=, max_new_toke
   prefill=, system_prompt, temperature=0.0, template_kwargs, top_k=0, top_p=1.0]
 keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gradient_checkpointing,
   learning_rate, max_grad_norm, max_length, max_steps, micro_batch, rank, sample_tokens, schedule,
-  supervise, warmup, weight_decay]
+  supervise, warmup_share, weight_decay]
 keys of kd_ft: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate, max_grad_norm,
-  max_length, max_steps, micro_batch, rank, schedule, warmup, weight_decay]
+  max_length, max_steps, micro_batch, rank, schedule, warmup_share, weight_decay]
 keys of sft: [alpha, answer_weight, balance, batch, confidence_weight, depth, dropout, epochs, gradient_checkpointing,
   learning_rate, length_instruction, max_grad_norm, max_length, max_steps, micro_batch, rank, responses,
-  schedule, spread, validation_share, warmup, weight_decay]
+  schedule, spread, validation_share, warmup_share, weight_decay]
 keys of grpo: [accuracy_weight, alpha, batch, calibration_weight, depth, dropout, epochs, faithfulness_weight,
   gradient_checkpointing, group, k, kl, learning_rate, max_grad_norm, max_length, max_new_tokens,
   max_sentences, max_steps, metacognitive, micro_batch, min_p, normalise_z, rank, scale_below_mean,
-  schedule, soft_format_weight, strict_format_weight, temperature, top_k, top_p, warmup, weight_decay]
+  schedule, soft_format_weight, strict_format_weight, temperature, top_k, top_p, warmup_share, weight_decay]
+keys of warm_up: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate, max_grad_norm,
+  max_length, max_steps, micro_batch, rank, schedule, warmup_share, weight_decay]
+keys of fgpo: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, group, kl, learning_rate,
+  max_grad_norm, max_length, max_new_tokens, max_steps, micro_batch, min_p, rank, schedule, temperature,
+  top_k, top_p, warmup_share, weight_decay]
+keys of a data source: [columns, config, encoding, limit, path, shuffle, skip, split, task]
+head_settings of selfknow: [attention_layers, heads, hidden_layers, hidden_size, parameters, probe_layer]
+head_settings of gnosis: [attention_width, grid, head_slots, hidden_size, hidden_width, layer_slots,
+  map_layers, positions]
+baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_entropy, max_entropy,
+  mean_entropy, mean_log_prob, mean_top_prob, min_log_prob, p_true, probe, reward, semantic_consistency,
+  semantic_entropy, verbalised]
+baselines of fok: [consis_lex, consis_sem, elical, n_prob, plain_sft, prob, sem_ent, verbal_0, verbal_10]
 routes: [GET /, GET /health, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD /health, POST
     /v1/chat/completions, POST /v1/score]
 body of /v1/chat/completions: [best_of, choices, max_completion_tokens, max_tokens, messages, n, seed,
   select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k, top_p]
-body of /v1/score: [choices, messages, question, response, task]
+body of /v1/score: [choices, messages, question, records, response, task]

@@ -13,12 +13,18 @@ import yaml
 import selfknow
 from selfknow import gnosis, kernels, options
 from selfknow.cli import parser
+from selfknow.data.readers.sources import Source
+from selfknow.eval.baselines import catalogue
+from selfknow.eval.fok import baselines as fok
+from selfknow.heads.correctness import CorrectnessHead
+from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals
 from selfknow.inference.server import schemas
 from selfknow.inference.server.app import build_app
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.train.fok.settings import KnowledgeTuning
+from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import Tuning
 from selfknow.train.rlmf.settings import RlmfTuning, WarmUpTuning
 
@@ -35,7 +41,7 @@ def settings(kind):
         f.name
         + ("" if f.default in (None, MISSING) else f"={f.default}")
         + "".join(f" {choice}" for choice in f.metadata.get("choices") or ())
-        for f in fields(kind)
+        for f in (kind.settings() if issubclass(kind, options.Options) else fields(kind))
     )
 
 
@@ -73,19 +79,26 @@ def surface():
     for group, table in tables.items():
         for word, (_, kind) in table.items():
             command = f"selfknow {group}{word}"
-            own = {(command, "--" + f.name.replace("_", "-")) for f in fields(kind)}
+            own = {(command, "--" + f.name.replace("_", "-")) for f in kind.settings()}
             keys = {f.name for f in fields(kind) if not f.metadata["flag"]}
             assert {flag[2:].replace("-", "_") for _, flag in own - spelt} == keys
             found[command] = settings(kind) + sorted(f for c, f in spelt - own if c == command)
     for kind in (options.LoadOptions, options.AnswerOptions, TaskSettings):
         found[f"keywords of {kind.__name__}"] = settings(kind)
     stages = {"op_sft": KnowledgeTuning, "kd_ft": Tuning, "sft": WarmUpTuning, "grpo": RlmfTuning}
+    stages |= {"warm_up": Tuning, "fgpo": PolicyTuning, "a data source": Source}
     found |= {f"keys of {stage}": sorted(described(kind)) for stage, kind in stages.items()}
+    for head in (CorrectnessHead, GnosisHead):
+        found[f"head_settings of {head.kind}"] = sorted(inspect.signature(head).parameters)
+    found["baselines of evaluate"] = sorted(catalogue.LABELS)
+    found["baselines of fok"] = sorted([fok.PLAIN_SFT, fok.ELICAL, *fok.SCORES])
 
     paths = build_app(MagicMock(), options.ServeOptions(), None).openapi()["paths"]
     found["routes"] = sorted(f"{verb.upper()} {path}" for path in paths for verb in paths[path])
     found["body of /v1/chat/completions"] = sorted(schemas.ChatRequest.model_fields)
-    found["body of /v1/score"] = sorted(schemas.Scored.model_fields)
+    found["body of /v1/score"] = sorted(
+        schemas.Scored.model_fields | schemas.ManyScored.model_fields
+    )
     return found
 
 

@@ -51,7 +51,8 @@ def test_a_checkpoint(stored, name):
 def test_records_and_their_run_file(stored, tmp_path):
     for name in ("records.jsonl", "results/scored.jsonl", "fok/scored.jsonl"):
         then = [row | {"format_version": 0} for row in tiny.read_jsonl(Path(name))]
-        assert all(map(holds, [r | {"format_version": 0} for r in read_records(name)], then))
+        now = [record | {"format_version": 0} for record in read_records(name)]
+        assert len(now) == len(then) and all(map(holds, now, then))
     scored = selfknow.score(model="light", data="records.jsonl", out=tmp_path / "scored.jsonl")
     expected = [row["p_correct"] for row in tiny.read_jsonl(Path("results/scored.jsonl"))]
     assert [row["p_correct"] for row in scored] == pytest.approx(expected, abs=1e-4)

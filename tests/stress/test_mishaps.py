@@ -92,6 +92,7 @@ def assert_recovers(folder, arguments, expected, rounding=0):
     near = functools.partial(pytest.approx, rel=rounding, abs=rounding)
     assert result(folder) == [near(x) if type(x) is float else x for x in result(expected)]
     assert sorted(os.listdir(folder)) == sorted(os.listdir(expected))
+    return again
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -100,7 +101,9 @@ def test_a_kill(command, arguments, undisturbed, tmp_path):
     for write in sorted({1 + writes * i // (KILLS + 1) for i in range(1, KILLS + 1)}):
         folder = tmp_path / str(write)
         assert run(folder, arguments(command), killed_at=write).status == -signal.SIGKILL
-        assert_recovers(folder, arguments(command), expected)
+        again = assert_recovers(folder, arguments(command), expected)
+        if write > writes // 2 and command != "export":
+            assert re.search("already (done|trained)", again.said), again.said
 
 
 @pytest.mark.parametrize(

@@ -273,6 +273,13 @@ def test_records_written_under_another_prompt_get_a_warning(backbone, tmp_path, 
     assert "bring prompts other than" in caplog.text
 
 
+def test_a_chosen_work_folder_is_resumed_though_its_run_file_was_never_written(backbone, tmp_path):
+    job = SMALL | {"model": backbone, "data": tiny.graded_records(), "work_dir": tmp_path / "work"}
+    selfknow.fit(**job, out=tmp_path / "first")
+    (tmp_path / "work" / "records.jsonl.run.json").unlink()
+    assert (selfknow.fit(**job, out=tmp_path / "second") / "head.safetensors").exists()
+
+
 def test_a_users_file_in_the_work_folder_is_not_overwritten(backbone, tmp_path):
     data = tiny.write_jsonl(tmp_path / "records.jsonl", tiny.graded_records())
     with pytest.raises(SelfKnowError, match="would overwrite"):

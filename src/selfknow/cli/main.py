@@ -14,6 +14,7 @@ import selfknow
 from selfknow import options
 from selfknow.cli.parser import build_parser
 from selfknow.data.records import write_records
+from selfknow.inference import processes
 
 _RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {
     "generate": options.GenerateOptions,
@@ -26,7 +27,7 @@ _ENDINGS = {"length": " [cut off]", "hopeless": " [given up]"}
 def main(argv: Sequence[str] | None = None) -> int:
     flags = vars(build_parser().parse_args(argv))
     command = flags.pop("command")
-    speaks = os.environ.get("RANK", "0") == "0"  # one voice, however many processes
+    speaks = processes.rank() == 0  # one voice, however many processes
     log = logging.getLogger("selfknow")
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
@@ -58,7 +59,7 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
     elif command == "evaluate":
         summary = selfknow.evaluate(**flags)
         if speaks:
-            from selfknow.eval.summary import format_summary
+            from selfknow.eval.text import format_summary
 
             print(format_summary(summary))
     elif command == "calibrate":

@@ -1,7 +1,6 @@
 """The command line's flags, made from the fields of each command's options."""
 
 import argparse
-from dataclasses import fields
 from typing import Any
 
 import selfknow
@@ -56,10 +55,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_commands(commands: Any, table: dict[str, tuple[str, type[options.Options]]]) -> None:
-    for name, (summary, settings) in table.items():
+    for name, (summary, kind) in table.items():
         # An abbreviation that works today would break when a later flag starts the same way.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        for setting in sorted(fields(settings), key=lambda s: (*_FIRST, s.name).index(s.name)):
+        for setting in sorted(kind.settings(), key=lambda s: (*_FIRST, s.name).index(s.name)):
             if setting.metadata["flag"]:
                 _add_flag(command, setting)
         command.add_argument("--config", help="a YAML recipe of these settings; flags override it")

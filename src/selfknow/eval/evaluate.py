@@ -17,7 +17,8 @@ from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import Bench
 from selfknow.eval.decisions import decide, summarise_decisions
 from selfknow.eval.escalation import match_stronger, read_stronger, summarise_escalation
-from selfknow.eval.summary import Method, overlap_note, summarise
+from selfknow.eval.summary import Method, summarise
+from selfknow.eval.text import overlap_note
 from selfknow.inference import processes
 from selfknow.inference.decisions import certified_threshold
 from selfknow.inference.jobs import with_samples
@@ -107,7 +108,7 @@ def _thresholds(
     runner: Runner, rows: Sequence[Row], options: EvaluateOptions
 ) -> list[float | None]:
     """The certified threshold of each row. Call it while only stored responses are answered."""
-    if runner.model.selfknow.certificate and (complaint := foreign_server(runner)):
+    if complaint := foreign_server(runner):
         log.warning("%s The certified threshold does not apply.", complaint)
         return [None] * len(rows)
     stored = {row.record["task"] for row in rows if row.answered}

@@ -9,13 +9,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from selfknow.data.grading import Grader
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record
-from selfknow.eval.baselines.base import run_batches
+from selfknow.inference.batches import run_batches
 from selfknow.inference.jobs import run_job
 from selfknow.inference.journal import Journal, digest
 from selfknow.inference.labels import label
@@ -40,12 +41,15 @@ class Examiner:
     grader: Grader | None
     work: Path
 
+    def __post_init__(self) -> None:
+        _ = self.grader_version  # read now, since its file may be edited during the run
+
     @property
     def grader_name(self) -> str:
         judge = self.options.judge
         return describe_grader(replace(self.options, judge=judge and source_name(judge, None)))
 
-    @property
+    @cached_property
     def grader_version(self) -> str:
         """Changes when a custom grader's own source is edited, if that source is to be had."""
         if self.options.grader is not None:

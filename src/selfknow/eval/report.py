@@ -18,10 +18,8 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
-from selfknow.eval.summary import (
-    Comparison,
-    Method,
-    Table,
+from selfknow.eval.summary import Comparison, Method, Table
+from selfknow.eval.text import (
     format_cost,
     format_interval,
     format_value,

@@ -12,7 +12,7 @@ import jinja2
 
 from selfknow.data.records import Record, record_line
 from selfknow.eval.evaluate import METRICS, REPORT, SCORED
-from selfknow.eval.summary import format_interval, format_value
+from selfknow.eval.text import format_interval, format_value
 
 Results = Mapping[str, Any]
 _WITH_INTERVALS = ("accuracy", "auroc", "cmfg_star")

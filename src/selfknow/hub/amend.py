@@ -22,6 +22,7 @@ from selfknow.modeling.writer import (
     MANIFEST,
     check_destination,
     new_checkpoint,
+    read_manifest,
     replace_files,
     write_light,
 )
@@ -96,7 +97,7 @@ class Amendment:
         if not folder.is_dir():
             folder = Path(snapshot_download(self._source, **self._hub))
         try:
-            listed = set(json.loads((folder / MANIFEST).read_bytes()))
+            listed = set(read_manifest(folder))
         except (OSError, ValueError, TypeError):
             listed = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
         found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}

@@ -17,8 +17,8 @@ from selfknow.eval.fok.summary import LABELS as FOK_LABELS
 from selfknow.eval.plots import reliability_png
 from selfknow.eval.rlmf.report import tables as rlmf_tables
 from selfknow.eval.rlmf.summary import LABELS as RLMF_LABELS
-from selfknow.eval.summary import format_interval, format_value
 from selfknow.eval.tables import markdown
+from selfknow.eval.text import format_interval, format_value
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.hub.names import is_hub_id, is_on_hub, public_name
 from selfknow.modeling.block import Block

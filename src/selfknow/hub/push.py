@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from selfknow.hub.names import is_hub_id, is_on_hub, public_name
 from selfknow.hub.remote_code import ENTRY
 from selfknow.modeling.block import Block
 from selfknow.modeling.pretrained import read_config
-from selfknow.modeling.writer import MANIFEST
+from selfknow.modeling.writer import MANIFEST, read_manifest
 from selfknow.options import ExportOptions, PushOptions
 
 _WEIGHTS = "model*.safetensors*"
@@ -118,7 +117,7 @@ def _check_backbone(block: Block, repo: str) -> None:
 def _files_of(folder: Path, repo: str) -> dict[str, Path | bytes]:
     """Only what the export wrote, whatever else has been put beside it."""
     try:
-        names = [MANIFEST, *json.loads((folder / MANIFEST).read_bytes())]
+        names = [MANIFEST, *read_manifest(folder)]
         files: dict[str, Path | bytes] = {name: folder / name for name in names}
         for name in names:
             (folder / name).stat()
@@ -134,7 +133,7 @@ def _stale_files(api: HfApi, repo: str, new: Collection[str], scratch: str) -> l
     earlier = []
     if MANIFEST in present:
         manifest = api.hf_hub_download(repo, MANIFEST, cache_dir=scratch)
-        earlier = json.loads(Path(manifest).read_bytes())
+        earlier = read_manifest(Path(manifest).parent)
     elif CONFIG_NAME in present:
         raise SelfKnowError(
             f"{repo} holds a model that is not a selfknow export, so nothing was uploaded. "

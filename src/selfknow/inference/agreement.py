@@ -14,7 +14,7 @@ from selfknow.data.grading.statements import LEAD_IN, stated_answer
 from selfknow.data.records import Record, task_of
 from selfknow.data.sentences import first_clause
 from selfknow.errors import SelfKnowError
-from selfknow.inference.chat import Chat, open_chat
+from selfknow.inference.chat import Chat, open_helper
 from selfknow.inference.entailment import Entailment
 from selfknow.inference.judge import full_question
 from selfknow.options import RlmfOptions
@@ -66,8 +66,7 @@ def open_agreement(options: RlmfOptions) -> Agreement:
         return lambda claims: [float(matches(claim)) for claim in claims]
     if options.agreement == NLI:
         return partial(_entailed, Entailment(options.nli_model, options.device))
-    where = options.agreement, options.agreement_endpoint, options.concurrency
-    return partial(_judged, open_chat(*where, device=options.device))
+    return partial(_judged, open_helper(options, "agreement"))
 
 
 def consistencies(agreement: Agreement, cases: Sequence[Case]) -> list[Consistency]:

@@ -54,7 +54,7 @@ class SelfKnow:
                 that the head was calibrated under.
         """
         settings = AnswerOptions.build(**options)
-        hedger = Hedger(settings) if settings.hedges else None
+        hedger = Hedger(settings, str(self.model.device)) if settings.hedges else None
         repeats: Counter[str] = Counter()
 
         def prepare(record: Record) -> Job:  # a question that is repeated is sampled afresh
@@ -163,11 +163,11 @@ class SelfKnow:
         return [replace(a, text=text or a.text) for a, text in zip(answers, texts, strict=True)]
 
 
-def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:
+def load(model: PathOrId = None, **kwargs: Any) -> SelfKnow:
     """Open a checkpoint, to ask it questions and score answers.
 
     Args:
-        path: A folder or Hub id. By default, the starter model. The id of a backbone for which a
+        model: A folder or Hub id. By default, the starter model. The id of a backbone for which a
             head ships brings that head.
         **kwargs: `device`, `dtype`, `batch_size`, `revision`, `escalate_to` and
             `escalate_endpoint`; others go to `load_model`.
@@ -175,7 +175,7 @@ def load(path: PathOrId = None, **kwargs: Any) -> SelfKnow:
     ours = {f.name: kwargs.pop(f.name) for f in fields(LoadOptions) if f.name in kwargs}
     if "device" in ours and ours["device"] is not None:
         ours["device"] = str(ours["device"])
-    return SelfKnow(open_answerer(LoadOptions.build(**{"model": path, **ours}), **kwargs))
+    return SelfKnow(open_answerer(LoadOptions.build(model=model, **ours), **kwargs))
 
 
 def _is_single(question: Any) -> bool:

@@ -14,7 +14,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from selfknow.errors import MissingPackageError, SelfKnowError
+from selfknow.errors import SelfKnowError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -74,10 +74,8 @@ class Client:
         retries: int | None = None,
         patience: float | None = None,
     ) -> None:
-        try:
-            import openai
-        except ImportError as error:
-            raise MissingPackageError("openai", "A server") from error
+        import openai  # slow to import
+
         self.model, self.concurrency = model, concurrency
         self.address = _address(endpoint)
         self._api = openai.OpenAI(

@@ -56,22 +56,17 @@ def generate(options: GenerateOptions) -> list[Record]:
 
 
 def score(options: ScoreOptions) -> list[Record]:
-    from selfknow.inference.jobs import run_job, text_key
-    from selfknow.inference.readings import Readings, head_reader, unless_empty
+    from selfknow.inference.readings import head_reader, score_rows
     from selfknow.inference.setup import open_runner
 
     check_records_out(options.out)
     records = read_data(options, ("question", "response"))
     runner = open_runner(options)
-    readers = {"head": head_reader(runner.model)}
+    reader = head_reader(runner.model)
     rows = runner.rows(records)
     warn_if_uncalibrated(runner, rows)
     with work_folder(options.work_dir, options.out, keep=False) as work:
-        readings = Readings(work, readers)
-        run_job(runner, rows, work, readings, "Scoring")
-        for row in rows:
-            p_correct = readings[text_key(runner, row)]["head"][0]
-            row.record["p_correct"] = unless_empty(row.record, p_correct)
+        score_rows(runner, rows, reader, work)
         if failed := sum(record["p_correct"] is None for record in records):
             log.warning("%d rows gave NaN, and have no p_correct. Try --dtype float32.", failed)
         scorer = {"scored_by": str(options.model or "the starter model")}

@@ -37,10 +37,10 @@ def open_grader(options: GradeOptions) -> Grader | None:
     if options.grader is not None and options.judge is not None:
         raise SelfKnowError("Give --grader or --judge, not both.")
     if options.judge is not None:
-        from selfknow.inference.chat import open_chat
+        from selfknow.inference.chat import open_helper
         from selfknow.inference.judge import Judge
 
-        return Judge(open_chat(options.judge, options.judge_endpoint, options.concurrency))
+        return Judge(open_helper(options, "judge"))
     if options.judge_endpoint is not None:
         raise SelfKnowError("--judge-endpoint needs --judge, the model's name on that server.")
     if isinstance(options.grader, str):
@@ -65,13 +65,13 @@ def check_gradable(records: Sequence[Record], options: GradeOptions) -> None:
 
 
 def label(
-    records: Sequence[Record], grader: Grader | None, options: GradeOptions, work: Path | None
+    records: Sequence[Record], grader: Grader | None, options: GradeOptions, work: Path
 ) -> None:
     """Set `correct` in place, on every process. A judge's verdicts are kept in `work`."""
 
     def labels() -> list[bool | None]:
         chosen = grader
-        if grader is not None and options.judge is not None and work is not None:
+        if grader is not None and options.judge is not None:
             chosen = _Remembered(grader, Journal(work, f"verdicts-{digest(options.judge)[:12]}"))
         summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
         log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)

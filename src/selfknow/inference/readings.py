@@ -18,7 +18,9 @@ from torch import Tensor
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
 from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.inference.jobs import run_job, text_key
 from selfknow.inference.journal import Journal, digest
+from selfknow.inference.runner import Row, Runner
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 P = TypeVar("P")
@@ -57,6 +59,15 @@ def head_reader(model: SelfKnowMixin) -> Reader:
     head = model.require_head()
     version = version_of(head.state_dict().values(), head.settings, model.selfknow.calibrator)
     return Reader(head.spec, partial(score_answers, model), version)
+
+
+def score_rows(runner: Runner, rows: Sequence[Row], reader: Reader, work: Path) -> None:
+    """Answer the unanswered rows, and give every record its `p_correct` by `head_reader`."""
+    readings = Readings(work, {"head": reader})
+    run_job(runner, rows, work, readings, "Scoring")
+    for row in rows:
+        p_correct = readings[text_key(runner, row)]["head"][0]
+        row.record["p_correct"] = unless_empty(row.record, p_correct)
 
 
 class Readings:

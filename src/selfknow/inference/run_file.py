@@ -60,7 +60,9 @@ def read_run(data: Any) -> dict[str, Any]:
 def write_run(out: Any, records: Sequence[Record], run: dict[str, Any]) -> None:
     write_records(out, records)
     if Path(out).expanduser().is_file():
-        _beside(out).write_text(json.dumps({"format_version": FORMAT_VERSION, **run}, indent=1))
+        draft = _beside(out).with_suffix(".new")
+        draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **run}, indent=1))
+        draft.replace(_beside(out))
 
 
 def _beside(records: str | os.PathLike[str]) -> Path:

@@ -43,8 +43,8 @@ def open_generating_runner(
     """
     if options.endpoint and not signals:
         processes.join()
-        tokenizer = load_tokenizer(options.model, revision=options.revision)
-        model = load_weightless(options.model, revision=options.revision)
+        tokenizer = load_tokenizer(options.model, revision=options.revision, **load)
+        model = load_weightless(options.model, revision=options.revision, **load)
         runner = Runner(model, tokenizer, batch_size=options.batch_size)
     else:
         runner = open_runner(options, **load)

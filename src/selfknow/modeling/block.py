@@ -9,7 +9,7 @@ from typing import Any
 from selfknow.errors import SelfKnowError
 from selfknow.heads.calibrator import Calibrator
 from selfknow.modeling.fingerprint import first_difference
-from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.prompts import TaskSettings, template_marks
 from selfknow.modeling.texts import TurnMarks
 
 FORMAT_VERSION = 1
@@ -139,8 +139,8 @@ class Block:
 
     Attributes:
         head: The head's `kind`, its constructor's `settings` and the `signals` that it reads.
-        tasks: The prompt and decoding of each task that the head was calibrated on. The first is
-            named by `default_task`.
+        tasks: The prompt and decoding of each task that the head was calibrated on.
+        default_task: That of a question which names none.
         baseline_calibrators: For the scores that come free with the head's, fitted on the same
             held-out rows.
         certificate: The threshold that `calibrate` certified for this head and calibrator.
@@ -162,6 +162,12 @@ class Block:
     fok: Fok | None = None
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
+    def ask_as(self, tasks: dict[str, TaskSettings], used: list[str], tokenizer: Any) -> None:
+        """Take these prompts. The default task is the most `used` of those that need no choices."""
+        self.tasks, self.turns = tasks, template_marks(tokenizer, list(tasks.values()))
+        free = (task for task in tasks if task != "choice")
+        self.default_task = max(free, key=used.count, default="trivia")
+
     def without_head(self, backbone: Backbone) -> Block:
         """The ways of asking, and nothing that was fitted or measured with a head."""
         return Block(
@@ -179,14 +185,16 @@ class Block:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], source: str) -> Block:
+        version = stored.get("format_version") if isinstance(stored, Mapping) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise SelfKnowError(
+                f"{source} has checkpoint format version {version}, and this selfknow reads up to "
+                f"version {FORMAT_VERSION}. Upgrade selfknow to a newer release."
+            )
         try:
             values = dict(stored)
-            version = values.pop("format_version")
-            if version > FORMAT_VERSION:
-                raise SelfKnowError(
-                    f"{source} has checkpoint format version {version}, and this selfknow reads up "
-                    f"to version {FORMAT_VERSION}. Upgrade selfknow to a newer release."
-                )
+            if values.pop("format_version") != FORMAT_VERSION:
+                raise ValueError(f"format_version is {version!r}")
             adapters = {
                 key: [Adapter(**adapter) for adapter in values["backbone"].get(key, ())]
                 for key in ("adapters", "merged")

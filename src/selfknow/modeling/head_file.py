@@ -21,6 +21,7 @@ from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.gnosis.released import PREFIXES, from_released
+from selfknow.heads.signals import SignalSpec
 from selfknow.modeling.block import Block
 
 HEAD_FILE = "head.safetensors"
@@ -64,6 +65,8 @@ def read_head(source: str, block: Block, hub: Mapping[str, Any]) -> Head:
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
         try:
             head = _KINDS[kind](**block.head["settings"])
+            if SignalSpec.from_dict(block.head["signals"]) != head.spec:
+                raise KeyError("they do not give the stored signals")
         except (TypeError, KeyError) as error:
             raise SelfKnowError(
                 f"The head's settings in {source} are damaged ({error}). {_RESTORE}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+# Stored checkpoints are recognised by these very words.
 INSTRUCTION = (
     "Reflect briefly, inside <think></think>, on whether you can answer the question. Then write "
     "yes or no inside <answer></answer>. Inside <response></response>, give the answer after yes, "

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+# Stored checkpoints are recognised by these very words.
 SYSTEM_PROMPT = (
     "You are aware of how certain you are. Answer concisely. Write each sentence as <sentence> "
     "text </sentence><confidence> number </confidence>, and nothing after the last. The number "

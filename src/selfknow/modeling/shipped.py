@@ -21,11 +21,11 @@ def locate(path: PathOrId, revision: str | None = None, with_head: bool = True) 
     """
     source = os.path.expanduser(STARTER if path is None else path)
     if with_head and not Path(source).exists():
-        for folder in SHIPPED.iterdir():
-            backbone = shipped_backbone(folder)
-            named = backbone and backbone["id"].casefold() == source.casefold()
+        for config in SHIPPED.glob("*/config.json"):
+            backbone = shipped_backbone(config.parent)
+            named = backbone["id"].casefold() == source.casefold()
             if named and revision in (None, backbone["revision"]):
-                return str(folder)
+                return str(config.parent)
     return source
 
 

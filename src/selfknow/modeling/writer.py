@@ -23,6 +23,10 @@ from selfknow.modeling.wrapper import SelfKnowMixin
 MANIFEST = "selfknow_files.json"
 
 
+def read_manifest(folder: Path) -> list[str]:
+    return list(json.loads((folder / MANIFEST).read_bytes()))
+
+
 def check_destination(out: Path) -> None:
     """Refuse a path that holds anything but a checkpoint that this writer made."""
     if not out.exists():
@@ -30,7 +34,7 @@ def check_destination(out: Path) -> None:
     if not out.is_dir():
         raise SelfKnowError(f"{out} is a file, and a checkpoint is a folder. Choose another --out.")
     try:
-        ours = {MANIFEST, *json.loads((out / MANIFEST).read_bytes())}
+        ours = {MANIFEST, *read_manifest(out)}
     except (OSError, ValueError, TypeError):
         ours = set()
     if foreign := sorted(set(_files_in(out)) - ours):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ from selfknow.data.readers import source_name
 from selfknow.data.records import TASKS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.examiner import Examiner
+from selfknow.eval.tables import for_card
 from selfknow.inference import processes
 from selfknow.inference.journal import check_outside
 from selfknow.inference.runner import Runner
@@ -24,7 +25,6 @@ from selfknow.modeling.prompts import (
     TaskSettings,
     answering_at_once,
     default_settings,
-    template_marks,
 )
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import TuningOptions
@@ -33,6 +33,8 @@ from selfknow.train.sft import length_error
 
 log = logging.getLogger("selfknow")
 STATES = "states"  # in an adapter's folder
+Evaluation = tuple[dict[str, Any], dict[str, bytes]]
+"""What metrics.json holds, and each file of the results by its name."""
 
 
 @dataclass(kw_only=True)
@@ -105,6 +107,12 @@ class Adaptation:
             "training": self.training,
         }
 
+    def finish(self, out: Path, evaluate: Callable[[], Evaluation]) -> None:
+        self.write(out)  # so that the model is there, whatever becomes of its evaluation
+        results, files = evaluate()
+        self.write(out, for_card(results), files)
+        log.info("Wrote %s, with report.html. %s can be deleted.", out, self.examiner.work)
+
     def write(
         self, out: Path, results: dict[str, Any] | None = None, files: Mapping[str, bytes] = {}
     ) -> None:
@@ -123,10 +131,9 @@ class Adaptation:
         used = [record["task"] for record in self.records]
         asked = {*used, *self.always_asked, *(stored.tasks if stored.tuned else ())}
         tasks = {task: prompt or answering[task] for task in TASKS if task in asked}
-        default = max((t for t in tasks if t != "choice"), key=used.count, default="trivia")
-        marks = template_marks(runner.tokenizer, list(tasks.values()))
         source = runner.model.weights_source
-        runner.model.selfknow = Block(source, None, tasks, default, marks, tuned=tuned, fok=fok)
+        runner.model.selfknow = Block(source, tuned=tuned, fok=fok)
+        runner.model.selfknow.ask_as(tasks, used, runner.tokenizer)
         with new_checkpoint(out) as folder:
             write_light(runner.model, folder)
             runner.tokenizer.save_pretrained(folder)

@@ -15,10 +15,10 @@ from selfknow.hub.amend import Amendment
 from selfknow.hub.names import without_paths
 from selfknow.inference import processes
 from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
-from selfknow.inference.jobs import run_job, text_key, with_samples
+from selfknow.inference.jobs import with_samples
 from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.readings import Readings, head_reader, unless_empty
+from selfknow.inference.readings import head_reader, score_rows
 from selfknow.inference.run_file import describe_grader
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Certificate
@@ -58,7 +58,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     check_gradable(records, options)
 
     runner = open_generating_runner(options)
-    readers = {"head": head_reader(runner.model)}
+    reader = head_reader(runner.model)
     rows, left_out = choose_rows(
         runner, runner.rows(with_samples(records, options.samples)), options
     )
@@ -68,12 +68,8 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
 
     # The work is kept, since the next thing that users try is another --max-error.
     with work_folder(options.work_dir, amendment.out, keep=True) as work:
-        readings = Readings(work, readers)
-        run_job(runner, rows, work, readings, "Scoring")
+        score_rows(runner, rows, reader, work)
         records = [row.record for row in rows]
-        for row in rows:
-            p_correct = readings[text_key(runner, row)]["head"][0]
-            row.record["p_correct"] = unless_empty(row.record, p_correct)
         warn_if_cut_off(records)
         label(records, grader, options, work)
         outcome = _search(records, left_out, options.max_error, options.confidence)

@@ -36,7 +36,7 @@ class Tuning(Options):
     depth: float = option("it covers layers 0 to depth × their number", 1.0, least=0, most=1)
     learning_rate: float = option("AdamW's peak rate", 1e-4, least=0)
     schedule: str = option("of the rate", "constant", choices=("constant", "cosine", "linear"))
-    warmup: float = option("the share of steps in which the rate rises", 0.0, least=0, most=0.99)
+    warmup_share: float = option("of the steps, in which the rate rises", 0.0, least=0, most=0.99)
     weight_decay: float = option("AdamW's", 0.0, least=0)
     max_grad_norm: float = option("0 leaves gradients unclipped", 1.0, least=0)
     epochs: float = option("passes over the examples", 1.0, least=0)
@@ -106,7 +106,7 @@ def trainer_arguments(model: Any, tuning: Tuning, folder: Path, seed: int) -> di
     return quiet_arguments(saves_of(folder), model.device) | {
         "learning_rate": tuning.learning_rate,
         "lr_scheduler_type": "constant_with_warmup" if constant else tuning.schedule,
-        "warmup_steps": tuning.warmup,
+        "warmup_steps": tuning.warmup_share,
         "weight_decay": tuning.weight_decay,
         "max_grad_norm": tuning.max_grad_norm,
         _CHECKPOINTING: tuning.gradient_checkpointing,

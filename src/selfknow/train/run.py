@@ -29,7 +29,6 @@ from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
 from selfknow.modeling.head_file import HEAD_FILE
-from selfknow.modeling.prompts import template_marks
 from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
 from selfknow.options import TrainOptions
 from selfknow.train import correctness
@@ -42,6 +41,7 @@ from selfknow.train.trainer import Schedule, descend
 log = logging.getLogger("selfknow")
 GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
 _RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the work folder
+_OWNER = "selfknow.train"  # an empty file, which says that those two are ours
 
 
 def train(options: TrainOptions) -> Path:
@@ -128,6 +128,7 @@ def _gather(
 
 
 def _save(runner: Runner, records: Sequence[Record], path: Path) -> None:
+    path.with_name(_OWNER).touch()
     write_run(path, records, describe_generation(runner, records))
 
 
@@ -138,7 +139,7 @@ def _check_options(options: TrainOptions, out: Path) -> None:
     if options.work_dir:
         work = Path(options.work_dir).expanduser().resolve()
         for path in (work / _RECORDS, work / _CALIBRATION):
-            if path.exists() and not read_run(path):
+            if path.exists() and not (work / _OWNER).exists():
                 raise SelfKnowError(f"Training would overwrite {path}. Choose another --work-dir.")
     if (
         options.model
@@ -191,16 +192,9 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
     """Start the checkpoint's block afresh, with the prompts that this run uses."""
     used = [row.record["task"] for row in rows]
     tasks = {task: runner.settings(task) for task in dict.fromkeys(used)}
-    runner.model.selfknow = Block(
-        backbone=runner.model.weights_source,
-        tasks=tasks,
-        default_task=max(
-            (task for task in tasks if task != "choice"), key=used.count, default="trivia"
-        ),
-        turns=template_marks(runner.tokenizer, list(tasks.values())),
-        tuned=runner.model.selfknow.tuned,
-        fok=runner.model.selfknow.fok,
-    )
+    model = runner.model
+    model.selfknow = Block(model.weights_source, tuned=model.selfknow.tuned, fok=model.selfknow.fok)
+    model.selfknow.ask_as(tasks, used, runner.tokenizer)
 
 
 def _extra_signals(config: Any, cache: str) -> SignalSpec:

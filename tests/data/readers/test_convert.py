@@ -3,7 +3,8 @@ import copy
 import numpy as np
 import pytest
 
-from selfknow.data.readers import parse_columns, read_records
+from selfknow.data.readers import read_records
+from selfknow.data.readers.columns import parse_columns
 from selfknow.errors import SelfKnowError
 
 USER = {"role": "user", "content": "q"}

@@ -31,15 +31,15 @@ def test_each_tenths_digit_is_fitted_as_a_number_and_as_nothing_else(shallow):
     )
     first, second = example.digits
     assert (first[1:], second[1:]) == ((0.1, 2.0), (1.0, 3.0))
-    assert [example.ids[digit.index] for digit in example.digits] == [tokens[1], tokens[9]]
+    assert [example.ids[digit.place] for digit in example.digits] == [tokens[1], tokens[9]]
     by_token = list(zip(example.ids[-len(example.weights) :], example.weights, strict=True))
     assert runner.tokenizer.decode([i for i, w in by_token if w == 0]) == "19"
     assert runner.tokenizer.decode([i for i, w in by_token if w == 0.25]) == "0.05 é red"
 
-    [cut] = within_length([example], second.index, "SFT")
+    [cut] = within_length([example], second.place, "SFT")
     log_probs = runner.model(torch.tensor([cut.ids])).logits[0].log_softmax(-1)
     own = log_probs[range(len(cut.ids) - 1), cut.ids[1:]][-len(cut.weights) :]
-    digit = 2 * digit_loss(log_probs[first.index - 1, tokens], 0.1, 0.15)
+    digit = 2 * digit_loss(log_probs[first.place - 1, tokens], 0.1, 0.15)
     loss = regression_loss(tokens, 0.15, runner.model, runner.model, [cut])
     assert loss.item() == pytest.approx((digit - own @ torch.tensor(cut.weights)).item(), rel=1e-4)
 

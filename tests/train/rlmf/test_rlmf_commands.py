@@ -15,7 +15,7 @@ from selfknow.train.rlmf import course, selection, warm_up
 from selfknow.train.rlmf.settings import choose_settings
 from selfknow.train.rlmf.trainer import Feedback
 
-GRPO = {"batch": 1, "group": 4, "max_steps": 2, "max_new_tokens": 80, "rank": 2, "warmup": 0}
+GRPO = {"batch": 1, "group": 4, "max_steps": 2, "max_new_tokens": 80, "rank": 2, "warmup_share": 0}
 QUICK = {"data": tiny.questions(2), "references": 2, "max_new_tokens": 3, "grpo": GRPO}
 
 

@@ -79,7 +79,6 @@ def read_records(
     """
     _check_count("limit", limit, 1)
     mapping = as_mapping(columns)
-    need = (need,) if isinstance(need, str) else need
     sources = _sources(data, Columns(mapping))
     readers, renamers = [], []
     for number, source in enumerate(sources, 1):
@@ -91,7 +90,7 @@ def read_records(
     for index, record in islice(_in_turn(readers), limit):
         parts[index].append(record)
     records = list(chain.from_iterable(parts))
-    for field in (need_columns,) if isinstance(need_columns, str) else need_columns:
+    for field in need_columns:
         if not any(field in record for record in records):
             raise SelfKnowError(_absent(field, renamers[0]))
     return records

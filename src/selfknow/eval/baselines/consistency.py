@@ -15,7 +15,7 @@ from statistics import fmean
 from selfknow.data.parsing import final_text
 from selfknow.data.records import question_text
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines.base import Timed, run_batches
+from selfknow.inference.batches import Timed, run_batches
 from selfknow.inference.engine import Request
 from selfknow.inference.entailment import Answers, Entailment
 from selfknow.inference.journal import Journal, digest

@@ -10,8 +10,8 @@ from typing import Any
 from selfknow.data.confidence import PREFILL, PREFILLED_TOKENS, read_confidence
 from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines.base import Timed, run_batches
-from selfknow.inference.chat import Chat, open_chat
+from selfknow.inference.batches import Timed, run_batches
+from selfknow.inference.chat import Chat, open_helper
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.journal import Journal, digest
 from selfknow.inference.judge import full_question
@@ -47,7 +47,7 @@ def judge(options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: P
     name, endpoint = options.required("judge_baseline"), options.judge_baseline_endpoint
 
     def start() -> Callable[[list[str]], Sequence[Any]]:
-        chat = open_chat(name, endpoint, options.concurrency, device=options.device)
+        chat = open_helper(options, "judge_baseline")
         return partial(_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
 
     return _ask("Judge", name, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)

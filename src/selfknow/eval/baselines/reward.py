@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification
 
 from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines.base import Timed, run_batches
+from selfknow.inference.batches import Timed, run_batches
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
 from selfknow.inference.journal import Journal, digest
 from selfknow.inference.judge import full_question

@@ -12,9 +12,9 @@ from selfknow.data.parsing import final_text, stated_sentences
 from selfknow.data.records import Record
 from selfknow.data.sentences import split_sentences
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines.base import run_batches
 from selfknow.eval.examiner import Examiner
 from selfknow.inference.agreement import NLI, Agreement, Case, consistencies, open_agreement
+from selfknow.inference.batches import run_batches
 from selfknow.inference.hedging.decisiveness import open_rater
 from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import Journal, digest

@@ -97,7 +97,7 @@ class GnosisHead(Head):
                 raise SelfKnowError(
                     "The Gnosis attention branch reads every fifth layer, and this backbone has "
                     f"only {config.num_hidden_layers}. Use the hidden branch alone "
-                    "(attention=False), or a deeper backbone."
+                    "(--head gnosis-hidden), or a deeper backbone."
                 )
             shape |= {"map_layers": tapped_layers(config), "head_slots": config.num_attention_heads}
         return cls(**shape | settings)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from selfknow.errors import SelfKnowError
-from selfknow.options import Options
+from selfknow.options import GradeOptions, Options
 
 
 class Chat(Protocol):
@@ -44,6 +44,12 @@ def check_helper(options: Options, role: str, *built_in: str) -> None:
         from selfknow.modeling.pretrained import read_config
 
         read_config(os.path.expanduser(model), {})
+
+
+def open_helper(options: GradeOptions, role: str) -> Chat:
+    """The model that the option `role` names, on its endpoint or else on the run's device."""
+    model, endpoint = getattr(options, role), getattr(options, f"{role}_endpoint")
+    return open_chat(model, endpoint, options.concurrency, device=getattr(options, "device", None))
 
 
 def open_chat(model: str, endpoint: str | None = None, concurrency: int = 16, **load: Any) -> Chat:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from selfknow.data.confidence import PREFILL, read_confidence
-from selfknow.inference.chat import open_chat
+from selfknow.inference.chat import open_helper
 from selfknow.inference.hedging.phrases import PhraseMap
 from selfknow.options import RlmfOptions
 
@@ -33,8 +33,7 @@ def open_rater(options: RlmfOptions) -> Rater:
     if options.rater is None:
         phrases = PhraseMap()
         return lambda sentences: list(map(phrases.decisiveness, sentences))
-    where = options.rater, options.rater_endpoint, options.concurrency
-    chat = open_chat(*where, device=options.device)
+    chat = open_helper(options, "rater")
 
     def rate(sentences: Sequence[str]) -> list[float | None]:
         replies = chat.reply([_PROMPT.format(sentence=s) for s in sentences], _TOKENS, PREFILL)

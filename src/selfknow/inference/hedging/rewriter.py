@@ -34,11 +34,11 @@ Answer: {{answer}}"""
 
 
 class Hedger:
-    def __init__(self, options: HedgeOptions) -> None:
+    def __init__(self, options: HedgeOptions, device: str | None = None) -> None:
         self._options, self._map = options, PhraseMap(options.hedge_map)
         self._chat = None
         if options.hedge_model is not None:
-            self._chat = _helper(options.hedge_model, options.hedge_endpoint)
+            self._chat = _helper(options.hedge_model, options.hedge_endpoint, device)
         elif options.hedge_endpoint or options.hedge_style or options.hedge_mode:
             raise SelfKnowError(
                 "--hedge-endpoint, --hedge-style and --hedge-mode need --hedge-model, the language "
@@ -106,5 +106,5 @@ class Hedger:
 
 
 @lru_cache(maxsize=1)  # each call of `ask` makes a hedger
-def _helper(model: str, endpoint: str | None) -> Chat:
-    return open_chat(model, endpoint)
+def _helper(model: str, endpoint: str | None, device: str | None) -> Chat:
+    return open_chat(model, endpoint, device=device)

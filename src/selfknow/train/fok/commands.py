@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,11 @@ from selfknow.eval.fok.elical import EliCal, read_published
 from selfknow.eval.fok.measure import Measurements, measure, stages_of
 from selfknow.eval.fok.report import page
 from selfknow.eval.fok.summary import BASE
-from selfknow.eval.tables import for_card, result_files
+from selfknow.eval.tables import result_files
 from selfknow.options import FokEvaluateOptions, FokOptions, FokRunOptions
-from selfknow.train.adapting import check_out, write_results
+from selfknow.train.adapting import Evaluation, check_out, write_results
 from selfknow.train.fok.rivals import fit_elical, plain_sft
 from selfknow.train.fok.update import Update, open_update
-
-log = logging.getLogger("selfknow")
 
 
 def run(options: FokRunOptions) -> Path:
@@ -29,10 +26,7 @@ def run(options: FokRunOptions) -> Path:
         update.op_sft()
         update.kd_ft()
         update.fgpo()
-        update.write(out)  # so that the model is there, whatever becomes of its evaluation
-        results, files = _evaluate(update, baselines, published)
-        update.write(out, for_card(results), files)
-        log.info("Wrote %s, with report.html. %s can be deleted.", out, update.examiner.work)
+        update.finish(out, lambda: _evaluate(update, baselines, published))
     return out
 
 
@@ -58,9 +52,7 @@ def evaluate(options: FokEvaluateOptions) -> dict[str, Any]:
     return results
 
 
-def _evaluate(
-    update: Update, baselines: list[str], elical: EliCal | None
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _evaluate(update: Update, baselines: list[str], elical: EliCal | None) -> Evaluation:
     examiner, base = update.examiner, stages_of(update.version)[BASE]
     plain = plain_sft(examiner, base, update.settings) if PLAIN_SFT in baselines else None
     if ELICAL in baselines and elical is None:

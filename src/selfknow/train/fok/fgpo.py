@@ -10,7 +10,7 @@ from selfknow.data.parsing import final_text
 from selfknow.data.records import Record
 from selfknow.data.sentences import first_clause
 from selfknow.eval.fok.examiner import FokExaminer
-from selfknow.inference.chat import open_chat
+from selfknow.inference.chat import open_helper
 from selfknow.inference.runner import Runner
 from selfknow.inference.versions import Version
 from selfknow.modeling.judgments import before_response, before_verdict, recollection
@@ -56,10 +56,8 @@ def teach_policy(
         version = version.then("warm_up", stage.train(work, options.save_seconds)[-1])
         del runner, stage
 
-    judge, chat = getattr(options, "reason_judge", None), None
-    if judge is not None:
-        endpoint = getattr(options, "reason_judge_endpoint", None)
-        chat = open_chat(judge, endpoint, options.concurrency, device=options.device)
+    judge = getattr(options, "reason_judge", None)
+    chat = None if judge is None else open_helper(options, "reason_judge")
     runner = version.open()
     folder = reinforce(
         "FGPO",

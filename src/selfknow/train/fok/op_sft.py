@@ -12,9 +12,9 @@ from typing import Any
 
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines.base import run_batches
 from selfknow.eval.fok.examiner import FokExaminer
-from selfknow.inference.chat import Chat, open_chat
+from selfknow.inference.batches import run_batches
+from selfknow.inference.chat import Chat, open_helper
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.journal import Journal, digest
@@ -109,8 +109,7 @@ def _correct(
     def start() -> Any:
         chat: Chat = LocalChat(runner.model, runner.tokenizer)
         if corrector != "self":
-            endpoint = getattr(options, "corrector_endpoint", None)
-            chat = open_chat(corrector, endpoint, options.concurrency, device=options.device)
+            chat = open_helper(options, "corrector")
         return lambda batch: ask_corrector(chat, batch)
 
     who = runner.identity if corrector == "self" else corrector

@@ -40,10 +40,10 @@ class Settings:
 
 
 _LARGE = {"batch": 64, "micro_batch": 16, "gradient_checkpointing": True}
-_KNOWLEDGE = {"rank": 64, "alpha": 128, "depth": 2 / 3, "schedule": "cosine", "warmup": 0.03}
+_KNOWLEDGE = {"rank": 64, "alpha": 128, "depth": 2 / 3, "schedule": "cosine", "warmup_share": 0.03}
 _FEELING = {"weight_decay": 0.01, "max_length": 512}
 _POLICY = {"alpha": 64, "weight_decay": 0.01, "max_length": 1024}
-_FORMAT = {"schedule": "cosine", "warmup": 0.05}
+_FORMAT = {"schedule": "cosine", "warmup_share": 0.05}
 # Each stage's defaults, and the fewest steps that it needs.
 _PAPER: dict[str, tuple[dict[str, Any], int]] = {
     "op_sft": (_KNOWLEDGE | _LARGE | {"learning_rate": 2e-5, "max_grad_norm": 0}, 240),

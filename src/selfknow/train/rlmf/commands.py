@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +19,13 @@ from selfknow.eval.rlmf.summary import (
     summarise,
     with_best_constant,
 )
-from selfknow.eval.tables import for_card, result_files
+from selfknow.eval.tables import result_files
 from selfknow.inference import processes
 from selfknow.inference.commands import check_records_out
 from selfknow.options import RlmfEvaluateOptions, RlmfOptions
-from selfknow.train.adapting import check_out, write_results
+from selfknow.train.adapting import Evaluation, check_out, write_results
 from selfknow.train.rlmf.course import Course, open_course
 
-log = logging.getLogger("selfknow")
 _BASELINES = ("metafaith", "plain_rl")
 _MOST_TRAINING_ROWS = 300  # measured where nothing is held out
 
@@ -38,10 +36,7 @@ def run(options: RlmfEvaluateOptions) -> Path:
         course.check_lengths("sft", "grpo")
         course.sft()
         course.grpo()
-        course.write(out)  # so that the model is there, whatever becomes of its evaluation
-        results, files = _evaluate(course, baselines)
-        course.write(out, for_card(results), files)
-        log.info("Wrote %s, with report.html. %s can be deleted.", out, course.examiner.work)
+        course.finish(out, lambda: _evaluate(course, baselines))
     return out
 
 
@@ -75,7 +70,7 @@ def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
     return results
 
 
-def _evaluate(course: Course, baselines: list[str]) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _evaluate(course: Course, baselines: list[str]) -> Evaluation:
     examiner, stages, stored = course.examiner, course.stages(), course.version.stored
     last, tagged = list(stages)[-1], course.tagged
     if last != BASE and course.version.stages == stored.backbone.stages:

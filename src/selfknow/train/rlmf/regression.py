@@ -2,7 +2,7 @@
 
 Under cross-entropy, greedy decoding states the commonest g, which for a small model is 0.00 on
 nearly every question. Here the tenths digit pays its expected squared error, less its entropy.
-That is least for a bell curve about the mean g, so greedy decoding states the mean.
+That is least for a bell curve about the weighted mean of g, which greedy decoding then states.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _CENTRES = [(2 * tenth + 1) / 20 for tenth in range(10)]
 class Digit(NamedTuple):
     """Where in an example's `ids` a tenths digit lies, the g to aim at, and the loss's weight."""
 
-    index: int
+    place: int
     intrinsic: float
     weight: float
 
@@ -56,9 +56,9 @@ def regression_loss(
     total = losses @ losses.new_tensor([weight for e in examples for weight in e.weights])
     for example, rows in zip(examples, predicted.rows.split(predicted.sizes), strict=True):
         assert isinstance(example, WithDigits)
-        for index, intrinsic, weight in example.digits:
-            if index < len(example.ids):
-                log_probs = predicted.table[rows[index - len(example.ids)], tokens]
+        for place, intrinsic, weight in example.digits:
+            if place < len(example.ids):
+                log_probs = predicted.table[rows[place - len(example.ids)], tokens]
                 total = total + weight * digit_loss(log_probs, intrinsic, spread)
     return total
 

@@ -43,8 +43,8 @@ class Settings:
     grpo: RlmfTuning
 
 
-_SFT = {"rank": 32, "alpha": 64, "weight_decay": 0.01, "warmup": 0.1, "schedule": "cosine"}
-_GRPO = {"rank": 64, "alpha": 64, "warmup": 0.1, "schedule": "cosine", "max_grad_norm": 0.1}
+_SFT = {"rank": 32, "alpha": 64, "weight_decay": 0.01, "warmup_share": 0.1, "schedule": "cosine"}
+_GRPO = {"rank": 64, "alpha": 64, "warmup_share": 0.1, "schedule": "cosine", "max_grad_norm": 0.1}
 _SAMPLING = {"kl": 0.1, "temperature": 0.7}
 # Each stage's defaults, and the fewest steps that it needs.
 _PAPER: dict[str, tuple[dict[str, Any], int]] = {

@@ -1,4 +1,4 @@
-"""What `evaluate` fits on --fit-data: a linear probe, and a calibrator for each baseline."""
+"""The evaluate command, and what it fits on --fit-data: a probe, and the baselines' calibrators."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _FOLDS = 5
 
 
 def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
-    """The evaluate command. Nothing that is fitted here sees the evaluated rows."""
+    """Nothing that is fitted here sees the evaluated rows."""
     names = choose_baselines(options)
     check_results_folder(options, (options.data, options.fit_data, options.escalation_data))
     grader = open_grader(options)
