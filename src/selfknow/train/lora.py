@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
+from safetensors.torch import save as serialise
 from transformers import TrainingArguments
 
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
-from selfknow.modeling.adapters import ADAPTER_CONFIG, read_deltas
+from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
 from selfknow.options import Options, TuningOptions, option
 from selfknow.train.running import check_finite, quiet_arguments, save_error
 
@@ -141,6 +142,21 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
         draft.rename(folder)
 
     processes.on_first(save)
+
+
+def add_rank(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
+    """Write the adapter `source` to `folder`, with a change of rank 1 added to some projections."""
+    config, tensors = json.loads((source / ADAPTER_CONFIG).read_bytes()), {}
+    for name, (down, up) in read_deltas(source).items():
+        more = deltas.get(name, Delta(torch.zeros_like(down[:1]), torch.zeros_like(up[:, :1])))
+        tensors[f"base_model.model.model.{name}.lora_A.weight"] = torch.cat([down, more.down])
+        tensors[f"base_model.model.model.{name}.lora_B.weight"] = torch.cat([up, more.up], dim=1)
+    config["r"] = config["lora_alpha"] = config["r"] + 1  # `up` is already scaled
+    draft = shutil.copytree(source, folder.with_name(f"{folder.name}.draft"), dirs_exist_ok=True)
+    (draft / ADAPTER_WEIGHTS).write_bytes(serialise(tensors, metadata={"format": "pt"}))
+    (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
 
 
 def is_saved(folder: Path) -> bool:

@@ -19,6 +19,7 @@ from selfknow.train.fok.correctors import gold_text
 from selfknow.train.fok.kd_ft import check_classes, class_weights
 from selfknow.train.fok.rewards import Rewarder
 from selfknow.train.fok.settings import Settings
+from selfknow.train.fok.verdict import solve_verdict
 from selfknow.train.grpo import reinforce, report_validity
 from selfknow.train.lora import read_notes
 from selfknow.train.sft import Example, Supervised, masked_example
@@ -53,8 +54,10 @@ def teach_policy(
             )
         ]
         stage = Supervised("Warm-up", runner, examples, settings.warm_up)
-        version = version.then("warm_up", stage.train(work, options.save_seconds)[-1])
+        formatted = version.then("warm_up", stage.train(work, options.save_seconds)[-1])
         del runner, stage
+        solved = solve_verdict(examiner, formatted.open(), examiner.questions.taught, judging)
+        version = version.then("warm_up", solved)
 
     judge = getattr(options, "reason_judge", None)
     chat = None if judge is None else open_helper(options, "reason_judge")
