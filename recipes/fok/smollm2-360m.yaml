@@ -1,4 +1,4 @@
-# An update of 400 TriviaQA questions. docs/results.md has its table.
+# An update of 400 TriviaQA questions. It has not yet been run with these settings.
 #   selfknow fok run --config recipes/fok/smollm2-360m.yaml --out OUT \
 #     --data triviaqa_train.jsonl --auxiliary triviaqa_train.jsonl --held-out triviaqa_test.jsonl \
 #     --retention arc_easy_test.jsonl mmlu_sample.jsonl
@@ -13,7 +13,7 @@ baselines: all
 sampled_limit: 200
 baseline_samples: 5
 
-samples: 4
+samples: 6
 states: 3
 op_sft: {learning_rate: 4.0e-4, epochs: 1, anchor: 0.35, anchor_weight: 2}
 kd_ft: {max_steps: 150}
