@@ -52,6 +52,15 @@ def test_a_checkpoint_is_exported_and_sent_in_one_commit(hub, checkpoint, tmp_pa
     assert score(tmp_path) == score(checkpoint)
 
 
+def test_an_update_loads_from_where_it_was_pushed(hub, updated, tmp_path):
+    selfknow.push(model=updated, out="me/taught")
+    for name, data in hub.repos["me/taught"].files.items():
+        (tmp_path / name).write_bytes(data)
+    assert "p_answerable" in (tmp_path / "README.md").read_text()
+    pushed, own = (selfknow.load(folder).p_answerable("Why?") for folder in (tmp_path, updated))
+    assert pushed == pytest.approx(own, abs=1e-4)
+
+
 def test_an_export_keeps_its_edited_card_and_sends_nothing_else(hub, full, tmp_path):
     folder = shutil.copytree(full, tmp_path / "mine")
     card = (folder / "README.md").read_text() + "\nMy own note.\n"

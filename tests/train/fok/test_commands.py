@@ -86,13 +86,14 @@ def test_stages_alone_and_a_killed_run_give_the_same_adapters(
 
 
 def test_two_processes_train_what_one_does(shallow, tmp_path):
-    flags = [*recipe(tmp_path), "--model", str(shallow), "--device", "cpu"]
+    flags = [*recipe(tmp_path, data=tiny.questions(24)), "--model", str(shallow), "--device", "cpu"]
     (tmp_path / "witness.py").write_text(WITNESS)
     launch(tmp_path, "witness.py", "fok", "run", *flags, "--out", "two")
     first, second = (json.loads((tmp_path / f"witness{rank}.json").read_text()) for rank in (0, 1))
     assert first["world"] == second["world"] == 2
     assert first["policy"] == second["policy"] > 0
     assert first["rows"] == second["rows"] == 2 * 4  # half of two steps of eight completions
+    assert all(len(d.down) == 3 for d in read_deltas(tmp_path / "two/adapters/3-warm_up").values())
 
     assert main(["fok", "op-sft", *flags, "--out", str(tmp_path / "one")]) == 0
     one, two = (read_deltas(tmp_path / name / "adapters/1-op_sft") for name in ("one", "two"))

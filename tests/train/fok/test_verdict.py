@@ -10,6 +10,7 @@ from selfknow.options import FgpoOptions
 from selfknow.train.fok import verdict
 from selfknow.train.fok.update import open_update
 from selfknow.train.sft import Supervised, whole_turn
+from selfknow.train.steering import _read
 
 
 def asked(numbers):
@@ -34,14 +35,17 @@ def solve(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gpt_oss"])
-def test_the_solved_verdict_carries_over_to_new_questions(backbone_of, solve, family):
+def test_the_solved_verdict_carries_over_to_new_questions(backbone_of, solve, family, caplog):
+    caplog.set_level("INFO", "selfknow")
     update, warm, folder = solve(backbone_of(family), lambda record: "z" not in record["question"])
     new = [record | {"task": "trivia"} for record in asked(range(48, 72))]
     texts, labels = verdict._attempts(update.examiner, warm.open(), new, update.judging)
     solved = update.version.then("warm_up", folder).open()
-    with torch.no_grad():
-        before, after = (verdict._trace(r, [], texts)[0] for r in (warm.open(), solved))
+    choice = verdict._choice(solved)
+    before, after = (torch.tensor(_read(r, choice, [], texts))[:, 0] for r in (warm.open(), solved))
     assert auroc(labels, (after - before).numpy()) > 0.9
+    assert ((after > 0) == torch.tensor(labels)).float().mean() > 0.7
+    assert "cross-validated AUROC" in caplog.text and "near chance" not in caplog.text
 
     old, now = read_deltas(warm.adapters[-1][1]), read_deltas(folder)
     changed = [

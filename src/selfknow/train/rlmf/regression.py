@@ -17,7 +17,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference.runner import Runner
 from selfknow.train.sft import Batch, Example, predict_examples
 
-_CENTRES = [(2 * tenth + 1) / 20 for tenth in range(10)]
+CENTRES = [(2 * tenth + 1) / 20 for tenth in range(10)]
 
 
 class Digit(NamedTuple):
@@ -35,12 +35,12 @@ class WithDigits(Example):
 
 def centre(intrinsic: float) -> float:
     """The middle of its tenth, so that one token decides the number."""
-    return _CENTRES[min(int(10 * intrinsic + 1e-9), 9)]
+    return CENTRES[min(int(10 * intrinsic + 1e-9), 9)]
 
 
 def tenths_tokens(runner: Runner) -> list[int]:
     """For each tenth, the token that tells its centre from the others."""
-    spelt = [runner.encode(f" {value:.2f}") for value in _CENTRES]
+    spelt = [runner.encode(f" {value:.2f}") for value in CENTRES]
     tokens = next(list(ids) for ids in zip(*spelt, strict=False) if len(set(ids)) > 1)
     if len(set(tokens)) < len(tokens):
         raise SelfKnowError("This tokenizer has no token for each tenth. Set sft's spread to 0.")
@@ -66,5 +66,5 @@ def regression_loss(
 def digit_loss(log_probs: Tensor, intrinsic: float, spread: float) -> Tensor:
     """The cross-entropy of writing a digit at all, and the KL divergence from the bell curve."""
     given = log_probs.log_softmax(dim=0)
-    errors = (log_probs.new_tensor(_CENTRES) - intrinsic) / spread
+    errors = (log_probs.new_tensor(CENTRES) - intrinsic) / spread
     return given.exp() @ (given - (-(errors**2) / 2).log_softmax(dim=0)) - log_probs.logsumexp(0)

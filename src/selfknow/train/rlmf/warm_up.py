@@ -25,6 +25,7 @@ from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.sentences import Sentence, write_sentences
 from selfknow.train.rlmf.regression import Digit, WithDigits, centre, regression_loss, tenths_tokens
 from selfknow.train.rlmf.settings import WarmUpTuning
+from selfknow.train.rlmf.solving import solve_confidence
 from selfknow.train.sft import Example, Loss, Supervised, masked_example, weighted_cross_entropy
 
 log = logging.getLogger("selfknow")
@@ -60,11 +61,12 @@ def warm_up(
     weights = _confidence_weights(targets, tuning)
     questions = sorted({target.question for target in targets})
     held = set(rng.sample(questions, int(tuning.validation_share * len(questions))))
-    fitted: list[Example] = []
-    validation: list[Example] = []
-    for prompt, target in zip(prompts, targets, strict=True):
-        example = tagged_example(runner, prompt, target.sentences, weights, tuning)
-        (validation if target.question in held else fitted).append(example)
+    examples = [
+        (target.question, tagged_example(runner, prompt, target.sentences, weights, tuning))
+        for prompt, target in zip(prompts, targets, strict=True)
+    ]
+    fitted: list[Example] = [example for question, example in examples if question not in held]
+    validation: list[Example] = [example for question, example in examples if question in held]
 
     epochs = min(math.ceil(tuning.epochs), 10) if validation else 1
     stage = Supervised("SFT", runner, fitted, tuning, loss, snapshots=epochs - 1)
@@ -74,13 +76,17 @@ def warm_up(
         "examples": len(fitted),
         "agreement": Path(examiner.agreement_name).name,
     }
-    if len(folders) == 1:
-        return folders[0], counts
-    losses = processes.on_first(
-        lambda: [_loss(version.then("sft", f), validation, loss) for f in folders]
-    )
-    log.info("Validation loss through the warm-up: %s.", ", ".join(f"{x:.3f}" for x in losses))
-    return folders[losses.index(min(losses))], counts | {"validation_loss": losses}
+    best = folders[0]
+    if len(folders) > 1:
+        losses = counts["validation_loss"] = processes.on_first(
+            lambda: [_loss(version.then("sft", f), validation, loss) for f in folders]
+        )
+        log.info("Validation loss through the warm-up: %s.", ", ".join(f"{x:.3f}" for x in losses))
+        best = folders[losses.index(min(losses))]
+    if tuning.spread:
+        warmed = version.then("sft", best).open()
+        best = solve_confidence(warmed, examiner.work, examples, tuning.spread)
+    return best, counts
 
 
 def tagged_example(
@@ -89,7 +95,7 @@ def tagged_example(
     sentences: Sequence[Sentence],
     weights: dict[int, float],
     tuning: WarmUpTuning,
-) -> Example:
+) -> WithDigits:
     """`weights` are those of the loss on a confidence, by its fifth."""
     stated = sentences
     if tuning.spread:

@@ -1,0 +1,220 @@
+"""Solve for one choice of token, which a short warm-up leaves uninformed.
+
+Where the model is about to judge its answer, attention in its middle layers already tells much
+about that answer. A linear model reads it. One more rank of the adapter then adds that model's
+output to the residual stream, in the direction that moves the choice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from selfknow.errors import SelfKnowError
+from selfknow.inference import processes
+from selfknow.inference.batches import run_batches
+from selfknow.inference.journal import Journal, digest
+from selfknow.inference.likelihood import pack
+from selfknow.inference.runner import Runner
+from selfknow.modeling.adapters import Delta, read_deltas
+from selfknow.train.linear import standardisation
+from selfknow.train.lora import add_rank, is_saved
+
+FOLDS = 5
+_DEPTHS = (0.5, 0.6, 0.7)
+_SAMPLE = 256  # texts
+_STEPS = 20
+
+Fit = Callable[[Tensor, Tensor], Tensor]
+"""From each text's standardised features and its amount, to what should be added to that amount."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Among `tokens`, at the end of a text. One more of its amount adds `tilt` to their logits.
+
+    `sequel` is one of them, and the tokens that usually follow.
+    """
+
+    name: str
+    tokens: list[int]
+    tilt: list[float]
+    sequel: list[int]
+
+    def amounts(self, logits: Tensor) -> Tensor:
+        tilt = logits.new_tensor(self.tilt)
+        return logits @ tilt / tilt.square().sum()
+
+
+def steer(
+    runner: Runner, work: Path, choice: Choice, texts: list[list[int]], fit: Fit, context: Any
+) -> Path:
+    """The last adapter of `runner`'s model, with that rank. `context` is what decides `fit`."""
+    adapter = runner.model.adapter_folders[-1]
+    adapted = sum(name.endswith("o_proj") for name in read_deltas(adapter))
+    names = [f"layers.{n}.self_attn.o_proj" for n in sorted({int(d * adapted) for d in _DEPTHS})]
+    read = runner.identity, names, choice
+    folder = adapter.with_name(f"adapter-{digest(read, texts, context)[:12]}")
+    if processes.on_first(lambda: is_saved(folder)):
+        return folder
+
+    runner.model.requires_grad_(False)
+    keys, size = [digest(read, text) for text in texts], min(runner.batch_size, 16)
+    order = {tuple(text): place for place, text in enumerate(texts)}  # neighbours share a prompt
+    found = run_batches(
+        Journal(work, "steering"),
+        dict(zip(keys, texts, strict=True)),
+        lambda: partial(_read, runner, choice, names),
+        length=lambda text: order[tuple(text)],
+        batch_size=size,
+        description=choice.name,
+    )
+
+    def solve() -> None:
+        table = torch.tensor([found[key].value for key in keys])
+        if not table.isfinite().all():
+            raise SelfKnowError(
+                f"The warmed-up model gave NaN in {runner.model.dtype}. Try float32."
+            )
+        others = _elsewhere(runner, choice, names, texts)
+        reads, wanted = _reading(table[:, 1:], table[:, 0], fit, others)
+        writes = _directions(runner, choice, names, texts[:size])
+        deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
+        deltas = _refined(runner, choice, names, texts, wanted, deltas)
+        add_rank(adapter, dict(zip(names, deltas, strict=True)), folder)
+
+    processes.on_first(solve)
+    return folder
+
+
+@torch.no_grad()
+def _read(
+    runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
+) -> list[list[float]]:
+    """For each text, its amount and then the inputs of the projections `names`."""
+    logits, inputs, paths = _trace(runner, choice, names, texts)
+    ends = [path[-1] for path in paths]
+    return torch.cat([choice.amounts(logits)[:, None], *(x[ends] for x in inputs)], dim=1).tolist()
+
+
+@torch.no_grad()
+def _elsewhere(
+    runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
+) -> list[Tensor]:
+    """For each projection, the second moments of its input at the tokens around the choice.
+
+    The nearest look the most like it, and weigh the most.
+    """
+    some, size = texts[:: math.ceil(len(texts) / _SAMPLE)], min(runner.batch_size, 32)
+    sums = [torch.zeros(())] * len(names)
+    for start in range(0, len(some), size):
+        batch = [text + choice.sequel for text in some[start : start + size]]
+        _, inputs, paths = _trace(runner, choice, names, batch)
+        weights = torch.zeros(len(inputs[0]))
+        for path in paths:
+            distances = (torch.arange(len(path)).flip(0) - len(choice.sequel)).abs()
+            weights[path] += torch.where(distances > 0, distances**-0.5, 0)
+        sums = [total + x.T * weights @ x for total, x in zip(sums, inputs, strict=True)]
+    return [total / len(some) for total in sums]
+
+
+def _reading(
+    x: Tensor, amounts: Tensor, fit: Fit, others: list[Tensor]
+) -> tuple[Sequence[Tensor], Tensor]:
+    """A vector for each projection; and what `fit` would add, which their products sum to.
+
+    An adapter has no bias, so the constant must be read from the rows too. It also acts on every
+    token, so each product is held near zero at the others, and from cancelling another's.
+    """
+    mean, scale = standardisation(x)
+    wanted = fit((x - mean) * scale, amounts).double()
+    z, scale = (x * scale).double(), scale.double()
+    own = torch.block_diag(*(part.T @ part for part in z.chunk(len(others), dim=1)))
+    elsewhere = torch.block_diag(*others) * scale.outer(scale) * len(z)
+    penalty = own / 10 + elsewhere / 2 + torch.eye(z.shape[1]) * z.shape[1] / 100
+    reads = torch.linalg.solve(z.T @ z + penalty, z.T @ wanted) * scale
+    return reads.float().chunk(len(others)), wanted.float()
+
+
+@torch.enable_grad()
+def _directions(
+    runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
+) -> list[Tensor]:
+    """For each projection, the shortest change to its output that adds one to the amount."""
+    widths = (runner.model.model.get_submodule(name).out_features for name in names)
+    nudges = [torch.zeros(width, requires_grad=True) for width in widths]
+
+    def nudge(place: int, x: Tensor, ends: Tensor) -> Tensor:
+        return torch.zeros(len(x), 1).index_fill(0, ends, 1) * nudges[place]
+
+    logits, *_ = _trace(runner, choice, names, texts, nudge)
+    gaps = (logits[:, 1:] - logits[:, :1]).mean(dim=0)
+    slopes = zip(*(torch.autograd.grad(g, nudges, retain_graph=True) for g in gaps), strict=True)
+    wanted = torch.tensor(choice.tilt[1:]) - choice.tilt[0]
+    return [torch.linalg.pinv(torch.stack(own)) @ wanted for own in slopes]
+
+
+@torch.enable_grad()
+def _refined(
+    runner: Runner,
+    choice: Choice,
+    names: Sequence[str],
+    texts: list[list[int]],
+    wanted: Tensor,
+    deltas: list[Delta],
+) -> list[Delta]:
+    """The directions hold for small changes only, so a few steps fit them to the real ones."""
+    ups, rng = [delta.up.clone().requires_grad_() for delta in deltas], Random(runner.seed)
+    rate = torch.cat(ups).std().item() / 10
+    optimiser = torch.optim.Adam(ups, lr=rate, betas=(0.8, 0.95))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, _STEPS)
+
+    def change(place: int, x: Tensor, _: Tensor) -> Tensor:
+        return x @ deltas[place].down.T @ ups[place].T
+
+    for _ in range(_STEPS):
+        drawn = rng.sample(range(len(texts)), min(len(texts), runner.batch_size, 8))
+        batch = [texts[i] for i in drawn]
+        aim = _trace(runner, choice, [], batch)[0] + wanted[drawn].outer(torch.tensor(choice.tilt))
+        optimiser.zero_grad()
+        cross_entropy(_trace(runner, choice, names, batch, change)[0], aim.softmax(1)).backward()
+        optimiser.step()
+        schedule.step()
+    return [Delta(delta.down, up.detach()) for delta, up in zip(deltas, ups, strict=True)]
+
+
+def _trace(
+    runner: Runner,
+    choice: Choice,
+    names: Sequence[str],
+    texts: list[list[int]],
+    change: Callable[[int, Tensor, Tensor], Tensor] | None = None,
+) -> tuple[Tensor, list[Tensor], list[list[int]]]:
+    """The choice's logits for each text, each projection's input, and each text's rows in that.
+
+    `change`, given a projection's place, its input and the last rows, gives what to add to it.
+    """
+    model, inputs = runner.model, []
+    packed, paths = pack(model, texts)
+    ends = torch.tensor([path[-1] for path in paths])
+
+    def note(place: int, _: Any, given: tuple[Tensor], output: Tensor) -> Tensor:
+        inputs.append(given[0][0].float().cpu())
+        return output + change(place, inputs[-1], ends).to(output) if change else output
+
+    with ExitStack() as hooks:
+        for place, name in enumerate(names):
+            projection = model.model.get_submodule(name)
+            hooks.enter_context(projection.register_forward_hook(partial(note, place)))
+        logits = model(**packed, logits_to_keep=ends.to(model.device)).logits[0]
+    return logits[:, choice.tokens].float().cpu(), inputs, paths
