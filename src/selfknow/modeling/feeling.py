@@ -12,7 +12,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.modeling.collect import check_fits
 from selfknow.modeling.judgments import before_verdict, read_judgment
 from selfknow.modeling.prompts import TaskSettings, answering_at_once
-from selfknow.modeling.verdicts import last_hidden, share_of_yes, verdict_tokens
+from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
 
 _INSTRUCTION = "Can you answer this question correctly? Reply only Yes or No.\n\nQuestion: "
 _YES, _NO = ("Yes", " Yes", "yes", " yes", "YES"), ("No", " No", "no", " no", "NO")
@@ -32,7 +32,7 @@ def judging_settings(model: Any) -> TaskSettings | None:
 
 def plain_feelings(model: Any, tokenizer: Any, prompts: Sequence[str]) -> list[float]:
     """J for prompts rendered by `feeling_settings`."""
-    return _feelings(model, tokenizer, prompts, _YES, _NO)
+    return _feelings(model, tokenizer, prompts, verdict_tokens(tokenizer, _YES, _NO))
 
 
 def judged_feelings(
@@ -40,7 +40,15 @@ def judged_feelings(
 ) -> list[float]:
     """J for prompts that ask for a judgment, given the model's greedy outputs."""
     texts = [up_to_verdict(*pair) for pair in zip(prompts, outputs, strict=True)]
-    return _feelings(model, tokenizer, texts, ["yes"], ["no"])
+    return _feelings(model, tokenizer, texts, written_verdicts(tokenizer))
+
+
+def written_verdicts(tokenizer: Any) -> Verdicts:
+    """The tokens of yes and no after a tag. Alone, SentencePiece would put a space before them."""
+    lead, yes, no = (
+        tokenizer.encode(f"\n{w}", add_special_tokens=False) for w in ("", "yes", "no")
+    )
+    return [yes[len(lead)]], [no[len(lead)]]
 
 
 def up_to_verdict(prompt: str, output: str) -> str:
@@ -68,14 +76,12 @@ def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
 
 
 @torch.no_grad()
-def _feelings(
-    model: Any, tokenizer: Any, texts: Sequence[str], yes: Sequence[str], no: Sequence[str]
-) -> list[float]:
+def _feelings(model: Any, tokenizer: Any, texts: Sequence[str], verdicts: Verdicts) -> list[float]:
     batch = [tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts]
     for ids in batch:
         check_fits(model.config, ids)
     logits = model.lm_head(last_hidden(model, batch))
-    values = share_of_yes(logits, verdict_tokens(tokenizer, yes, no))
+    values = share_of_yes(logits, verdicts)
     if any(map(math.isnan, values)):
         raise SelfKnowError(f"The model gave NaN in {model.dtype}, so there is no J. Try float32.")
     return values

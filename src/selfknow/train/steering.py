@@ -8,7 +8,7 @@ output to the residual stream, in the direction that moves the choice.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -34,6 +34,7 @@ FOLDS = 5
 _DEPTHS = (0.5, 0.6, 0.7)
 _SAMPLE = 256  # texts
 _STEPS = 20
+_PACK_TOKENS = 3072
 
 Fit = Callable[[Tensor, Tensor], Tensor]
 """From each text's standardised features and its amount, to what should be added to that amount."""
@@ -69,32 +70,46 @@ def steer(
         return folder
 
     runner.model.requires_grad_(False)
-    keys, size = [digest(read, text) for text in texts], min(runner.batch_size, 16)
+    keys = [digest(text) for text in texts]
     order = {tuple(text): place for place, text in enumerate(texts)}  # neighbours share a prompt
     found = run_batches(
-        Journal(work, "steering"),
+        Journal(work, f"steering-{digest(read)[:12]}"),
         dict(zip(keys, texts, strict=True)),
         lambda: partial(_read, runner, choice, names),
         length=lambda text: order[tuple(text)],
-        batch_size=size,
+        batch_size=min(runner.batch_size, 16),
         description=choice.name,
     )
 
     def solve() -> None:
         table = torch.tensor([found[key].value for key in keys])
-        if not table.isfinite().all():
-            raise SelfKnowError(
-                f"The warmed-up model gave NaN in {runner.model.dtype}. Try float32."
-            )
+        _check_finite(runner, table)
         others = _elsewhere(runner, choice, names, texts)
         reads, wanted = _reading(table[:, 1:], table[:, 0], fit, others)
-        writes = _directions(runner, choice, names, texts[:size])
+        writes = _directions(runner, choice, names, next(_packs(texts[:16])))
         deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
         deltas = _refined(runner, choice, names, texts, wanted, deltas)
+        _check_finite(runner, *(part for delta in deltas for part in delta))
         add_rank(adapter, dict(zip(names, deltas, strict=True)), folder)
 
     processes.on_first(solve)
     return folder
+
+
+def _check_finite(runner: Runner, *tensors: Tensor) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise SelfKnowError(f"The warmed-up model gave NaN in {runner.model.dtype}. Try float32.")
+
+
+def _packs(texts: list[list[int]]) -> Iterator[list[list[int]]]:
+    """Runs of texts that are short enough together for one pass."""
+    start = size = 0
+    for end, text in enumerate(texts):
+        if end > start and size + len(text) > _PACK_TOKENS:
+            yield texts[start:end]
+            start, size = end, 0
+        size += len(text)
+    yield texts[start:]
 
 
 @torch.no_grad()
@@ -102,9 +117,12 @@ def _read(
     runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
 ) -> list[list[float]]:
     """For each text, its amount and then the inputs of the projections `names`."""
-    logits, inputs, paths = _trace(runner, choice, names, texts)
-    ends = [path[-1] for path in paths]
-    return torch.cat([choice.amounts(logits)[:, None], *(x[ends] for x in inputs)], dim=1).tolist()
+    rows: list[list[float]] = []
+    for batch in _packs(texts):
+        logits, inputs, paths = _trace(runner, choice, names, batch)
+        at_ends = (x[[path[-1] for path in paths]] for x in inputs)
+        rows += torch.cat([choice.amounts(logits)[:, None], *at_ends], dim=1).tolist()
+    return rows
 
 
 @torch.no_grad()
@@ -115,10 +133,9 @@ def _elsewhere(
 
     The nearest look the most like it, and weigh the most.
     """
-    some, size = texts[:: math.ceil(len(texts) / _SAMPLE)], min(runner.batch_size, 32)
+    some = [text + choice.sequel for text in texts[:: math.ceil(len(texts) / _SAMPLE)]]
     sums = [torch.zeros(())] * len(names)
-    for start in range(0, len(some), size):
-        batch = [text + choice.sequel for text in some[start : start + size]]
+    for batch in _packs(some):
         _, inputs, paths = _trace(runner, choice, names, batch)
         weights = torch.zeros(len(inputs[0]))
         for path in paths:
@@ -183,9 +200,10 @@ def _refined(
         return x @ deltas[place].down.T @ ups[place].T
 
     for _ in range(_STEPS):
-        drawn = rng.sample(range(len(texts)), min(len(texts), runner.batch_size, 8))
-        batch = [texts[i] for i in drawn]
-        aim = _trace(runner, choice, [], batch)[0] + wanted[drawn].outer(torch.tensor(choice.tilt))
+        drawn = rng.sample(range(len(texts)), min(len(texts), 8))
+        batch = next(_packs([texts[i] for i in drawn]))
+        tilts = wanted[drawn[: len(batch)]].outer(torch.tensor(choice.tilt))
+        aim = _trace(runner, choice, [], batch)[0] + tilts
         optimiser.zero_grad()
         cross_entropy(_trace(runner, choice, names, batch, change)[0], aim.softmax(1)).backward()
         optimiser.step()

@@ -18,6 +18,7 @@ from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.eval.metrics import auroc
 from selfknow.inference.jobs import run_job
 from selfknow.inference.runner import Runner
+from selfknow.modeling.feeling import written_verdicts
 from selfknow.modeling.judgments import before_response, before_verdict, recollection
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.train.linear import fit_logistic
@@ -42,8 +43,8 @@ def solve_verdict(
 
 def _choice(runner: Runner) -> Choice:
     """Its amount is the logit of yes less that of no."""
-    tokens = [runner.encode(word)[0] for word in ("yes", "no")]
-    return Choice("Verdict", tokens, [0.5, -0.5], runner.encode(before_response(True)))
+    yes, no = written_verdicts(runner.tokenizer)
+    return Choice("Verdict", yes + no, [0.5, -0.5], runner.encode(before_response(True)))
 
 
 def _attempts(

@@ -25,8 +25,11 @@ _PENALTIES = (0.3, 1, 3, 10, 30, 100, 1000)  # for each feature
 def solve_confidence(
     runner: Runner, work: Path, examples: Sequence[tuple[int, WithDigits]], spread: float
 ) -> Path:
-    """The last adapter of `runner`'s model, steered. Each example has its question's number."""
-    stated = [(question, e.ids, digit) for question, e in examples for digit in e.digits]
+    """The last adapter of `runner`'s model, steered. Each example has its question's number.
+
+    Only first sentences are read, since a later one follows the true g of those before it.
+    """
+    stated = [(question, e.ids, digit) for question, e in examples for digit in e.digits[:1]]
     questions, digits = [q for q, _, _ in stated], [digit for *_, digit in stated]
     if len(set(questions)) < 2 * FOLDS:
         log.warning("There are too few questions to solve for the confidence.")

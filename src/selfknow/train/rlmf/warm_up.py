@@ -85,7 +85,8 @@ def warm_up(
         best = folders[losses.index(min(losses))]
     if tuning.spread:
         warmed = version.then("sft", best).open()
-        best = solve_confidence(warmed, examiner.work, examples, tuning.spread)
+        whole = [(question, e) for question, e in examples if len(e.ids) <= tuning.max_length]
+        best = solve_confidence(warmed, examiner.work, whole, tuning.spread)
     return best, counts
 
 
