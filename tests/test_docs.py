@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pandas
 import pytest
 import tiny
 
@@ -49,6 +50,9 @@ def desk(tmp_path, monkeypatch, backbone, checkpoint, updated, starter):
     tiny.write_jsonl(Path("questions.jsonl"), tiny.graded_records(24))
     for seed, name in enumerate(("test", "held-out", "answers", "other-answers", "graded"), 1):
         tiny.write_jsonl(Path(f"{name}.jsonl"), tiny.graded_records(24, seed))
+    for name in ("questions", "held-out", "test"):
+        rows = pandas.read_json(f"{name}.jsonl", lines=True)
+        rows[["question", "response", "correct"]].to_csv(f"{name}.csv", index=False)
     Path("sums.csv").write_text("question,answer,response\n2+2?,4,4\n")
     Path("my_grader.py").write_text(blocks("docs/grading.md", "python")[0])
     Path("quick.yaml").write_text("head_settings: {parameters: 20000}")

@@ -414,7 +414,7 @@ class PackOptions(Options):
     light: bool = option(
         "hold only the head and adapters, and name the backbone in place of copying it", False
     )
-    metrics: Any = option("a metrics.json from `selfknow evaluate`, for the model card")
+    metrics: Any = option("what `selfknow evaluate` wrote, for the model card")
 
 
 @dataclass(kw_only=True)
