@@ -13,9 +13,8 @@ def test_a_reading_fits_at_the_choice_and_is_quiet_at_other_tokens():
     wanted = at_choice[:, 0] - 1.5
     moments = [part.T @ part / len(part) for part in elsewhere.chunk(2, dim=1)]
 
-    reads, _ = _reading(at_choice, torch.zeros(400), lambda *_: wanted, moments)
+    read = torch.cat(_reading(at_choice, wanted, moments))
 
-    read = torch.cat(reads)
     assert torch.stack([at_choice @ read, wanted]).corrcoef()[0, 1] > 0.9
     assert (elsewhere @ read).abs().max() < 0.05
 

@@ -36,8 +36,8 @@ _SAMPLE = 256  # texts
 _STEPS = 20
 _PACK_TOKENS = 3072
 
-Fit = Callable[[Tensor, Tensor], Tensor]
-"""From each text's standardised features and its amount, to what should be added to that amount."""
+Fit = Callable[[Tensor, Tensor], Tensor | None]
+"""From each text's standardised features and amount, to what to add to that; None for nothing."""
 
 
 @dataclass(frozen=True)
@@ -81,19 +81,22 @@ def steer(
         description=choice.name,
     )
 
-    def solve() -> None:
+    def solve() -> Path:
         table = torch.tensor([found[key].value for key in keys])
         _check_finite(runner, table)
-        others = _elsewhere(runner, choice, names, texts)
-        reads, wanted = _reading(table[:, 1:], table[:, 0], fit, others)
+        x, amounts = table[:, 1:], table[:, 0]
+        mean, scale = standardisation(x)
+        if (wanted := fit((x - mean) * scale, amounts)) is None:
+            return adapter
+        reads = _reading(x, wanted, _elsewhere(runner, choice, names, texts))
         writes = _directions(runner, choice, names, next(_packs(texts[:16])))
         deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
-        deltas = _refined(runner, choice, names, texts, wanted, deltas)
+        deltas = _refined(runner, choice, names, texts, wanted.float(), deltas)
         _check_finite(runner, *(part for delta in deltas for part in delta))
         add_rank(adapter, dict(zip(names, deltas, strict=True)), folder)
+        return folder
 
-    processes.on_first(solve)
-    return folder
+    return processes.on_first(solve)
 
 
 def _check_finite(runner: Runner, *tensors: Tensor) -> None:
@@ -145,22 +148,19 @@ def _elsewhere(
     return [total / len(some) for total in sums]
 
 
-def _reading(
-    x: Tensor, amounts: Tensor, fit: Fit, others: list[Tensor]
-) -> tuple[Sequence[Tensor], Tensor]:
-    """A vector for each projection; and what `fit` would add, which their products sum to.
+def _reading(x: Tensor, wanted: Tensor, others: list[Tensor]) -> Sequence[Tensor]:
+    """A vector for each projection, whose products with a row of `x` sum to what is wanted.
 
     An adapter has no bias, so the constant must be read from the rows too. It also acts on every
     token, so each product is held near zero at the others, and from cancelling another's.
     """
-    mean, scale = standardisation(x)
-    wanted = fit((x - mean) * scale, amounts).double()
+    _, scale = standardisation(x)
     z, scale = (x * scale).double(), scale.double()
     own = torch.block_diag(*(part.T @ part for part in z.chunk(len(others), dim=1)))
     elsewhere = torch.block_diag(*others) * scale.outer(scale) * len(z)
     penalty = own / 10 + elsewhere / 2 + torch.eye(z.shape[1]) * z.shape[1] / 100
-    reads = torch.linalg.solve(z.T @ z + penalty, z.T @ wanted) * scale
-    return reads.float().chunk(len(others)), wanted.float()
+    reads = torch.linalg.solve(z.T @ z + penalty, z.T @ wanted.double()) * scale
+    return reads.float().chunk(len(others))
 
 
 @torch.enable_grad()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -43,3 +45,14 @@ def test_too_few_questions_leave_the_adapter_as_it_is(warmed, tmp_path, caplog):
     runner = base.then("sft", folder).open()
     assert solving.solve_confidence(runner, tmp_path, examples[:9], SPREAD) == folder
     assert "too few questions" in caplog.text
+
+
+def test_a_fit_that_is_no_better_on_other_questions_is_not_used(warmed, tmp_path, caplog):
+    base, folder, examples = warmed
+    runner, example = base.then("sft", folder).open(), examples[0][1]
+    text = example.ids[: example.digits[0].place]
+    [[amount]] = _read(runner, solving._choice(runner, SPREAD), [], [text])
+    aims = [0.5 + amount + noise for noise in (0.2, -0.2, 0.1, -0.1, 0.05, -0.05) * 2]
+    alike = [replace(example, digits=(example.digits[0]._replace(intrinsic=g),)) for g in aims]
+    assert solving.solve_confidence(runner, tmp_path, list(enumerate(alike)), SPREAD) == folder
+    assert "do not predict g" in caplog.text

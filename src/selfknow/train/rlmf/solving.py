@@ -46,7 +46,9 @@ def _choice(runner: Runner, spread: float) -> Choice:
     return Choice("Confidence", tokens, tilt, ids[ids.index(tokens[4]) :])
 
 
-def _fit(questions: list[int], digits: list[Digit], features: Tensor, amounts: Tensor) -> Tensor:
+def _fit(
+    questions: list[int], digits: list[Digit], features: Tensor, amounts: Tensor
+) -> Tensor | None:
     x, weights = features.double().numpy(), np.array([digit.weight for digit in digits])
     errors = np.array([digit.intrinsic for digit in digits]) - 0.5 - amounts.numpy()
     weights, penalties = weights / weights.mean(), np.array(_PENALTIES) * x.shape[1]
@@ -56,5 +58,8 @@ def _fit(questions: list[int], digits: list[Digit], features: Tensor, amounts: T
         left[held] -= Ridge(penalties).fit(x[seen], y[seen], weights[seen]).predict(x[held])
     best = np.average(left**2, axis=0, weights=weights).argmin()
     before, after = (np.average(abs(e), weights=weights) for e in (errors, left[:, best]))
+    if after >= before:
+        log.warning("These questions do not predict g, so the confidence is not solved for.")
+        return None
     log.info("Solving takes the mean |c − g| from %.3f to %.3f, cross-validated.", before, after)
     return torch.tensor(Ridge(penalties[best]).fit(x, errors, weights).predict(x))
