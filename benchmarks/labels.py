@@ -1,0 +1,109 @@
+"""AUROC against the number of training questions, for our head, its probe and Gnosis's branch.
+
+    python -m benchmarks.labels WORK --config RECIPE --test FILE --plot PNG
+
+WORK is the work folder of a finished `selfknow train --config RECIPE --cache all`. Each head is
+fitted from its cached signals, on the first so many greedy answers, and is kept in WORK.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import selfknow
+from benchmarks.timing import print_table
+from selfknow.data.readers import read_records
+from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
+from selfknow.eval.metrics import auroc
+from selfknow.eval.plots import line_style
+from selfknow.heads.signals import SignalSpec
+from selfknow.inference.jobs import run_job
+from selfknow.inference.journal import digest
+from selfknow.inference.labels import label, read_data
+from selfknow.inference.setup import open_generating_runner
+from selfknow.modeling.block import block_in
+from selfknow.modeling.head_file import read_head
+from selfknow.modeling.pretrained import read_config
+from selfknow.options import GenerateOptions
+from selfknow.train.cache import SignalCache
+from selfknow.train.examples import Examples
+
+CACHE = "signals-v1"  # shared with WORK, whose records must not be overwritten
+FEWEST_STEPS = 200
+
+
+def fitted(kind, records, work, options):
+    settings = {"head": kind, **{n: getattr(options, n) for n in ("model", "revision", "dtype")}}
+    if kind != "selfknow":  # its published schedule gives 100 questions six steps
+        epochs = max(3, FEWEST_STEPS * 8 / len(records))
+        settings |= {"epochs": epochs, "learning_rate": 5e-4, "train_batch_size": 8}
+    out = work / "by-size" / f"{len(records)}-{digest(settings)[:8]}"
+    if not out.exists():
+        cache = Path(f"{out}.work") / CACHE
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        cache.unlink(missing_ok=True)
+        cache.symlink_to(work.resolve() / CACHE)
+        selfknow.fit(data=records, out=out, **settings)
+    return read_head(str(out), block_in(read_config(str(out), {}), str(out)), {}).eval()
+
+
+def answered(options, spec, work):
+    runner, records = open_generating_runner(options, with_head=False), read_data(options)
+    rows, cache = runner.rows(records), SignalCache(work, spec)
+    run_job(runner, rows, work, cache, "Test questions")
+    label(records, None, options, work)
+    return Examples(runner, [row for row in rows if row.record["correct"] is not None], spec, cache)
+
+
+def plot(sizes, curves, path):
+    axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
+    for index, (name, values) in enumerate(curves.items()):
+        constant = len(set(values)) == 1
+        axes.plot(sizes, values, "--" if constant else "o-", c=line_style(index)[0], label=name)
+    axes.set(xscale="log", xlabel="Training questions", ylabel="AUROC")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    axes.figure.savefig(path, dpi=110)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("work", type=Path)
+for flag in ("--config", "--test", "--plot"):
+    parser.add_argument(flag, required=True)
+parser.add_argument("--limit", type=int, default=1000, help="of the test questions")
+parser.add_argument("--sizes", type=int, nargs="+", default=[100, 300, 1000, 2000, 4500])
+flags = parser.parse_args()
+options = GenerateOptions.build(flags.config, data=flags.test, limit=flags.limit)
+greedy = [r for r in read_records(flags.work / "records.jsonl") if not r.get("sample")]
+sizes = sorted({min(size, len(greedy)) for size in flags.sizes})
+ours, theirs = (
+    [fitted(kind, greedy[:size], flags.work, options) for size in sizes]
+    for kind in ("selfknow", "gnosis-hidden")
+)
+test = answered(options, ours[0].spec | theirs[0].spec | SignalSpec(confidence=True), flags.work)
+
+
+def measure(read, spec):
+    scores = test.map(lambda signals: read(signals.select(spec)), range(len(test.rows)), "Scoring")
+    return auroc(test.labels.numpy(), scores.float().numpy())
+
+
+entropy = TOKEN_STATISTICS["max_entropy"]
+curves = {
+    "Our head": [measure(head, head.spec) for head in ours],
+    "Linear probe": [measure(head.probe_logits, head.spec) for head in ours],
+    "Gnosis's hidden branch": [measure(head, head.spec) for head in theirs],
+    "Largest entropy": np.repeat(measure(entropy.read, entropy.spec), len(sizes)),
+}
+plot(sizes, curves, flags.plot)
+print_table(
+    f"AUROC on {len(test.rows):,} test questions",
+    [
+        {"Questions": f"{size:,}"} | {name: f"{own[i]:.3f}" for name, own in curves.items()}
+        for i, size in enumerate(sizes)
+    ],
+)
