@@ -3,7 +3,7 @@ import tiny
 import torch
 
 import selfknow
-from selfknow.inference.likelihood import log_likelihoods, pack, predict
+from selfknow.inference.likelihood import log_likelihoods, pack, predict, runs_within
 
 SHARED = list(range(10, 30))  # longer than gpt-oss's window
 TEXTS = [[*SHARED, 40, 41, 42], [*SHARED, 40, 43], [*SHARED[:5], *range(60, 80)], [7, 8]]
@@ -33,3 +33,8 @@ def test_many_prompts_take_several_packs_and_keep_their_order(backbone):
     items = [([10 + i] * 300, [[5], [6, 7]]) for i in range(4)]
     alone = [log_likelihoods(model, [item])[0] for item in items]
     torch.testing.assert_close(log_likelihoods(model, items), alone, rtol=1e-4, atol=1e-4)
+
+
+def test_runs_stay_within_the_budget_unless_one_item_is_over_it():
+    assert list(runs_within(10, [11, 5, 5, 1], int)) == [[11], [5, 5], [1]]
+    assert list(runs_within(10, [], int)) == []

@@ -1,6 +1,7 @@
 import torch
 
-from selfknow.train.steering import _PACK_TOKENS, _packs, _reading
+from selfknow.train.linear import standardisation
+from selfknow.train.steering import _reading
 
 
 def test_a_reading_fits_at_the_choice_and_is_quiet_at_other_tokens():
@@ -13,12 +14,7 @@ def test_a_reading_fits_at_the_choice_and_is_quiet_at_other_tokens():
     wanted = at_choice[:, 0] - 1.5
     moments = [part.T @ part / len(part) for part in elsewhere.chunk(2, dim=1)]
 
-    read = torch.cat(_reading(at_choice, wanted, moments))
+    read = torch.cat(_reading(at_choice, standardisation(at_choice)[1], wanted, moments))
 
     assert torch.stack([at_choice @ read, wanted]).corrcoef()[0, 1] > 0.9
     assert (elsewhere @ read).abs().max() < 0.05
-
-
-def test_long_texts_are_packed_apart():
-    texts = [[0] * size for size in (_PACK_TOKENS + 1, _PACK_TOKENS - 5, 5, 1)]
-    assert list(_packs(texts)) == [texts[:1], texts[1:3], texts[3:]]

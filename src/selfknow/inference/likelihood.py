@@ -7,13 +7,28 @@ question that several samples answer, or the opening that those samples share.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 _PACK_TOKENS = 1024  # beyond it, attention over the whole pack costs more than a pass saves
+T = TypeVar("T")
+
+
+def runs_within(budget: int, items: Sequence[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """Runs of items whose sizes sum to at most `budget`. A larger item is a run by itself."""
+    run: list[T] = []
+    total = 0
+    for item in items:
+        if run and total + size(item) > budget:
+            yield run
+            run, total = [], 0
+        run.append(item)
+        total += size(item)
+    if run:
+        yield run
 
 
 def pack(model: Any, texts: Sequence[Sequence[int]]) -> tuple[dict[str, Any], list[list[int]]]:
@@ -99,14 +114,7 @@ def log_likelihoods(
 ) -> list[list[float]]:
     """For each prompt, the summed log-probability of each of its continuations."""
     sums: list[list[float]] = []
-    while len(sums) < len(items):
-        batch: list[tuple[list[int], Sequence[list[int]]]] = []
-        size = 0
-        for prompt, endings in items[len(sums) :]:
-            size += len(prompt) + sum(map(len, endings))
-            if batch and size > _PACK_TOKENS:
-                break
-            batch.append((prompt, endings))
+    for batch in runs_within(_PACK_TOKENS, items, lambda i: len(i[0]) + sum(map(len, i[1]))):
         texts = [prompt + ending for prompt, endings in batch for ending in endings]
         starts = [len(prompt) for prompt, endings in batch for _ in endings]
         values = iter(predict(model, texts, starts).log_probs())

@@ -24,7 +24,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 from selfknow.inference.batches import run_batches
 from selfknow.inference.journal import Journal, digest
-from selfknow.inference.likelihood import pack
+from selfknow.inference.likelihood import pack, runs_within
 from selfknow.inference.runner import Runner
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation
@@ -88,7 +88,7 @@ def steer(
         mean, scale = standardisation(x)
         if (wanted := fit((x - mean) * scale, amounts)) is None:
             return adapter
-        reads = _reading(x, wanted, _elsewhere(runner, choice, names, texts))
+        reads = _reading(x, scale, wanted, _elsewhere(runner, choice, names, texts))
         writes = _directions(runner, choice, names, next(_packs(texts[:16])))
         deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
         deltas = _refined(runner, choice, names, texts, wanted.float(), deltas)
@@ -105,14 +105,7 @@ def _check_finite(runner: Runner, *tensors: Tensor) -> None:
 
 
 def _packs(texts: list[list[int]]) -> Iterator[list[list[int]]]:
-    """Runs of texts that are short enough together for one pass."""
-    start = size = 0
-    for end, text in enumerate(texts):
-        if end > start and size + len(text) > _PACK_TOKENS:
-            yield texts[start:end]
-            start, size = end, 0
-        size += len(text)
-    yield texts[start:]
+    return runs_within(_PACK_TOKENS, texts, len)
 
 
 @torch.no_grad()
@@ -148,13 +141,12 @@ def _elsewhere(
     return [total / len(some) for total in sums]
 
 
-def _reading(x: Tensor, wanted: Tensor, others: list[Tensor]) -> Sequence[Tensor]:
+def _reading(x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]) -> Sequence[Tensor]:
     """A vector for each projection, whose products with a row of `x` sum to what is wanted.
 
     An adapter has no bias, so the constant must be read from the rows too. It also acts on every
     token, so each product is held near zero at the others, and from cancelling another's.
     """
-    _, scale = standardisation(x)
     z, scale = (x * scale).double(), scale.double()
     own = torch.block_diag(*(part.T @ part for part in z.chunk(len(others), dim=1)))
     elsewhere = torch.block_diag(*others) * scale.outer(scale) * len(z)
