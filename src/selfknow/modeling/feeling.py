@@ -45,10 +45,7 @@ def judged_feelings(
 
 def written_verdicts(tokenizer: Any) -> Verdicts:
     """The tokens of yes and no after a tag. Alone, SentencePiece would put a space before them."""
-    lead, yes, no = (
-        tokenizer.encode(f"\n{w}", add_special_tokens=False) for w in ("", "yes", "no")
-    )
-    return [yes[len(lead)]], [no[len(lead)]]
+    return verdict_tokens(tokenizer, ["yes"], ["no"], after="\n")
 
 
 def up_to_verdict(prompt: str, output: str) -> str:

@@ -15,15 +15,16 @@ Verdicts = tuple[list[int], list[int]]
 
 
 def verdict_tokens(
-    tokenizer: Any, yes: Sequence[str], no: Sequence[str], *, whole: bool = False
+    tokenizer: Any, yes: Sequence[str], no: Sequence[str], *, whole: bool = False, after: str = ""
 ) -> Verdicts:
-    """The distinct first tokens of each word's spellings.
+    """The distinct first tokens of each word's spellings, where they follow the text `after`.
 
     With `whole`, spellings that take several tokens count only if all of a word's do.
     """
+    lead = len(tokenizer.encode(after, add_special_tokens=False))
 
     def tokens(spellings: Sequence[str]) -> set[int]:
-        encoded = [tokenizer.encode(spelling, add_special_tokens=False) for spelling in spellings]
+        encoded = [tokenizer.encode(after + s, add_special_tokens=False)[lead:] for s in spellings]
         single = {ids[0] for ids in encoded if len(ids) == 1}
         return single if whole and single else {ids[0] for ids in encoded}
 
