@@ -69,3 +69,20 @@ def updated(shallow, tmp_path_factory):
     settings["warm_up"] = {"epochs": 120, "learning_rate": 4e-3, "rank": 32, "alpha": 64}
     settings["fgpo"] = {"max_steps": 1, "group": 2, "max_new_tokens": 128, "learning_rate": 1e-6}
     return selfknow.fok.run(model=shallow, out=tmp_path_factory.mktemp("fok") / "out", **settings)
+
+
+@pytest.fixture(scope="session")
+def stating(shallow, tmp_path_factory):
+    """`rlmf sft` on it. Says red or blue, at 0.25 or 0.75, in place of a random model's words."""
+    import tiny
+
+    import selfknow
+    from selfknow.train.rlmf import warm_up
+
+    said = [selfknow.Sentence(text, c) for text in ("red", "blue") for c in (0.25, 0.75)]
+    weights = {"confidence_weight": 1, "answer_weight": 1, "spread": 0}
+    sft = {"epochs": 100, "learning_rate": 4e-3, **weights}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(warm_up, "_targets", lambda *_: [warm_up.Target(0, [one]) for one in said])
+        out = tmp_path_factory.mktemp("rlmf") / "warmed"
+        return selfknow.rlmf.sft(model=shallow, out=out, sft=sft, **tiny.rlmf_settings())

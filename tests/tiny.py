@@ -123,6 +123,12 @@ def padded(texts, side):
 CAN, CANNOT = "What colour is box?", "Which planet painted 12345678"
 
 
+def rlmf_settings():
+    grpo = {"batch": 1, "group": 4, "max_steps": 2, "max_new_tokens": 80, "rank": 2}
+    grpo["warmup_share"] = 0
+    return {"data": questions(2), "references": 2, "max_new_tokens": 3, "grpo": grpo}
+
+
 def fok_settings(**changes):
     """A step or two of each stage. `coin_grader` gives the labels."""
     quick = {"max_steps": 2, "batch": 4, "learning_rate": 1e-2, "rank": 2}

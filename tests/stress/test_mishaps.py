@@ -19,11 +19,12 @@ from stress.mishaps import run
 from selfknow.modeling.writer import new_checkpoint
 
 KILLS = int(os.environ.get("SELFKNOW_KILLS", 1))
-COMMANDS = ["generate", "score", "train", "evaluate", "calibrate", "export", "fok run", "rlmf sft"]
+COMMANDS = ["generate", "score", "train", "evaluate", "calibrate", "export"]
+COMMANDS += ["fok run", "rlmf sft", "rlmf grpo"]
 
 
 @pytest.fixture(scope="module")
-def arguments(shallow, checkpoint, tmp_path_factory):
+def arguments(shallow, checkpoint, stating, tmp_path_factory):
     inputs = tmp_path_factory.mktemp("inputs")
     grader = f"{tiny.__file__}:coin_grader"
     asked = {"data": tiny.questions(24), "grader": grader, "max_new_tokens": 3, "batch_size": 8}
@@ -38,6 +39,7 @@ def arguments(shallow, checkpoint, tmp_path_factory):
         "export": graded,
         "fok run": tiny.fok_settings(grader=grader, **tuned),
         "rlmf sft": asked | tuned | {"limit": 4, "references": 2, "sft": {"max_steps": 3}},
+        "rlmf grpo": tiny.rlmf_settings() | tuned | {"model": stating},
     }
     recipes["rlmf sft"]["grpo"] = {"max_new_tokens": 96}
 

@@ -99,8 +99,9 @@ def start(runner, monkeypatch):
     tickets, submit = [], Batcher.submit
     monkeypatch.setattr(Batcher, "submit", lambda b, t: (submit(b, t), tickets.append(t)))
 
-    def start(escalator=None, **options):
-        answerer = Watched(runner, escalator)
+    def start(escalator=None, model=None, **options):
+        own = model and open_answerer(LoadOptions(model=model, device="cpu")).runner
+        answerer = Watched(own or runner, escalator)
         listener = stack.enter_context(listen("127.0.0.1", 0))
         server = build_server(answerer, ServeOptions(**options))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import openai_server
 import pytest
+import tiny
 
 import selfknow
 from selfknow.inference.escalation import open_escalator
@@ -154,3 +155,22 @@ def test_a_full_escalation_queue_gives_the_local_answer(start, monkeypatch):
             go.set()
     assert [reply.result().choices[0].decision for reply in asked[:2]] == ["escalate"] * 2
     assert turned_away.decision == "abstain" and "Too many" in turned_away.escalation_error
+
+
+def test_a_taught_model_answers_or_declines_with_its_reason(start, updated):
+    served, sk = start(model=updated), selfknow.load(updated, device="cpu")
+    for question, decision in ((tiny.CAN, "answer"), (tiny.CANNOT, "abstain")):
+        answer, [choice] = sk.ask(question), served.chat(question).choices
+        assert (choice.decision, choice.reason, choice.p_correct) == (decision, answer.reason, None)
+        assert choice.message.content == text_of(served.chat(question, stream=True)) == answer.text
+    status, body = served.call("/v1/score", {"records": [{"question": "Q?", "response": "A."}]})
+    assert status == 400 and "head" in body["error"]["message"]
+
+
+def test_stated_confidences_come_beside_a_text_without_tags(start, stating):
+    served, question = start(model=stating), tiny.questions(1)[0]["question"]
+    [said] = selfknow.load(stating, device="cpu").ask(question).sentences
+    [choice], chunks = served.chat(question).choices, served.chat(question, stream=True)
+    assert choice.message.content == text_of(chunks) == said.text
+    expected = [{"text": said.text, "confidence": said.confidence}]
+    assert choice.sentences == chunks[-1].choices[0].sentences == expected

@@ -6,7 +6,7 @@ import tiny
 from train.test_processes import launch
 
 import selfknow
-from selfknow import SelfKnowError, Sentence
+from selfknow import SelfKnowError
 from selfknow.cli.main import main
 from selfknow.eval.rlmf.examiner import RlmfExaminer
 from selfknow.modeling.adapters import read_deltas
@@ -15,31 +15,12 @@ from selfknow.train.rlmf import course, selection, warm_up
 from selfknow.train.rlmf.settings import choose_settings
 from selfknow.train.rlmf.trainer import Feedback
 
-GRPO = {"batch": 1, "group": 4, "max_steps": 2, "max_new_tokens": 80, "rank": 2, "warmup_share": 0}
-QUICK = {"data": tiny.questions(2), "references": 2, "max_new_tokens": 3, "grpo": GRPO}
+QUICK = tiny.rlmf_settings()
+GRPO = QUICK["grpo"]
 
 
-@pytest.fixture(scope="module")
-def warmed(shallow, tmp_path_factory):
-    """Says red or blue, at 0.25 or 0.75, in place of a random model's own words."""
-    targets = [
-        warm_up.Target(0, [Sentence(text, c)]) for text in ("red", "blue") for c in (0.25, 0.75)
-    ]
-    sft = {
-        "epochs": 100,
-        "learning_rate": 4e-3,
-        "confidence_weight": 1,
-        "answer_weight": 1,
-        "spread": 0,
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(warm_up, "_targets", lambda *_: targets)
-        out = tmp_path_factory.mktemp("rlmf") / "warmed"
-        return selfknow.rlmf.sft(model=shallow, out=out, sft=sft, **QUICK)
-
-
-def test_an_answer_has_sentences_and_can_be_hedged(warmed, capsys):
-    sk, question = selfknow.load(warmed), tiny.questions(1)[0]["question"]
+def test_an_answer_has_sentences_and_can_be_hedged(stating, capsys):
+    sk, question = selfknow.load(stating), tiny.questions(1)[0]["question"]
     answer = sk.ask(question)
     [sentence] = answer.sentences
     assert answer.text == sentence.text in ("red", "blue")
@@ -47,12 +28,12 @@ def test_an_answer_has_sentences_and_can_be_hedged(warmed, capsys):
     assert "".join(step.text for step in sk.stream(question)) == answer.text
     assert sk.ask(question, hedge=True).text.endswith(f": {answer.text}")
     assert sk.ask(question, max_new_tokens=12).sentences == ()
-    assert main(["ask", question, "--model", str(warmed)]) == 0
+    assert main(["ask", question, "--model", str(stating)]) == 0
     assert capsys.readouterr().out == f"{answer.text}\nconfidence: {sentence.confidence}\n"
 
 
-def test_grpo_its_rivals_and_its_export(warmed, tmp_path, monkeypatch):
-    out = selfknow.rlmf.grpo(model=warmed, out=tmp_path / "rl", **QUICK)
+def test_grpo_its_rivals_and_its_export(stating, tmp_path, monkeypatch):
+    out = selfknow.rlmf.grpo(model=stating, out=tmp_path / "rl", **QUICK)
     deltas = read_deltas(out / "adapters" / "2-rlmf").values()
     assert all(delta.up.any() and delta.up.isfinite().all() for delta in deltas)
 
@@ -92,29 +73,29 @@ sys.exit(main())
 """
 
 
-def test_a_group_that_spans_two_processes_gets_the_same_advantages(warmed, tmp_path, monkeypatch):
+def test_a_group_that_spans_two_processes_gets_the_same_advantages(stating, tmp_path, monkeypatch):
     data = str(tiny.write_jsonl(tmp_path / "data.jsonl", QUICK["data"]))
     recipe = QUICK | {"data": data, "grpo": GRPO | {"group": 8, "max_steps": 1}, "device": "cpu"}
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
     (tmp_path / "witness.py").write_text(WITNESS)
-    flags = ["--config", "recipe.yaml", "--model", warmed, "--out", "two"]
+    flags = ["--config", "recipe.yaml", "--model", stating, "--out", "two"]
     launch(tmp_path, "witness.py", "rlmf", "grpo", *flags)
     halves = [json.loads((tmp_path / f"witness{rank}.json").read_text()) for rank in (0, 1)]
 
     made = []
     monkeypatch.setattr(course, "Feedback", lambda *a: made.append(Feedback(*a)) or made[-1])
-    selfknow.rlmf.grpo(model=warmed, out=tmp_path / "one", **recipe)
+    selfknow.rlmf.grpo(model=stating, out=tmp_path / "one", **recipe)
     assert list(map(len, halves)) == [4, 4]
     assert halves[0] + halves[1] == pytest.approx(made[0].advantages, abs=1e-3)
     assert len(set(made[0].advantages)) > 2
 
 
-def test_a_failing_grader_is_counted_and_leaves_the_gradient_finite(warmed, tmp_path, caplog):
+def test_a_failing_grader_is_counted_and_leaves_the_gradient_finite(stating, tmp_path, caplog):
     def grader(record):
         return 1 / 0 if record["response"] == "blue" else True
 
     settings = QUICK | {"grpo": GRPO | {"group": 8}}
-    out = selfknow.rlmf.grpo(model=warmed, out=tmp_path / "rl", grader=grader, **settings)
+    out = selfknow.rlmf.grpo(model=stating, out=tmp_path / "rl", grader=grader, **settings)
     assert "got no reward" in caplog.text
     assert all(delta.up.isfinite().all() for delta in read_deltas(out / "adapters/2-rlmf").values())
 
