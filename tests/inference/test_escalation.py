@@ -64,6 +64,18 @@ def test_a_checkpoint_answers_and_scores_as_it_does_when_asked(checkpoint):
     assert escalator.answer([]) == []
 
 
+def test_the_stronger_model_takes_the_dtype_and_says_what_its_head_does_not_know(
+    checkpoint, monkeypatch, caplog
+):
+    seen, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda r, *a: seen.append(r.model.dtype) or run(r, *a))
+    sk = selfknow.load(checkpoint, dtype="bfloat16", escalate_to=str(checkpoint))
+    sk.ask("Which box?", threshold=1)
+    assert seen and set(seen) == {torch.bfloat16} and "may be off" not in caplog.text
+    open_escalator(str(checkpoint)).answer([{"question": "2+2?", "task": "math"}], 4)
+    assert "p_correct may be off for math" in caplog.text
+
+
 def test_a_plain_backbone_has_no_score_and_a_crash_is_a_result(backbone, monkeypatch):
     escalator = open_escalator(str(backbone), None)
     [reply] = escalator.answer([{"question": "Which box?"}])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from selfknow.modeling.loading import load_weightless
+from selfknow.modeling.loading import load_tokenizer, load_weightless
 from selfknow.modeling.shipped import SHIPPED, STARTER, locate
 
 
@@ -23,3 +23,7 @@ def test_no_name_means_the_starter_and_a_folder_means_itself(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     (tmp_path / name).mkdir(parents=True)
     assert locate(name) == name
+
+
+def test_a_shipped_head_takes_its_tokenizer_from_a_backbone_that_has_moved(backbone):
+    assert load_tokenizer(backbone=backbone).get_vocab() == load_tokenizer(backbone).get_vocab()

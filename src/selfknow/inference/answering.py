@@ -302,5 +302,7 @@ def open_answerer(options: LoadOptions, **load: Any) -> Answerer:
                 "--escalate-endpoint needs --escalate-to, the model's name on that server."
             )
         return Answerer(open_runner(options, **load))
-    escalator = open_escalator(options.escalate_to, options.escalate_endpoint, options.device)
+    escalator = open_escalator(
+        options.escalate_to, options.escalate_endpoint, options.device, options.dtype
+    )
     return Answerer(open_runner(options, **load), escalator)

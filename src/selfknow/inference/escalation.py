@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record, message_text, question_text
 from selfknow.errors import SelfKnowError
+from selfknow.inference.cautions import warn_if_uncalibrated
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.client import Client, Form
 from selfknow.inference.readings import score_answers
@@ -51,14 +52,16 @@ class Escalator(Protocol):
         """
 
 
-def open_escalator(model: str, endpoint: str | None = None, device: str | None = None) -> Escalator:
+def open_escalator(
+    model: str, endpoint: str | None = None, device: str | None = None, dtype: str | None = None
+) -> Escalator:
     """The model of that name on `endpoint`, or else any chat model, loaded here on `device`.
 
     A server is not contacted yet: it may be down now and up when it is needed.
     """
     if not model.strip():
         raise SelfKnowError("--escalate-to needs the name of a model.")
-    return _Local(model, device) if endpoint is None else _Served(model, endpoint)
+    return _Local(model, device, dtype) if endpoint is None else _Served(model, endpoint)
 
 
 class _Served:
@@ -92,9 +95,9 @@ class _Served:
 class _Local:
     """One of our families answers as `generate` would have it, and any other as it is asked."""
 
-    def __init__(self, model: str, device: str | None) -> None:
+    def __init__(self, model: str, device: str | None, dtype: str | None) -> None:
         self.name, self._lock = model, threading.Lock()
-        chat = LocalChat.load(model, device)
+        chat = LocalChat.load(model, device, dtype)
         if not chat.tokenizer.chat_template:
             raise SelfKnowError(
                 f"{model} has no chat template. Escalate to an instruction-tuned model."
@@ -116,6 +119,8 @@ def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[
             settings = replace(own, max_new_tokens=min(budget, own.max_new_tokens), answer_tokens=0)
             row.request = replace(row.request, settings=settings)
     head = runner.model.correctness_head
+    if head is not None:
+        warn_if_uncalibrated(runner, rows)
     scores: dict[int, float] = {}
     for batch in runner.batches(rows):
         signals = runner.run([rows[i] for i in batch], None if head is None else head.spec)

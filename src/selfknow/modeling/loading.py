@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import torch
@@ -55,7 +56,9 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
     """The checkpoint's tokenizer. A shipped head has none, and takes its backbone's."""
     source, hub = _source(path, kwargs), hub_arguments(kwargs)
     if backbone := shipped_backbone(source):
-        source, hub = backbone["id"], {**hub, "revision": backbone["revision"]}
+        moved = kwargs.get("backbone")
+        source = os.path.expanduser(moved or backbone["id"])
+        hub = {**hub, "revision": None if moved else backbone["revision"]}
     else:
         _family(source, hub)
     # Given no vocabulary, AutoTokenizer can return an empty tokenizer in silence.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -42,8 +41,9 @@ def check_helper(options: Options, role: str, *built_in: str) -> None:
         open_chat(model, endpoint)
     else:
         from selfknow.modeling.pretrained import read_config
+        from selfknow.modeling.shipped import locate
 
-        read_config(os.path.expanduser(model), {})
+        read_config(locate(model), {})
 
 
 def open_helper(options: GradeOptions, role: str) -> Chat:

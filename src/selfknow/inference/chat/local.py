@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -13,16 +12,17 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
 from selfknow.inference.engine import Request
 from selfknow.inference.local import LocalEngine
+from selfknow.inference.setup import open_runner
 from selfknow.modeling.families import FAMILIES
-from selfknow.modeling.loading import load_model, load_tokenizer
 from selfknow.modeling.pretrained import read_config
 from selfknow.modeling.prompts import Message, TaskSettings, answering_at_once
+from selfknow.modeling.shipped import locate
 from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
 from selfknow.modeling.wrapper import SelfKnowMixin
+from selfknow.options import ModelOptions
 
 
 class LocalChat:
@@ -33,20 +33,18 @@ class LocalChat:
         self._seq2seq = bool(getattr(model.config, "is_encoder_decoder", False))
 
     @classmethod
-    def load(cls, name: str, device: str | None = None) -> LocalChat:
-        source = os.path.expanduser(name)
+    def load(cls, name: str, device: str | None = None, dtype: str | None = None) -> LocalChat:
+        source = locate(name)
         if read_config(source, {}).get("model_type") in FAMILIES:
-            tokenizer = load_tokenizer(source)
-            return cls(
-                load_model(source, device_map=device or processes.default_device()), tokenizer
-            )
+            runner = open_runner(ModelOptions(model=source, device=device, dtype=dtype))
+            return cls(runner.model, runner.tokenizer)
         try:
             config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise SelfKnowError(f"Cannot load {name}: {error}") from error
         seq2seq = getattr(config, "is_encoder_decoder", False)
         auto_class = AutoModelForSeq2SeqLM if seq2seq else AutoModelForCausalLM
-        return cls(*load_helper(auto_class, name, device))
+        return cls(*load_helper(auto_class, name, device, dtype))
 
     def reply(
         self, prompts: Sequence[str], max_new_tokens: int, prefill: str = ""

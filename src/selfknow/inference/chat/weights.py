@@ -21,7 +21,9 @@ _VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.mod
 _SENTENCEPIECE_FILES = ("spiece.model", "spm.model", "sentencepiece.bpe.model")
 
 
-def load_helper(auto_class: Any, name: str, device: str | None = None) -> tuple[Any, Any]:
+def load_helper(
+    auto_class: Any, name: str, device: str | None = None, dtype: str | None = None
+) -> tuple[Any, Any]:
     """The model and its tokenizer. A missing tensor is an error, and never a random value."""
     source, device = os.path.expanduser(name), device or processes.default_device()
     try:
@@ -31,7 +33,7 @@ def load_helper(auto_class: Any, name: str, device: str | None = None) -> tuple[
         model, info = auto_class.from_pretrained(
             source,
             device_map=device,
-            dtype=torch.float32 if device == "cpu" else "auto",
+            dtype=dtype or ("float32" if device == "cpu" else "auto"),
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
