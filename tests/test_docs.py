@@ -22,6 +22,7 @@ ELSEWHERE = re.compile(
     r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|OpenAI\(|recipes/"
 )
 OTHER_MODEL = re.compile(r"Qwen/[\w.-]+|HuggingFaceTB/SmolLM2-135M-Instruct")
+SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "1.7B"))
 
 
 def blocks(page, language):
@@ -65,7 +66,7 @@ def desk(tmp_path, monkeypatch, backbone, checkpoint, updated, starter):
 
     def fit(text):
         text = OTHER_MODEL.sub(str(backbone), text).replace("path/or/hub-id", "full")
-        text = text.replace("max_new_tokens=2048", "max_new_tokens=4")
+        text = text.replace(LARGE, SMALL).replace("max_new_tokens=2048", "max_new_tokens=4")
         return re.sub(r"(max.error[= ])0\.\d+", r"\g<1>0.95", text)
 
     return fit
