@@ -4,6 +4,7 @@
 
 SMALL and LARGE are what `selfknow evaluate` wrote to scored.jsonl, for the starter and for MODEL,
 on the same questions. Compute is time over that of MODEL without a head, on one batch, in turns.
+Escalating by score runs the starter on every question; at random, only on those that stay with it.
 """
 
 import argparse
@@ -44,22 +45,32 @@ table = np.array([own, match_stronger(flags.large, records), scores], dtype=floa
 table = table[:, np.isfinite(table).all(axis=0)]
 by_score, at_random = accuracies(*table)
 draws = np.random.default_rng(0).integers(table.shape[1], size=(2000, table.shape[1]))
-leads = np.array([np.subtract(*accuracies(*table[:, draw])) for draw in draws])
+resampled = np.array([accuracies(*table[:, draw]) for draw in draws])
 
 batch = [record["question"] for record in records[:32]]
 small = selfknow.load(dtype=flags.dtype)
-large = open_runner(ModelOptions.build(model=flags.model, dtype=flags.dtype), with_head=False)
+large = open_runner(ModelOptions.build(model=flags.model, dtype=flags.dtype))
 calls = {
     "small": lambda: small.ask(batch),
     "large": lambda: large.run(large.rows([{"question": q} for q in batch]), None),
 }
 device = small.model.device
 seconds = median_seconds(calls, device, 3)
-compute = seconds["small"] / seconds["large"] + SHARES
+starter = seconds["small"] / seconds["large"]
+compute, random_compute = starter + SHARES, starter * (1 - SHARES) + SHARES
+
+
+def random_for(cost, curve):
+    return np.interp(cost, random_compute, curve)
+
+
+def lead(values):
+    return "[{:+.1f}, {:+.1f}]".format(*interval(100 * np.array(values)))
+
 
 axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
 axes.plot(compute, by_score, c=line_style(0)[0], label="Lowest scores first")
-axes.plot(compute, at_random, "--", c=line_style(1)[0], label="At random")
+axes.plot(random_compute, at_random, "--", c=line_style(1)[0], label="At random")
 axes.plot(1, by_score[-1], "o", c=line_style(2)[0], label="The larger model alone")
 axes.set(xlabel="Compute, over the larger model's", ylabel="Accuracy")
 axes.grid(alpha=0.3)
@@ -73,9 +84,11 @@ print_table(
             "Escalated": f"{SHARES[i]:.0%}",
             "Compute": f"{compute[i]:.2f}×",
             "By score": f"{by_score[i]:.1%}",
-            "At random": f"{at_random[i]:.1%}",
-            "Difference": "[{:+.1f}, {:+.1f}]".format(*interval(100 * leads[:, i])),
+            "At random, as many": f"{at_random[i]:.1%}",
+            "Lead": lead([a[i] - b[i] for a, b in resampled]),
+            "At random, same compute": f"{random_for(compute[i], at_random):.1%}",
+            "Lead there": lead([a[i] - random_for(compute[i], b) for a, b in resampled]),
         }
-        for i in range(0, len(SHARES), 5)
+        for i in range(0, len(SHARES), 2)
     ],
 )

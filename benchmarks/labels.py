@@ -3,10 +3,12 @@
     python -m benchmarks.labels WORK --config RECIPE --test FILE --plot PNG
 
 WORK is the work folder of a finished `selfknow train --config RECIPE --cache all`. Each head is
-fitted from its cached signals, on the first so many greedy answers, and is kept in WORK.
+fitted from its cached signals, on the first so many greedy answers and no gold ones, and is kept in
+WORK.
 """
 
 import argparse
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ import selfknow
 from benchmarks.timing import print_table
 from selfknow.data.readers import read_records
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
-from selfknow.eval.metrics import auroc
+from selfknow.eval.metrics import Bootstrap, auroc, interval
 from selfknow.eval.plots import line_style
 from selfknow.heads.signals import SignalSpec
 from selfknow.inference.jobs import run_job
@@ -26,7 +28,7 @@ from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import block_in
 from selfknow.modeling.head_file import read_head
 from selfknow.modeling.pretrained import read_config
-from selfknow.options import GenerateOptions
+from selfknow.options import TrainOptions
 from selfknow.train.cache import SignalCache
 from selfknow.train.examples import Examples
 
@@ -34,19 +36,28 @@ CACHE = "signals-v1"  # shared with WORK, whose records must not be overwritten
 FEWEST_STEPS = 200
 
 
-def fitted(kind, records, work, options):
-    settings = {"head": kind, **{n: getattr(options, n) for n in ("model", "revision", "dtype")}}
-    if kind != "selfknow":  # its published schedule gives 100 questions six steps
-        epochs = max(3, FEWEST_STEPS * 8 / len(records))
-        settings |= {"epochs": epochs, "learning_rate": 5e-4, "train_batch_size": 8}
-    out = work / "by-size" / f"{len(records)}-{digest(settings)[:8]}"
+def fitted(kind, records, work, options, **schedule):
+    """The head, and its AUROC on the training questions that it held out."""
+    shared = ("model", "revision", "dtype", "calibration_share")
+    settings = {"head": kind, **{name: getattr(options, name) for name in shared}, **schedule}
+    out = work / "by-size" / f"{kind}-{len(records)}-{digest(settings)[:8]}"
     if not out.exists():
         cache = Path(f"{out}.work") / CACHE
         cache.parent.mkdir(parents=True, exist_ok=True)
         cache.unlink(missing_ok=True)
         cache.symlink_to(work.resolve() / CACHE)
         selfknow.fit(data=records, out=out, **settings)
-    return read_head(str(out), block_in(read_config(str(out), {}), str(out)), {}).eval()
+        gc.collect()  # a trainer leaves its backbone in reference cycles
+    block = block_in(read_config(str(out), {}), str(out))
+    return read_head(str(out), block, {}).eval(), block.results["held_out"]["auroc"]
+
+
+def gnosis_branch(records, work, options):
+    """The better of its published schedule, which gives 100 questions six steps, and a longer."""
+    epochs = max(3, FEWEST_STEPS * 8 / len(records))
+    schedules = {}, {"epochs": epochs, "learning_rate": 5e-4, "train_batch_size": 8}
+    fits = [fitted("gnosis-hidden", records, work, options, **one) for one in schedules]
+    return max(fits, key=lambda fit: fit[1])[0]
 
 
 def answered(options, spec, work):
@@ -75,35 +86,47 @@ parser.add_argument("work", type=Path)
 for flag in ("--config", "--test", "--plot"):
     parser.add_argument(flag, required=True)
 parser.add_argument("--limit", type=int, default=1000, help="of the test questions")
-parser.add_argument("--sizes", type=int, nargs="+", default=[100, 300, 1000, 2000, 4500])
+parser.add_argument("--sizes", type=int, nargs="+", default=[100, 300, 1000, 2000, 4400])
 flags = parser.parse_args()
-options = GenerateOptions.build(flags.config, data=flags.test, limit=flags.limit)
+options = TrainOptions.build(flags.config, data=flags.test, limit=flags.limit)
 greedy = [r for r in read_records(flags.work / "records.jsonl") if not r.get("sample")]
 sizes = sorted({min(size, len(greedy)) for size in flags.sizes})
-ours, theirs = (
-    [fitted(kind, greedy[:size], flags.work, options) for size in sizes]
-    for kind in ("selfknow", "gnosis-hidden")
-)
+ours = [fitted("selfknow", greedy[:size], flags.work, options)[0] for size in sizes]
+theirs = [gnosis_branch(greedy[:size], flags.work, options) for size in sizes]
 test = answered(options, ours[0].spec | theirs[0].spec | SignalSpec(confidence=True), flags.work)
 
 
-def measure(read, spec):
-    scores = test.map(lambda signals: read(signals.select(spec)), range(len(test.rows)), "Scoring")
-    return auroc(test.labels.numpy(), scores.float().numpy())
+def scores(read, spec):
+    found = test.map(lambda signals: read(signals.select(spec)), range(len(test.rows)), "Scoring")
+    return found.float().numpy()
 
 
 entropy = TOKEN_STATISTICS["max_entropy"]
-curves = {
-    "Our head": [measure(head, head.spec) for head in ours],
-    "Linear probe": [measure(head.probe_logits, head.spec) for head in ours],
-    "Gnosis's hidden branch": [measure(head, head.spec) for head in theirs],
-    "Largest entropy": np.repeat(measure(entropy.read, entropy.spec), len(sizes)),
+labels = test.labels.numpy()
+scored = {
+    "Our head": [scores(head, head.spec) for head in ours],
+    "Linear probe": [scores(head.probe_logits, head.spec) for head in ours],
+    "Gnosis's hidden branch": [scores(head, head.spec) for head in theirs],
+    "Largest entropy": [scores(entropy.read, entropy.spec)] * len(sizes),
 }
+curves = {name: [auroc(labels, one) for one in own] for name, own in scored.items()}
 plot(sizes, curves, flags.plot)
+bootstrap = Bootstrap(labels)
+
+
+def cell(name, i):
+    """Its AUROC, and the paired interval of that less our head's."""
+    own, head = scored[name][i], scored["Our head"][i]
+    if own is head:
+        return f"{curves[name][i]:.3f}"
+    gaps = np.subtract(*bootstrap.run([bootstrap.auroc(own), bootstrap.auroc(head)]))
+    return "{:.3f} [{:+.3f}, {:+.3f}]".format(curves[name][i], *interval(gaps))
+
+
 print_table(
-    f"AUROC on {len(test.rows):,} test questions",
+    f"AUROC on {len(labels):,} test questions",
     [
-        {"Questions": f"{size:,}"} | {name: f"{own[i]:.3f}" for name, own in curves.items()}
+        {"Questions": f"{size:,}"} | {name: cell(name, i) for name in curves}
         for i, size in enumerate(sizes)
     ],
 )
