@@ -19,8 +19,12 @@ _DECODING = ("max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k")
 
 
 def open_runner(options: ModelOptions, **load: Any) -> Runner:
-    """Load the model and its tokenizer. `load` goes to `load_model`."""
     processes.join()
+    return Runner(*open_model(options, **load), batch_size=options.batch_size)
+
+
+def open_model(options: ModelOptions, **load: Any) -> tuple[Any, Any]:
+    """The model and its tokenizer. `load` goes to `load_model`."""
     load = {"revision": options.revision, **load}
     tokenizer = load_tokenizer(options.model, **load)
     device = options.device or processes.default_device()
@@ -30,8 +34,7 @@ def open_runner(options: ModelOptions, **load: Any) -> Runner:
         load["dtype"] = options.dtype if options.dtype == "auto" else getattr(torch, options.dtype)
     if options.attn_implementation:
         load["attn_implementation"] = options.attn_implementation
-    model = load_model(options.model, **{"device_map": device, **load})
-    return Runner(model, tokenizer, batch_size=options.batch_size)
+    return load_model(options.model, **{"device_map": device, **load}), tokenizer
 
 
 def open_generating_runner(

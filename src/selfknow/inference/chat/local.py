@@ -15,7 +15,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
 from selfknow.inference.engine import Request
 from selfknow.inference.local import LocalEngine
-from selfknow.inference.setup import open_runner
+from selfknow.inference.setup import open_model
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.pretrained import read_config
 from selfknow.modeling.prompts import Message, TaskSettings, answering_at_once
@@ -36,8 +36,7 @@ class LocalChat:
     def load(cls, name: str, device: str | None = None, dtype: str | None = None) -> LocalChat:
         source = locate(name)
         if read_config(source, {}).get("model_type") in FAMILIES:
-            runner = open_runner(ModelOptions(model=source, device=device, dtype=dtype))
-            return cls(runner.model, runner.tokenizer)
+            return cls(*open_model(ModelOptions(model=source, device=device, dtype=dtype)))
         try:
             config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         except (OSError, ValueError) as error:
