@@ -29,10 +29,9 @@ from selfknow.modeling.block import block_in
 from selfknow.modeling.head_file import read_head
 from selfknow.modeling.pretrained import read_config
 from selfknow.options import TrainOptions
-from selfknow.train.cache import SignalCache
+from selfknow.train.cache import CACHE_FOLDER, SignalCache
 from selfknow.train.examples import Examples
 
-CACHE = "signals-v1"  # shared with WORK, whose records must not be overwritten
 FEWEST_STEPS = 200
 
 
@@ -42,10 +41,10 @@ def fitted(kind, records, work, options, **schedule):
     settings = {"head": kind, **{name: getattr(options, name) for name in shared}, **schedule}
     out = work / "by-size" / f"{kind}-{len(records)}-{digest(settings)[:8]}"
     if not out.exists():
-        cache = Path(f"{out}.work") / CACHE
+        cache = Path(f"{out}.work") / CACHE_FOLDER  # shared alone, so that WORK keeps its records
         cache.parent.mkdir(parents=True, exist_ok=True)
         cache.unlink(missing_ok=True)
-        cache.symlink_to(work.resolve() / CACHE)
+        cache.symlink_to(work.resolve() / CACHE_FOLDER)
         selfknow.fit(data=records, out=out, **settings)
         gc.collect()  # a trainer leaves its backbone in reference cycles
     block = block_in(read_config(str(out), {}), str(out))

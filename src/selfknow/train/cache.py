@@ -21,6 +21,7 @@ from selfknow.inference.jobs import text_key
 from selfknow.inference.runner import Row, Runner
 
 log = logging.getLogger("selfknow")
+CACHE_FOLDER = "signals-v1"
 
 
 class SignalCache:
@@ -31,7 +32,7 @@ class SignalCache:
 
     def __init__(self, work: Path, spec: SignalSpec) -> None:
         self.spec = spec
-        self._folder = work / "signals-v1"
+        self._folder = work / CACHE_FOLDER
         self._places: dict[str, tuple[Path, SignalSpec, list[str]]] = {}
         self.refresh()
 
