@@ -59,6 +59,14 @@ def test_rows_that_the_head_was_trained_on_are_counted(checkpoint, tmp_path, cap
         assert "questions of 4 of these 10 rows" in text
 
 
+def test_a_task_that_the_head_does_not_know_is_named(checkpoint, caplog):
+    records = tiny.graded_records(4, seed=1)
+    selfknow.evaluate(model=checkpoint, data=records)
+    assert "may be off" not in caplog.text
+    selfknow.evaluate(model=checkpoint, data=[record | {"task": "math"} for record in records])
+    assert "calibrated on trivia, so p_correct may be off for math" in caplog.text
+
+
 def test_earlier_results_are_not_carried_along(backbone, tmp_path):
     stale = {"p_correct": 0.5, "score_probe": 1, "probability_max_entropy": 1, "score_head:x": 1}
     data = [record | stale | {"score_human": 3} for record in tiny.graded_records(4)]

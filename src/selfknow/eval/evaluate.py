@@ -20,6 +20,7 @@ from selfknow.eval.escalation import match_stronger, read_stronger, summarise_es
 from selfknow.eval.summary import Method, summarise
 from selfknow.eval.text import overlap_note
 from selfknow.inference import processes
+from selfknow.inference.cautions import warn_if_uncalibrated
 from selfknow.inference.decisions import certified_threshold
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.labels import check_gradable, read_data
@@ -71,6 +72,8 @@ def evaluate(
     head = _describe_head(bench.runner, records)
     if processes.rank() == 0 and (note := overlap_note(head, len(records))):
         log.warning("%s", note)
+    if processes.rank() == 0 and head["head"]:
+        warn_if_uncalibrated(bench.runner, rows)
     stronger = None
     if options.escalation_data is not None:
         stronger = match_stronger(options.escalation_data, records)
