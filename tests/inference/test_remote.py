@@ -159,3 +159,11 @@ def test_a_resume_asks_only_for_what_failed(backbone, tmp_path):
         server.requests.clear()
         assert all(record["correct"] for record in selfknow.generate(**run, endpoint=server.url))
     assert len(server.requests) == 1
+
+
+def test_another_model_under_the_same_served_name_is_asked_again(backbone, shallow, tmp_path):
+    run = {"data": tiny.questions(2), "work_dir": tmp_path, "endpoint_model": "mine"}
+    with serve(lambda route, body: completion("red")) as server:
+        for model, requests in ((backbone, 2), (backbone, 2), (shallow, 4)):
+            selfknow.generate(model=model, endpoint=server.url, **run)
+            assert len(server.requests) == requests

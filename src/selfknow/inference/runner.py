@@ -78,6 +78,15 @@ class Runner:
         # A small adapter may leave the fingerprint's few values as they were.
         return digest(weights.fingerprint, str(self.model.dtype), config, *weights.adapters)
 
+    @property
+    def author(self) -> str:
+        """Changes with whatever writes the responses. A server is taken to run this model."""
+        if not self.engine_name:
+            return self.identity
+        weights = self.model.weights_source
+        named = weights.id, weights.revision, weights.fingerprint, weights.checksums
+        return digest(self.engine_name, *named)
+
     def settings(self, task: str) -> TaskSettings:
         if task not in self.tasks:
             self.tasks[task] = self.model.task_settings(self.tokenizer, task)
@@ -105,7 +114,7 @@ class Runner:
         row = Row(
             record,
             Request(record["prompt"], prompt_ids, settings, int(draw[:7], 16), messages),
-            digest(self.engine_name or self.identity, asked, asdict(settings), draw),
+            digest(self.author, asked, asdict(settings), draw),
         )
         if row.answered:
             check_fits(self.model.config, self.text(row).ids)

@@ -114,7 +114,7 @@ def _sample(
         unanswered = runner.row({key: row.record[key] for key in ("prompt", "task")}).request
         settings = replace(unanswered.settings, temperature=1.0, top_p=0.95, top_k=50)
         draw = digest(row.request.messages or unanswered.prompt, runner.seed)
-        keys.append(digest(runner.engine_name or runner.identity, draw, asdict(settings), count))
+        keys.append(digest(runner.author, draw, asdict(settings), count))
         requests[keys[-1]] = replace(
             unanswered, settings=settings, seed=int(draw[:7], 16), messages=row.request.messages
         )
