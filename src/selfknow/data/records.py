@@ -15,11 +15,10 @@ import os
 import re
 import sys
 import unicodedata
-import uuid
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
+from selfknow.data.files import write_whole
 from selfknow.errors import SelfKnowError
 
 Record = dict[str, Any]
@@ -109,30 +108,8 @@ def write_records(
     lines = map(record_line, records)
     if path is None:
         _print(lines)
-        return
-    target = Path(path).expanduser()
-    if target.is_dir():
-        raise SelfKnowError(f"{path} is a folder. Give the name of a file to write.")
-    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-        with target.open("wb") as stream:
-            stream.writelines(lines)
-        return
-    target = target.resolve()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        mark = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
-        partial = target.with_name(f".{mark}.{uuid.uuid4().hex}.tmp")
-        file = partial.open("wb")
-    except OSError as error:
-        raise SelfKnowError(f"Cannot write {path}: {error.strerror}.") from error
-    try:
-        with file:
-            file.writelines(lines)
-        partial.replace(target)
-        for left in target.parent.glob(f".{mark}.*.tmp"):  # by a run that was killed
-            left.unlink(missing_ok=True)
-    finally:
-        partial.unlink(missing_ok=True)
+    else:
+        write_whole(path, lines)
 
 
 def record_line(record: Mapping[str, Any]) -> bytes:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from selfknow.data.files import write_whole
 from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import Record, question_mark, write_records
 from selfknow.errors import SelfKnowError
@@ -180,10 +181,7 @@ def _write(
             for i, record in enumerate(records)
         ),
     )
-    try:
-        (out / METRICS).write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
-    except OSError as error:
-        raise SelfKnowError(f"Cannot write {out / METRICS}: {error.strerror}.") from error
+    write_whole(out / METRICS, [json.dumps(summary, indent=1, allow_nan=False).encode(), b"\n"])
     title = f"{summary['run']['model']} on {summary['run']['data']}"
     write_report(out / REPORT, records, methods, summary, title=title)
 

@@ -6,15 +6,14 @@ import base64
 import os
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from selfknow.data.files import write_whole
 from selfknow.data.parsing import final_text
 from selfknow.data.records import Record, question_text
-from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
@@ -61,11 +60,7 @@ def write_report(
         probabilities=set(comparison.probabilities),
         mistakes=_mistakes(records, comparison),
     )
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise SelfKnowError(f"Cannot write {path}: {error.strerror}.") from error
+    write_whole(path, [page.encode(errors="backslashreplace")])
 
 
 def _template() -> jinja2.Template:

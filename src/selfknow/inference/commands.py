@@ -13,7 +13,7 @@ from selfknow.inference import processes
 from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.run_file import describe_generation, describe_grader, read_run, write_run
+from selfknow.inference.run_file import describe_grader, describe_origin, read_run, write_run
 from selfknow.options import GenerateOptions, GradeOptions, ScoreOptions
 
 log = logging.getLogger("selfknow")
@@ -46,11 +46,11 @@ def generate(options: GenerateOptions) -> list[Record]:
         log.warning("%d rows have a response already, and keep it.", answered)
     runner = open_generating_runner(options, signals=False, with_head=False)
     rows = runner.rows(records)
+    run = describe_origin(runner, rows, options.data) | {"grader": describe_grader(options)}
     with work_folder(options.work_dir, options.out, keep=False) as work:
         run_job(runner, rows, work, None, "Generating")
         warn_if_cut_off(records)
         label(records, grader, options, work)
-        run = describe_generation(runner, records) | {"grader": describe_grader(options)}
         _write(options.out, records, run)
     return records
 

@@ -9,12 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from selfknow.data.files import write_whole
 from selfknow.data.records import Record, write_records
 from selfknow.errors import SelfKnowError
 from selfknow.options import GradeOptions
 
 if TYPE_CHECKING:
-    from selfknow.inference.runner import Runner
+    from selfknow.inference.runner import Row, Runner
 
 FORMAT_VERSION = 1
 
@@ -31,6 +32,14 @@ def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, 
         "seed": runner.seed,
         "tasks": {task: asdict(runner.settings(task)) for task in tasks},
     }
+
+
+def describe_origin(runner: Runner, rows: Sequence[Row], data: Any) -> dict[str, Any]:
+    """Call it before generating: `runner` is not credited with responses that came in `data`."""
+    own = describe_generation(runner, [row.record for row in rows])
+    if not any(row.answered for row in rows):
+        return own
+    return {"tasks": own["tasks"]} | (read_run(data) if all(row.answered for row in rows) else {})
 
 
 def describe_grader(options: GradeOptions) -> str:
@@ -60,9 +69,8 @@ def read_run(data: Any) -> dict[str, Any]:
 def write_run(out: Any, records: Sequence[Record], run: dict[str, Any]) -> None:
     write_records(out, records)
     if Path(out).expanduser().is_file():
-        draft = _beside(out).with_suffix(".new")
-        draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **run}, indent=1))
-        draft.replace(_beside(out))
+        text = json.dumps({"format_version": FORMAT_VERSION, **run}, indent=1)
+        write_whole(_beside(out), [text.encode()])
 
 
 def _beside(records: str | os.PathLike[str]) -> Path:

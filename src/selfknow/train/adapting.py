@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from selfknow.data.files import write_whole
 from selfknow.data.readers import source_name
 from selfknow.data.records import TASKS, Record
 from selfknow.errors import SelfKnowError
@@ -199,7 +200,5 @@ def check_out(options: TuningOptions) -> Path:
 
 def write_results(out: Any, files: Mapping[str, bytes]) -> None:
     if out is not None and processes.rank() == 0:
-        folder = Path(out).expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
-            (folder / name).write_bytes(content)
+            write_whole(Path(out, name), [content])

@@ -24,7 +24,7 @@ from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.run_file import describe_generation, read_run, write_run
+from selfknow.inference.run_file import describe_origin, read_run, write_run
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
@@ -63,13 +63,14 @@ def train(options: TrainOptions) -> Path:
     rows = runner.rows(records)
     _adopt_prompts(runner, rows)
     warn_if_uncalibrated(runner, rows)
+    run = describe_origin(runner, rows, options.data)
 
     with work_folder(options.work_dir, out, keep=True) as work:
-        examples = _gather(runner, rows, head, grader, options, work)
+        examples = _gather(runner, rows, head, grader, options, work, run)
         graded = [row.record for row in examples.rows]
         fitted, held_out = _split(graded, options)
         if processes.rank() == 0:
-            _save(runner, [graded[i] for i in held_out], work / _CALIBRATION)
+            _save(run, [graded[i] for i in held_out], work / _CALIBRATION)
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
@@ -100,6 +101,7 @@ def _gather(
     grader: Grader | None,
     options: TrainOptions,
     work: Path,
+    run: dict[str, Any],
 ) -> Examples:
     """Answer and grade the rows, and cache the signals of those that get a label."""
 
@@ -108,7 +110,7 @@ def _gather(
         warn_if_cut_off(records)
         label(records, grader, options, work)
         if processes.rank() == 0:
-            _save(runner, records, work / _RECORDS)
+            _save(run, records, work / _RECORDS)
         return [row for row in rows if row.record["correct"] is not None]
 
     stored = all(row.answered for row in rows)
@@ -127,9 +129,9 @@ def _gather(
     return Examples(runner, rows if stored else graded(), spec, cache)
 
 
-def _save(runner: Runner, records: Sequence[Record], path: Path) -> None:
+def _save(run: dict[str, Any], records: Sequence[Record], path: Path) -> None:
     path.with_name(_OWNER).touch()
-    write_run(path, records, describe_generation(runner, records))
+    write_run(path, records, run)
 
 
 def _check_options(options: TrainOptions, out: Path) -> None:
