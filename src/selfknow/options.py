@@ -52,7 +52,10 @@ class Options:
         _check_names(given, names, "Unknown setting")
         recipe = read_recipe(config) if config else {}
         values = {key: value for key, value in recipe.items() if key in names}
-        values.update({key: value for key, value in given.items() if value is not None})
+        for setting in cls.settings():
+            if (value := given.get(setting.name)) is not None:
+                keyed = setting.metadata["kind"] is Mapping
+                values[setting.name] = _merged(values.get(setting.name), value) if keyed else value
         return cls(**values)
 
     def __post_init__(self) -> None:
@@ -457,6 +460,12 @@ def read_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
     known = [f.name for options in commands for f in fields(options)]
     _check_names(recipe, known, f"The recipe {path} has the unknown setting")
     return {key: value for key, value in recipe.items() if value is not None}
+
+
+def _merged(below: Any, above: Any) -> Any:
+    if not isinstance(below, Mapping) or not isinstance(above, Mapping):
+        return above
+    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
 
 
 def _check_names(given: Mapping[str, Any], known: list[str], complaint: str) -> None:

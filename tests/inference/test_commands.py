@@ -46,6 +46,23 @@ def test_generate_keeps_order_and_columns_and_saves_its_settings(backbone, tmp_p
     assert not (tmp_path / "answers.jsonl.work").exists()
 
 
+def test_a_model_is_not_credited_with_stored_responses(backbone, shallow, tmp_path):
+    def author(model, data, name):
+        selfknow.generate(model=model, data=data, out=tmp_path / name, max_new_tokens=2)
+        return json.loads((tmp_path / f"{name}.run.json").read_text()).get("model")
+
+    assert author(backbone, tiny.questions(2), "first.jsonl") == str(backbone)
+    assert author(shallow, tmp_path / "first.jsonl", "again.jsonl") == str(backbone)
+    assert author(shallow, tiny.graded_records(1) + tiny.questions(1), "mixed.jsonl") is None
+
+
+def test_a_keyword_overrides_a_recipe_key_by_key(backbone, tmp_path):
+    (tmp_path / "r.yaml").write_text("tasks: {trivia: {max_new_tokens: 2, prefill: Well}}")
+    run = {"model": backbone, "data": tiny.questions(1), "config": tmp_path / "r.yaml"}
+    [record] = selfknow.generate(**run, tasks={"trivia": {"prefill": "So"}})
+    assert record["prompt"].endswith("So") and len(record["response_ids"]) == 2
+
+
 def test_a_killed_run_resumes_to_the_same_result(backbone, tmp_path, passes):
     run = {"model": backbone, "data": tiny.questions(12), "batch_size": 4, "temperature": 1.0}
     run |= {"max_new_tokens": 4, "out": tmp_path / "out.jsonl"}
