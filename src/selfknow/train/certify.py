@@ -35,17 +35,6 @@ from selfknow.train.thresholds import (
 log = logging.getLogger("selfknow")
 
 
-class NotCertifiedError(SelfKnowError):
-    """No threshold passed. It is an error so that a script stops before it ships the checkpoint.
-
-    Attributes:
-        outcome: As `certify` returns it, with no `threshold`, and with `best_reachable` and
-            `questions_needed`, each None if there is none.
-    """
-
-    outcome: dict[str, Any]
-
-
 def certify(options: CalibrateOptions) -> dict[str, Any]:
     """Returns the threshold, the guarantee and the counts behind it."""
     if options.max_error is None or not 0 < options.max_error < 1:
@@ -83,8 +72,8 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
             )
             processes.on_first(lambda: amendment.write(runner.model, runner.tokenizer))
     log.info("%s holds the responses and scores for another run; it can be deleted.", work)
-    if outcome["threshold"] is None:
-        failure = NotCertifiedError(format_outcome(outcome))
+    if outcome["threshold"] is None:  # an error, so that a script stops before it ships the model
+        failure = SelfKnowError(format_outcome(outcome))
         failure.outcome = outcome
         raise failure
     return outcome | {"out": str(amendment.out)}

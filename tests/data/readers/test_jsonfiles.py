@@ -43,7 +43,7 @@ def test_one_line_documents(tmp_path):
         (GOOD * 2 + b"[1]", "line 3: a row must be an object"),
         (GOOD + b'{"question": " "}', "line 2: the question is empty"),
         (GOOD * 999 + b'{"question": "\xe9"}', "line 1000: the text is not utf-8.*--encoding"),
-        (GOOD + b'{"question": "q", "format_version": 2}', "line 2: .*format_version 2.*upgrade"),
+        (GOOD + b'{"question": "q", "format_version": 2}', "line 2: .*format_version 2.*Upgrade"),
         (GOOD + b'{"question": ' + b"9" * 5000 + b"}", "line 2: a number has too many"),
         (GOOD + b'{"x": ' + b"[" * 100_000, "line 2: .*nested deeper"),
         (GOOD + b'{"x": ' + b"[" * MAX_DEPTH + b"]" * MAX_DEPTH + b"}", "line 2: .*nested deeper"),

@@ -224,7 +224,7 @@ def check_version(value: Any) -> None:
     if version > FORMAT_VERSION:
         raise SelfKnowError(
             f"the record has format_version {version}, and this release of selfknow reads up to "
-            f"{FORMAT_VERSION}. Run `pip install --upgrade selfknow`."
+            f"{FORMAT_VERSION}. Upgrade selfknow."
         )
 
 
