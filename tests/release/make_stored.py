@@ -48,9 +48,8 @@ def main(folder):
     selfknow.evaluate(model="light", data="records.jsonl", out="results")
     selfknow.fok.run(model="backbone", out="fok", **tiny.fok_settings(data=tiny.questions(4)))
     brief = {"references": 2, "max_new_tokens": 3, "grpo": {"max_new_tokens": 96}}
-    selfknow.rlmf.sft(
-        model="backbone", out="rlmf", sft={"max_steps": 2, "rank": 2}, **brief, **asked
-    )
+    selfknow.rlmf.sft(model="backbone", out="rlmf", max_steps=2, sft={"rank": 2}, **brief, **asked)
+    selfknow.rlmf.evaluate(model="rlmf", out="rlmf-results", **brief, **asked)
 
     for work in Path().glob("*.work"):
         shutil.rmtree(work)

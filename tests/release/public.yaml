@@ -168,15 +168,17 @@ keys of fgpo: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, gro
   max_grad_norm, max_length, max_new_tokens, max_steps, micro_batch, min_p, rank, schedule, temperature,
   top_k, top_p, warmup_share, weight_decay]
 keys of a data source: [columns, config, encoding, limit, path, shuffle, skip, split, task]
-head_settings of selfknow: [attention_layers, heads, hidden_layers, hidden_size, parameters, probe_layer]
-head_settings of gnosis: [attention_width, grid, head_slots, hidden_size, hidden_width, layer_slots,
-  map_layers, positions]
+head_settings of selfknow: [attention_layers, hidden_layers, parameters, probe_layer]
+head_settings of gnosis: [attention_width, grid, hidden_width, map_layers, positions]
 baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_entropy, max_entropy,
   mean_entropy, mean_log_prob, mean_top_prob, min_log_prob, p_true, probe, reward, semantic_consistency,
   semantic_entropy, verbalised]
 baselines of fok: [consis_lex, consis_sem, elical, n_prob, plain_sft, prob, sem_ent, verbal_0, verbal_10]
+baselines of rlmf: [metafaith, plain_rl]
 routes: [GET /, GET /health, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD /health, POST
     /v1/chat/completions, POST /v1/score]
 body of /v1/chat/completions: [best_of, choices, max_completion_tokens, max_tokens, messages, n, seed,
   select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k, top_p]
 body of /v1/score: [choices, messages, question, records, response, task]
+fields of a choice: [decision, escalation_error, finish_reason, logprobs, p_correct, reason, sentences,
+  source, stop_reason]

@@ -21,12 +21,16 @@ from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals
 from selfknow.inference.server import schemas
 from selfknow.inference.server.app import build_app
+from selfknow.inference.server.replies import _outcome
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.train.fok.settings import KnowledgeTuning
 from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import Tuning
+from selfknow.train.rlmf.commands import BASELINES as RLMF_BASELINES
 from selfknow.train.rlmf.settings import RlmfTuning, WarmUpTuning
+
+FROM_THE_BACKBONE = {"hidden_size", "heads", "head_slots", "layer_slots"}
 
 
 def signature(function):
@@ -89,9 +93,11 @@ def surface():
     stages |= {"warm_up": Tuning, "fgpo": PolicyTuning, "a data source": Source}
     found |= {f"keys of {stage}": sorted(described(kind)) for stage, kind in stages.items()}
     for head in (CorrectnessHead, GnosisHead):
-        found[f"head_settings of {head.kind}"] = sorted(inspect.signature(head).parameters)
+        keys = inspect.signature(head).parameters.keys() - FROM_THE_BACKBONE
+        found[f"head_settings of {head.kind}"] = sorted(keys)
     found["baselines of evaluate"] = sorted(catalogue.LABELS)
     found["baselines of fok"] = sorted([fok.PLAIN_SFT, fok.ELICAL, *fok.SCORES])
+    found["baselines of rlmf"] = sorted(RLMF_BASELINES)
 
     paths = build_app(MagicMock(), options.ServeOptions(), None).openapi()["paths"]
     found["routes"] = sorted(f"{verb.upper()} {path}" for path in paths for verb in paths[path])
@@ -99,6 +105,7 @@ def surface():
     found["body of /v1/score"] = sorted(
         schemas.Scored.model_fields | schemas.ManyScored.model_fields
     )
+    found["fields of a choice"] = sorted(_outcome(MagicMock(sentences=None)))
     return found
 
 

@@ -13,10 +13,15 @@ from selfknow.data.readers import read_records
 from selfknow.eval import summary
 from selfknow.eval.fok import measure
 from selfknow.eval.rlmf import summary as rlmf_summary
+from selfknow.eval.rlmf.report import tables
+from selfknow.eval.tables import markdown
 from selfknow.inference import run_file
-from selfknow.modeling import block
+from selfknow.modeling import block, writer
+from selfknow.modeling.judgments import asks_judgment
+from selfknow.modeling.sentences import asks_confidence
 
 STORED = Path(__file__).with_name("stored")
+RESULTS = ("results", "fok", "rlmf-results")
 
 
 @pytest.fixture(params=sorted(path.name for path in STORED.iterdir()))
@@ -35,7 +40,7 @@ def holds(now, then):
 
 
 def test_the_present_version_of_each_format_has_an_example():
-    formats = (block, records, run_file, summary, measure, rlmf_summary)
+    formats = (block, records, run_file, summary, measure, rlmf_summary, writer)
     assert (STORED / f"v{max(module.FORMAT_VERSION for module in formats)}").is_dir()
 
 
@@ -48,8 +53,17 @@ def test_a_checkpoint(stored, name):
     assert holds(now, {key: value for key, value in then.items() if key != "backbone"})
 
 
+def test_a_stored_prompt_still_tells_how_its_output_is_read(stored):
+    expected = read("expected.json")
+    assert asks_judgment(expected["fok"]["prompt"]) and asks_confidence(expected["rlmf"]["prompt"])
+
+
+def test_a_stored_checkpoint_is_known_as_ours(stored):
+    assert "head.safetensors" in writer.read_manifest(Path("light"))
+
+
 def test_records_and_their_run_file(stored, tmp_path):
-    for name in ("records.jsonl", "results/scored.jsonl", "fok/scored.jsonl"):
+    for name in ("records.jsonl", *(f"{out}/scored.jsonl" for out in RESULTS)):
         then = [row | {"format_version": 0} for row in tiny.read_jsonl(Path(name))]
         now = [record | {"format_version": 0} for record in read_records(name)]
         assert len(now) == len(then) and all(map(holds, now, then))
@@ -63,3 +77,4 @@ def test_stored_results_reach_a_model_card(stored, tmp_path):
     head = selfknow.export(model="light", metrics="results", out=tmp_path / "head")
     assert f"{read('results/metrics.json')['brier']:.3f}" in (head / "README.md").read_text()
     assert "FGPO" in (selfknow.export(model="fok", out=tmp_path / "fok") / "README.md").read_text()
+    assert "cMFG" in markdown(tables(read("rlmf-results/metrics.json")))

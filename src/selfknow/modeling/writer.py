@@ -21,10 +21,18 @@ from selfknow.modeling.pretrained import backbone_config
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 MANIFEST = "selfknow_files.json"
+FORMAT_VERSION = 1  # of that file
 
 
 def read_manifest(folder: Path) -> list[str]:
-    return list(json.loads((folder / MANIFEST).read_bytes()))
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format_version"] <= FORMAT_VERSION:
+            return list(manifest["files"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise SelfKnowError(f"{path} is damaged ({error}).") from error
+    raise SelfKnowError(f"{path} has a newer format version. Upgrade selfknow.")
 
 
 def check_destination(out: Path) -> None:
@@ -35,7 +43,7 @@ def check_destination(out: Path) -> None:
         raise SelfKnowError(f"{out} is a file, and a checkpoint is a folder. Choose another --out.")
     try:
         ours = {MANIFEST, *read_manifest(out)}
-    except (OSError, ValueError, TypeError):
+    except (OSError, SelfKnowError):
         ours = set()
     if foreign := sorted(set(_files_in(out)) - ours):
         raise SelfKnowError(
@@ -60,7 +68,8 @@ def new_checkpoint(out: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)  # which a killed run may have left
         staging.mkdir()
         yield staging
-        (staging / MANIFEST).write_text(json.dumps(sorted(_files_in(staging)), indent=1))
+        manifest = {"format_version": FORMAT_VERSION, "files": sorted(_files_in(staging))}
+        (staging / MANIFEST).write_text(json.dumps(manifest, indent=1))
         for weights in staging.rglob("*.safetensors"):  # written for their owner's eyes only
             shutil.copymode(staging / MANIFEST, weights)
         check_destination(out)

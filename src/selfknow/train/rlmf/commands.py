@@ -26,12 +26,12 @@ from selfknow.options import RlmfEvaluateOptions, RlmfOptions
 from selfknow.train.adapting import Evaluation, check_out, write_results
 from selfknow.train.rlmf.course import Course, open_course
 
-_BASELINES = ("metafaith", "plain_rl")
+BASELINES = ("metafaith", "plain_rl")
 _MOST_TRAINING_ROWS = 300  # measured where nothing is held out
 
 
 def run(options: RlmfEvaluateOptions) -> Path:
-    out, baselines = check_out(options), pick_names(options.baselines, _BASELINES)
+    out, baselines = check_out(options), pick_names(options.baselines, BASELINES)
     with open_course(options) as course:
         course.check_lengths("sft", "grpo")
         course.sft()
@@ -61,7 +61,7 @@ def select(options: RlmfOptions) -> list[Record]:
 
 def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
     check_results_folder(options, (options.data, options.sft_data, options.held_out))
-    baselines = pick_names(options.baselines, _BASELINES)
+    baselines = pick_names(options.baselines, BASELINES)
     with open_course(options) as course:
         course.check_stages_apart()
         course.check_lengths()
