@@ -67,20 +67,19 @@ def undisturbed(arguments, tmp_path_factory):
 
 
 def leaves(value):
-    if isinstance(value, dict | list):
-        parts = value.values() if isinstance(value, dict) else value
-        return [leaf for part in parts for leaf in leaves(part)]
-    return [value]
+    if isinstance(value, dict):
+        value = [part for key, part in value.items() if not re.search("seconds|cost", key)]
+    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, list) else [value]
 
 
 def result(folder):
-    """Each file's name and values, but for the two that hold timings."""
+    """Each file's name and values, but for timings and the report that shows them."""
     out, found = folder / "out", []
     for path in sorted(filter(Path.is_file, (out, *out.rglob("*")))):
         found.append(str(path.relative_to(out)))
         if path.suffix == ".safetensors":
             found += [t.double().square().sum().item() for _, t in sorted(load_file(path).items())]
-        elif path.name == "config.json":
+        elif path.name in ("config.json", "metrics.json"):
             found += leaves(json.loads(path.read_bytes()))
         elif path == out or path.suffix == ".jsonl":
             found += leaves(tiny.read_jsonl(path))
@@ -106,6 +105,17 @@ def test_a_kill(command, arguments, undisturbed, tmp_path):
         again = assert_recovers(folder, arguments(command), expected)
         if write > writes // 2 and command != "export":
             assert re.search("already (done|trained)", again.said), again.said
+
+
+@pytest.mark.parametrize("command", ["train", "fok run"])
+def test_a_resume_with_other_settings_owes_nothing_to_the_first_try(
+    command, arguments, undisturbed, tmp_path
+):
+    expected, writes = undisturbed(command)
+    other = ["--seed", 1, "--max-new-tokens", 2]
+    killed = run(tmp_path, arguments(command) + other, killed_at=writes // 2)
+    assert killed.status == -signal.SIGKILL
+    assert_recovers(tmp_path, arguments(command), expected, 1e-3)
 
 
 @pytest.mark.parametrize(
