@@ -15,21 +15,13 @@ from matplotlib.figure import Figure
 import selfknow
 from benchmarks.timing import describe, median_seconds, print_table
 from selfknow.data.readers import read_records
-from selfknow.eval.escalation import match_stronger
-from selfknow.eval.metrics import interval
+from selfknow.eval.escalation import gain_by_score, match_stronger
+from selfknow.eval.metrics import Bootstrap, interval
 from selfknow.eval.plots import line_style
 from selfknow.inference.setup import open_runner
 from selfknow.options import ModelOptions
 
 SHARES = np.arange(21) / 20
-
-
-def accuracies(small, large, scores):
-    """At each of SHARES, escalating by score and, in expectation, at random."""
-    gains = np.r_[0, np.cumsum((large - small)[np.argsort(scores, kind="stable")])] / len(small)
-    by_score = gains[np.rint(SHARES * len(small)).astype(int)]
-    return small.mean() + np.array([by_score, SHARES * gains[-1]])
-
 
 parser = argparse.ArgumentParser(description=__doc__)
 for name in ("small", "large"):
@@ -42,10 +34,11 @@ flags = parser.parse_args()
 records = read_records(flags.small)
 own, scores = ([record.get(key) for record in records] for key in ("correct", "p_correct"))
 table = np.array([own, match_stronger(flags.large, records), scores], dtype=float)
-table = table[:, np.isfinite(table).all(axis=0)]
-by_score, at_random = accuracies(*table)
-draws = np.random.default_rng(0).integers(table.shape[1], size=(2000, table.shape[1]))
-resampled = np.array([accuracies(*table[:, draw]) for draw in draws])
+own, other, scores = table[:, np.isfinite(table).all(axis=0)]
+gain = other - own
+by_score = own.mean() + gain_by_score(gain, scores, SHARES, np.ones(len(own)))
+at_random = own.mean() + SHARES * gain.mean()
+bootstrap = Bootstrap(own, resamples=2000)
 
 batch = [record["question"] for record in records[:32]]
 small = selfknow.load(dtype=flags.dtype)
@@ -58,14 +51,17 @@ device = small.model.device
 seconds = median_seconds(calls, device, 3)
 starter = seconds["small"] / seconds["large"]
 compute, random_compute = starter + SHARES, starter * (1 - SHARES) + SHARES
+affordable = np.interp(compute, random_compute, SHARES)  # the share at random, for that compute
 
 
-def random_for(cost, curve):
-    return np.interp(cost, random_compute, curve)
+def lead(share, random_share):
+    """Of escalating `share` by score over `random_share` at random, in points."""
 
+    def statistic(counts):
+        gained = [gain_by_score(gain, scores, share, one) for one in counts]
+        return 100 * (gained - random_share * bootstrap.mean(gain)(counts))
 
-def lead(values):
-    return "[{:+.1f}, {:+.1f}]".format(*interval(100 * np.array(values)))
+    return "[{:+z.1f}, {:+z.1f}]".format(*interval(bootstrap.run([statistic])[0]))
 
 
 axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
@@ -78,16 +74,16 @@ axes.legend(frameon=False)
 axes.figure.savefig(flags.plot, dpi=110)
 
 print_table(
-    f"{table.shape[1]:,} questions, timed on {describe(device)}",
+    f"{len(own):,} questions, timed on {describe(device)}",
     [
         {
             "Escalated": f"{SHARES[i]:.0%}",
             "Compute": f"{compute[i]:.2f}×",
             "By score": f"{by_score[i]:.1%}",
             "At random, as many": f"{at_random[i]:.1%}",
-            "Lead": lead([a[i] - b[i] for a, b in resampled]),
-            "At random, same compute": f"{random_for(compute[i], at_random):.1%}",
-            "Lead there": lead([a[i] - random_for(compute[i], b) for a, b in resampled]),
+            "Lead": lead(SHARES[i], SHARES[i]),
+            "At random, same compute": f"{own.mean() + affordable[i] * gain.mean():.1%}",
+            "Lead there": lead(SHARES[i], affordable[i]),
         }
         for i in range(0, len(SHARES), 2)
     ],

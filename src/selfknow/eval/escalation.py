@@ -11,6 +11,7 @@ import numpy as np
 from selfknow.data.readers import read_records
 from selfknow.data.records import Record, question_key
 from selfknow.errors import SelfKnowError
+from selfknow.eval.metrics import Floats
 
 _SHARES = np.arange(101) / 100
 
@@ -45,13 +46,23 @@ def match_stronger(data: Any, records: Sequence[Record]) -> list[float | None]:
     return matched
 
 
+def gain_by_score(gain: Floats, score: Floats, shares: Floats, counts: Floats) -> Floats:
+    """The accuracy gained by escalating each of `shares`, lowest scores first and ties at random.
+
+    A row's `gain` is the stronger model's accuracy on it less ours. It counts `counts` times.
+    """
+    level, weights = np.unique(score, return_inverse=True)[1], counts / counts.sum()
+    passed, gained = (np.r_[0, np.bincount(level, x).cumsum()] for x in (weights, weights * gain))
+    return np.interp(shares, passed, gained)
+
+
 def summarise_escalation(
     records: Sequence[Record],
     scores: Sequence[float | None],
     stronger: Sequence[float | None],
     decisions: Sequence[str | None],
 ) -> dict[str, Any]:
-    """The curve on the rows that have a label, a score and a match. Ties escalate at random."""
+    """The curve on the rows that have a label, a score and a match."""
     columns = [[record.get("correct") for record in records], scores, stronger]
     table = np.array(columns, dtype=np.float64)
     usable = np.isfinite(table).all(axis=0)
@@ -65,9 +76,7 @@ def summarise_escalation(
         at_random = accuracy + share * float(gain.sum())
         return {"share_escalated": share, "accuracy": accuracy + gained, "at_random": at_random}
 
-    _, level, sizes = np.unique(score, return_inverse=True, return_counts=True)
-    shares, gains = np.cumsum(sizes) / len(own), np.cumsum(np.bincount(level, gain))
-    curve = np.interp(_SHARES, np.r_[0, shares], np.r_[0, gains])
+    curve = gain_by_score(other - own, score, _SHARES, np.ones(len(own)))
     decided = [decisions[i] for i in np.flatnonzero(usable).tolist()]
     below = np.array([decision == "abstain" for decision in decided])
     marked = point(float(below.mean()), float(gain[below].sum()))
