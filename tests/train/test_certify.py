@@ -87,6 +87,12 @@ def test_a_failure_advises_and_keeps_both_work_and_checkpoint(model, monkeypatch
     assert selfknow.load_model(model).selfknow.certificate.max_error == best["max_error"]
 
 
+def test_a_newer_list_of_files_is_refused(model, tmp_path):
+    (model / "selfknow_files.json").write_text('{"format_version": 2}')
+    with pytest.raises(SelfKnowError, match="Upgrade selfknow"):
+        selfknow.calibrate(model=model, data=HELD_OUT, max_error=0.5, out=tmp_path / "copy")
+
+
 def test_mistakes_are_refused_before_any_work(model, backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(Runner, "run", lambda *_: pytest.fail("Work was done."))
 

@@ -98,7 +98,7 @@ class Amendment:
             folder = Path(snapshot_download(self._source, **self._hub))
         try:
             listed = set(read_manifest(folder))
-        except (OSError, SelfKnowError):
+        except FileNotFoundError:
             listed = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
         found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
         return {n: p for n, p in found.items() if n in listed - {MANIFEST} and p.is_file()}

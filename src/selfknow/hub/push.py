@@ -122,7 +122,7 @@ def _files_of(folder: Path, repo: str) -> dict[str, Path | bytes]:
         for name in names:
             (folder / name).stat()
         files[CARD] = rename_in_card((folder / CARD).read_text(encoding="utf-8"), repo).encode()
-    except (OSError, ValueError) as error:
+    except (OSError, UnicodeError) as error:
         raise SelfKnowError(f"The export {folder} is damaged ({error}). Export again.") from error
     return files
 

@@ -43,7 +43,7 @@ def check_destination(out: Path) -> None:
         raise SelfKnowError(f"{out} is a file, and a checkpoint is a folder. Choose another --out.")
     try:
         ours = {MANIFEST, *read_manifest(out)}
-    except (OSError, SelfKnowError):
+    except FileNotFoundError:
         ours = set()
     if foreign := sorted(set(_files_in(out)) - ours):
         raise SelfKnowError(
