@@ -11,7 +11,9 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference.client import RETRIES
 from selfknow.inference.engine import Request
 from selfknow.inference.remote import RemoteEngine, UnfinishedBatchError
+from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.prompts import TaskSettings
+from selfknow.options import GenerateOptions
 
 TOKENIZER = tiny.tokenizer()
 
@@ -167,3 +169,11 @@ def test_another_model_under_the_same_served_name_is_asked_again(backbone, shall
         for model, requests in ((backbone, 2), (backbone, 2), (shallow, 4)):
             selfknow.generate(model=model, endpoint=server.url, **run)
             assert len(server.requests) == requests
+
+
+def test_responses_are_shared_whether_or_not_weights_are_loaded(backbone, monkeypatch):
+    monkeypatch.chdir(backbone.parent)
+    with serve(lambda route, body: completion("red")) as server:
+        options = GenerateOptions(model=backbone.name, endpoint=server.url, endpoint_model="mine")
+        runners = [open_generating_runner(options, signals=wanted) for wanted in (False, True)]
+    assert runners[0].author == runners[1].author

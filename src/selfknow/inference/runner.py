@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -83,9 +84,9 @@ class Runner:
         """Changes with whatever writes the responses. A server is taken to run this model."""
         if not self.engine_name:
             return self.identity
-        weights = self.model.weights_source
-        named = weights.id, weights.revision, weights.fingerprint, weights.checksums
-        return digest(self.engine_name, *named)
+        weights = self.model.weights_source  # only what is known with no weights loaded
+        name = str(Path(weights.id).resolve()) if Path(weights.id).is_dir() else weights.id
+        return digest(self.engine_name, name, weights.checksums)
 
     def settings(self, task: str) -> TaskSettings:
         if task not in self.tasks:
