@@ -47,13 +47,20 @@ def test_generate_keeps_order_and_columns_and_saves_its_settings(backbone, tmp_p
 
 
 def test_a_model_is_not_credited_with_stored_responses(backbone, shallow, tmp_path):
-    def author(model, data, name):
-        selfknow.generate(model=model, data=data, out=tmp_path / name, max_new_tokens=2)
-        return json.loads((tmp_path / f"{name}.run.json").read_text()).get("model")
+    def grader(record):
+        return True
 
-    assert author(backbone, tiny.questions(2), "first.jsonl") == str(backbone)
-    assert author(shallow, tmp_path / "first.jsonl", "again.jsonl") == str(backbone)
-    assert author(shallow, tiny.graded_records(1) + tiny.questions(1), "mixed.jsonl") is None
+    def author(model, data, name, **more):
+        selfknow.generate(model=model, data=data, out=tmp_path / name, max_new_tokens=2, **more)
+        run = json.loads((tmp_path / f"{name}.run.json").read_text())
+        return run.get("model"), run.get("mixed"), run.get("grader")
+
+    first = (str(backbone), None, grader.__qualname__)
+    assert author(backbone, tiny.questions(2), "first.jsonl", grader=grader) == first
+    assert author(shallow, tmp_path / "first.jsonl", "again.jsonl") == first
+    assert author(shallow, tiny.graded_records(1), "given.jsonl") == (None, None, None)
+    both = tiny.graded_records(1) + tiny.questions(1)
+    assert author(shallow, both, "mixed.jsonl") == (str(shallow), True, "built-in")
 
 
 def test_a_keyword_overrides_a_recipe_key_by_key(backbone, tmp_path):

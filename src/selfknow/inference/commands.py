@@ -13,7 +13,7 @@ from selfknow.inference import processes
 from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.journal import work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.run_file import describe_grader, describe_origin, read_run, write_run
+from selfknow.inference.run_file import describe_labelling, describe_origin, read_run, write_run
 from selfknow.options import GenerateOptions, GradeOptions, ScoreOptions
 
 log = logging.getLogger("selfknow")
@@ -25,9 +25,7 @@ def grade(options: GradeOptions) -> list[Record]:
     records = read_data(options, need=(), need_columns=("response",))
     if not any("answers" in record for record in records):  # an empty list is merely ungraded
         check_gradable(records, options)
-    run = read_run(options.data)
-    if options.regrade or any(record.get("correct") is None for record in records):
-        run["grader"] = describe_grader(options)
+    run = read_run(options.data) | describe_labelling(options, records)
     processes.join()
     with work_folder(options.work_dir, options.out, keep=False) as work:
         label(records, grader, options, work)
@@ -46,7 +44,7 @@ def generate(options: GenerateOptions) -> list[Record]:
         log.warning("%d rows have a response already, and keep it.", answered)
     runner = open_generating_runner(options, signals=False, with_head=False)
     rows = runner.rows(records)
-    run = describe_origin(runner, rows, options.data) | {"grader": describe_grader(options)}
+    run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)
     with work_folder(options.work_dir, options.out, keep=False) as work:
         run_job(runner, rows, work, None, "Generating")
         warn_if_cut_off(records)

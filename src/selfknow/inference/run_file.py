@@ -37,9 +37,16 @@ def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, 
 def describe_origin(runner: Runner, rows: Sequence[Row], data: Any) -> dict[str, Any]:
     """Call it before generating: `runner` is not credited with responses that came in `data`."""
     own = describe_generation(runner, [row.record for row in rows])
-    if not any(row.answered for row in rows):
-        return own
-    return {"tasks": own["tasks"]} | (read_run(data) if all(row.answered for row in rows) else {})
+    if all(row.answered for row in rows):
+        return {"tasks": own["tasks"]} | read_run(data)
+    return own | {"mixed": True} if any(row.answered for row in rows) else own
+
+
+def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict[str, str]:
+    """Call it before grading: a grader is not credited with labels that it leaves as they are."""
+    if options.regrade or any(record.get("correct") is None for record in records):
+        return {"grader": describe_grader(options)}
+    return {}
 
 
 def describe_grader(options: GradeOptions) -> str:

@@ -24,7 +24,7 @@ from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.run_file import describe_origin, read_run, write_run
+from selfknow.inference.run_file import describe_labelling, describe_origin, read_run, write_run
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
@@ -63,7 +63,7 @@ def train(options: TrainOptions) -> Path:
     rows = runner.rows(records)
     _adopt_prompts(runner, rows)
     warn_if_uncalibrated(runner, rows)
-    run = describe_origin(runner, rows, options.data)
+    run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)
 
     with work_folder(options.work_dir, out, keep=True) as work:
         examples = _gather(runner, rows, head, grader, options, work, run)
