@@ -15,7 +15,7 @@ from selfknow.errors import SelfKnowError
 def write_whole(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
     target = Path(path).expanduser()
     if target.is_dir():
-        raise SelfKnowError(f"{path} is a folder. Give the name of a file to write.")
+        raise SelfKnowError(f"Cannot write {path}: it is a folder. Give the name of a file.")
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
         with target.open("wb") as stream:
             stream.writelines(parts)
