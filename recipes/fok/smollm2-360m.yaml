@@ -1,4 +1,4 @@
-# An update of 400 TriviaQA questions. It has not yet been run with these settings.
+# An update of 400 TriviaQA questions. docs/results.md has its figures.
 #   selfknow fok run --config recipes/fok/smollm2-360m.yaml --out OUT \
 #     --data triviaqa_train.jsonl --auxiliary triviaqa_train.jsonl --held-out triviaqa_test.jsonl \
 #     --retention arc_easy_test.jsonl mmlu_sample.jsonl
