@@ -79,7 +79,7 @@ class Runner:
         # A small adapter may leave the fingerprint's few values as they were.
         return digest(weights.fingerprint, str(self.model.dtype), config, *weights.adapters)
 
-    @property
+    @cached_property
     def author(self) -> str:
         """Changes with whatever writes the responses. A server is taken to run this model."""
         if not self.engine_name:
