@@ -11,6 +11,7 @@ import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
 from selfknow.eval.examiner import Examiner
+from selfknow.eval.fok.measure import warn_of_silence
 from selfknow.eval.fok.questions import read_questions
 from selfknow.inference.labels import open_grader
 from selfknow.modeling.adapters import read_deltas
@@ -228,3 +229,27 @@ def test_repeats_of_a_question_share_their_gold_only_if_its_letters_agree():
 def test_less_data_is_gone_over_more_often():
     few, many = (choose_settings(FokRunOptions(), 1e8, n, n).op_sft.epochs for n in (20, 5000))
     assert few > many >= 1
+
+
+@pytest.mark.parametrize(
+    ("parameters", "taught", "given", "rate", "steps"),
+    [
+        (1e8, 400, {}, 2e-5, None),
+        (1e8, 1200, {}, 2e-6, 8),
+        (1e8, 1200, {"fgpo": {"epochs": 2}}, 2e-6, None),
+        (1e8, 1200, {"fgpo": {"learning_rate": 1e-5}, "max_steps": 50}, 1e-5, 50),
+        (7e9, 1200, {}, 5e-7, None),
+    ],
+)
+def test_fgpo_is_gentle_on_a_small_model_with_auxiliary_questions(
+    parameters, taught, given, rate, steps
+):
+    chosen = choose_settings(FokRunOptions(**given), parameters, 400, taught).fgpo
+    assert (chosen.learning_rate, chosen.max_steps) == (rate, steps)
+
+
+@pytest.mark.parametrize(("declined", "warned"), [(9, True), (8, False)])
+def test_a_model_that_declines_what_it_knows_is_warned_of(declined, warned, caplog):
+    known = [{"correct": True, "declined": i < declined} for i in range(10)]
+    warn_of_silence([*known, *[{"correct": False, "declined": True}] * 90])
+    assert ("declines 9 of the 10" in caplog.text, bool(caplog.text)) == (warned, warned)

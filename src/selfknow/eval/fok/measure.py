@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from selfknow.eval.fok.summary import BASE, LABELS, Method, summarise_retention,
 from selfknow.inference.versions import Version
 from selfknow.modeling.prompts import TaskSettings
 
+log = logging.getLogger("selfknow")
 FORMAT_VERSION = 1
 
 
@@ -96,6 +98,19 @@ class Measurements:
         ]
 
 
+def warn_of_silence(records: Sequence[Record]) -> None:
+    """Accuracy and AUROC are of forced answers, so they hide a model that has stopped answering."""
+    declined = [record["declined"] for record in records if record["correct"]]
+    if declined and sum(declined) >= 0.9 * len(declined):
+        log.warning(
+            "After FGPO, the model declines %d of the %d update questions that it can answer. "
+            "Train it again with a lower fgpo.learning_rate: the work folder keeps the stages "
+            "before.",
+            sum(declined),
+            len(declined),
+        )
+
+
 def measure(
     found: Measurements, version: Version, plain: Version | None, elical: EliCal | None
 ) -> None:
@@ -108,6 +123,8 @@ def measure(
     for name, stage in stages.items():
         found.add_model(name, stage, list(dict.fromkeys([*rivals, previous])))
         previous = name
+    if previous.startswith("fgpo"):
+        warn_of_silence(found.methods["update"][previous].records)
     for name, rival in rivals.items():
         found.add_scores(name, rival, [previous])
     if elical is not None:

@@ -57,6 +57,8 @@ _SMALL: dict[str, tuple[dict[str, Any], int]] = {
     "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 36),
     "fgpo": (_POLICY | {"learning_rate": 2e-5, "batch": 8, "group": 4, "max_new_tokens": 96}, 0),
 }
+# A small model cannot answer most auxiliary questions. Pushed harder, it declines all questions.
+_GENTLE_RATE, _GENTLE_STEPS = 2e-6, 8
 
 
 def choose_settings(options: FokOptions, parameters: int, update: int, taught: int) -> Settings:
@@ -65,8 +67,14 @@ def choose_settings(options: FokOptions, parameters: int, update: int, taught: i
     samples = options.samples or (16 if large else 4)
     states = options.states or (7 if large else 4)
 
-    def tuning(kind: type[T], stage: str, examples: int) -> T:
-        return stage_tuning(kind, stage, options, examples, *(_PAPER if large else _SMALL)[stage])
+    gentle: dict[str, Any] = {}
+    if not large and taught > update:
+        steps = None if "epochs" in (options.fgpo or {}) else _GENTLE_STEPS
+        gentle = {"learning_rate": _GENTLE_RATE, "max_steps": steps}
+
+    def tuning(kind: type[T], stage: str, examples: int, **changes: Any) -> T:
+        defaults, fewest_steps = (_PAPER if large else _SMALL)[stage]
+        return stage_tuning(kind, stage, options, examples, defaults | changes, fewest_steps)
 
     return Settings(
         samples,
@@ -75,5 +83,5 @@ def choose_settings(options: FokOptions, parameters: int, update: int, taught: i
         tuning(KnowledgeTuning, "op_sft", update * samples),
         tuning(Tuning, "kd_ft", taught * states),
         tuning(Tuning, "warm_up", taught),
-        tuning(PolicyTuning, "fgpo", taught),
+        tuning(PolicyTuning, "fgpo", taught, **gentle),
     )
