@@ -10,6 +10,8 @@ from selfknow import SelfKnowError
 from selfknow.inference.judge import Judge
 from selfknow.inference.runner import Runner
 
+GIVEN = "labels given with the data"
+
 
 @pytest.fixture
 def passes(monkeypatch):
@@ -53,14 +55,35 @@ def test_a_model_is_not_credited_with_stored_responses(backbone, shallow, tmp_pa
     def author(model, data, name, **more):
         selfknow.generate(model=model, data=data, out=tmp_path / name, max_new_tokens=2, **more)
         run = json.loads((tmp_path / f"{name}.run.json").read_text())
-        return run.get("model"), run.get("mixed"), run.get("grader")
+        return run.get("model"), run.get("mixed_responses"), run.get("grader")
 
-    first = (str(backbone), None, grader.__qualname__)
+    first = (str(backbone), False, grader.__qualname__)
     assert author(backbone, tiny.questions(2), "first.jsonl", grader=grader) == first
     assert author(shallow, tmp_path / "first.jsonl", "again.jsonl") == first
-    assert author(shallow, tiny.graded_records(1), "given.jsonl") == (None, None, None)
+    assert author(shallow, tiny.graded_records(1), "given.jsonl") == (None, None, GIVEN)
     both = tiny.graded_records(1) + tiny.questions(1)
-    assert author(shallow, both, "mixed.jsonl") == (str(shallow), True, "built-in")
+    assert author(shallow, both, "mixed.jsonl") == (str(shallow), True, f"{GIVEN}, built-in")
+
+
+def test_each_grader_is_credited_with_its_own_labels(checkpoint, backbone, tmp_path):
+    def partial(record):
+        return None if "number 10?" in record["question"] else "red" in record["response"]
+
+    def credited(name, **settings):
+        selfknow.grade(out=tmp_path / name, **settings)
+        return json.loads((tmp_path / f"{name}.run.json").read_text())["grader"]
+
+    rows = [r | {"correct": None} for r in tiny.graded_records(40, seed=1)]
+    assert credited("a.jsonl", data=rows, grader=partial) == partial.__qualname__
+    both = f"{partial.__qualname__}, built-in"
+    assert credited("b.jsonl", data=tmp_path / "a.jsonl") == both
+
+    data = tmp_path / "b.jsonl"
+    assert selfknow.evaluate(model=checkpoint, data=data)["run"]["grader"] == both
+    out = selfknow.fit(model=backbone, data=data, out=tmp_path / "head", epochs=1)
+    selfknow.calibrate(model=checkpoint, data=data, max_error=0.9, out=tmp_path / "certified")
+    assert selfknow.load_model(out).selfknow.results["grader"] == both
+    assert selfknow.load_model(tmp_path / "certified").selfknow.certificate.grader == both
 
 
 def test_a_keyword_overrides_a_recipe_key_by_key(backbone, tmp_path):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from selfknow.inference.jobs import with_samples
 from selfknow.inference.labels import check_gradable, read_data
 from selfknow.inference.provenance import foreign_origin, foreign_server, generation_runs
 from selfknow.inference.readings import head_reader
-from selfknow.inference.run_file import describe_generation, describe_grader
+from selfknow.inference.run_file import describe_generation, describe_labelling
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import DataOptions, EvaluateOptions
 
@@ -70,6 +69,7 @@ def evaluate(
     """Measure `baselines`, the first of which is the reference. Returns what metrics.json holds."""
     records = [row.record for row in rows]
     generated = sum(not row.answered for row in rows)
+    labelling = describe_labelling(options, records)
     head = _describe_head(bench.runner, records)
     if processes.rank() == 0 and (note := overlap_note(head, len(records))):
         log.warning("%s", note)
@@ -96,6 +96,7 @@ def evaluate(
             records, scores, stronger, decisions
         )
         summary["run"] = _describe(bench.runner, records, options) | {
+            **labelling,
             **head,
             "generated_rows": generated,
             "generation_seconds": measured.generation_seconds,
@@ -145,7 +146,6 @@ def _describe(
         "data": name(options.data),
         "fit_data": name(options.fit_data),
         "escalation_data": name(options.escalation_data),
-        "grader": describe_grader(replace(options, judge=name(options.judge))),
         "samples": options.samples,
         "baseline_samples": options.baseline_samples,
         "nli_model": name(options.nli_model),

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from selfknow.data.grading import Grader
-from selfknow.data.readers import source_name
 from selfknow.data.records import Record
 from selfknow.inference.batches import run_batches
 from selfknow.inference.jobs import run_job
@@ -46,8 +45,7 @@ class Examiner:
 
     @property
     def grader_name(self) -> str:
-        judge = self.options.judge
-        return describe_grader(replace(self.options, judge=judge and source_name(judge, None)))
+        return describe_grader(self.options)
 
     @cached_property
     def grader_version(self) -> str:

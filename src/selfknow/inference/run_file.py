@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfknow.data.files import write_whole
+from selfknow.data.readers import source_name
 from selfknow.data.records import Record, write_records
 from selfknow.errors import SelfKnowError
 from selfknow.options import GradeOptions
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from selfknow.inference.runner import Row, Runner
 
 FORMAT_VERSION = 1
+_GIVEN = "labels given with the data"
 
 
 def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
@@ -39,19 +41,21 @@ def describe_origin(runner: Runner, rows: Sequence[Row], data: Any) -> dict[str,
     own = describe_generation(runner, [row.record for row in rows])
     if all(row.answered for row in rows):
         return {"tasks": own["tasks"]} | read_run(data)
-    return own | {"mixed": True} if any(row.answered for row in rows) else own
+    return own | {"mixed_responses": any(row.answered for row in rows)}
 
 
 def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict[str, str]:
     """Call it before grading: a grader is not credited with labels that it leaves as they are."""
-    if options.regrade or any(record.get("correct") is None for record in records):
-        return {"grader": describe_grader(options)}
-    return {}
+    kept = [not options.regrade and record.get("correct") is not None for record in records]
+    names = str(read_run(options.data).get("grader", _GIVEN)).split(", ") if any(kept) else []
+    if not all(kept):
+        names.append(describe_grader(options))
+    return {"grader": ", ".join(dict.fromkeys(names))}
 
 
 def describe_grader(options: GradeOptions) -> str:
     if options.judge:
-        return f"the judge {options.judge}"
+        return f"the judge {source_name(options.judge, None)}"
     if callable(options.grader):
         return getattr(options.grader, "__qualname__", type(options.grader).__name__)
     return Path(options.grader).name if options.grader else "built-in"

@@ -12,14 +12,13 @@ from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.decisions import percent
 from selfknow.hub.amend import Amendment
-from selfknow.hub.names import without_paths
 from selfknow.inference import processes
 from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
 from selfknow.inference.readings import head_reader, score_rows
-from selfknow.inference.run_file import describe_grader
+from selfknow.inference.run_file import describe_labelling
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Certificate
 from selfknow.options import CalibrateOptions
@@ -60,6 +59,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         score_rows(runner, rows, reader, work)
         records = [row.record for row in rows]
         warn_if_cut_off(records)
+        labelling = describe_labelling(options, records)
         label(records, grader, options, work)
         outcome = _search(records, left_out, options.max_error, options.confidence)
         if outcome["threshold"] is not None:
@@ -68,7 +68,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
                 **{key: outcome[key] for key in counts},
                 tasks={task: runner.settings(task) for task in outcome["tasks"]},
                 data=source_name(options.data, options.columns),
-                grader=without_paths(describe_grader(options)),
+                grader=labelling["grader"],
             )
             processes.on_first(lambda: amendment.write(runner.model, runner.tokenizer))
     log.info("%s holds the responses and scores for another run; it can be deleted.", work)

@@ -19,7 +19,6 @@ from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
-from selfknow.inference.run_file import describe_grader
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.options import TrainOptions
 from selfknow.train.calibration import fit_calibrator
@@ -79,13 +78,13 @@ def calibrate_head(
 
 
 def describe_training(
-    options: TrainOptions, records: Sequence[Record], fitted: int
+    options: TrainOptions, records: Sequence[Record], fitted: int, grader: str
 ) -> dict[str, Any]:
     return {
         "data": options.data_name or source_name(options.data, options.columns),
         "rows_by_task": dict(Counter(record["task"] for record in records)),
         "rows_fitted": fitted,
-        "grader": describe_grader(options),
+        "grader": grader,
         "rebalance": options.rebalance,
         "seed": options.seed,
         "processes": processes.world_size(),

@@ -86,7 +86,7 @@ def _check_origin(runner: Runner, stored: Sequence[Row], options: CalibrateOptio
             f"{complaint} A certificate from them would not hold for this checkpoint's answers. "
             "Give the questions without their responses, and they are answered afresh."
         )
-    if not runs or any(run.get("mixed") for run in runs.values()):
+    if not runs or any(run.get("mixed_responses") for run in runs.values()):
         log.warning(
             "%d stored responses are used as given. The certificate holds only if this model "
             "wrote them, with the checkpoint's prompt and decoding.",

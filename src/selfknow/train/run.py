@@ -86,8 +86,8 @@ def train(options: TrainOptions) -> Path:
         if options.round_head:
             round_to_half(head)
         measured = calibrate_head(model, examples, held_out)
-        model.selfknow.results = describe_training(options, graded, len(fitted)) | measured
-        model.selfknow.results["rows_written"] = len(written)
+        model.selfknow.results = describe_training(options, graded, len(fitted), run["grader"])
+        model.selfknow.results |= measured | {"rows_written": len(written)}
         model.selfknow.trained_on = frozenset(map(question_mark, graded))
         processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
