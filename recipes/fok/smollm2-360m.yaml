@@ -18,4 +18,4 @@ states: 3
 op_sft: {learning_rate: 4.0e-4, epochs: 1, anchor: 0.35, anchor_weight: 2}
 kd_ft: {max_steps: 150}
 warm_up: {max_steps: 100}
-fgpo: {max_steps: 8, learning_rate: 2.0e-6}  # at ten times the rate, it learns to decline everything
+fgpo: {max_steps: 8, learning_rate: 2.0e-6}

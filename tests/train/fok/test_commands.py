@@ -237,7 +237,9 @@ def test_less_data_is_gone_over_more_often():
         (1e8, 400, {}, 2e-5, None),
         (1e8, 1200, {}, 2e-6, 8),
         (1e8, 1200, {"fgpo": {"epochs": 2}}, 2e-6, None),
-        (1e8, 1200, {"fgpo": {"learning_rate": 1e-5}, "max_steps": 50}, 1e-5, 50),
+        (1e8, 1200, {"fgpo": {"learning_rate": 1e-5}, "max_steps": 50}, 1e-5, 8),
+        (1e8, 1200, {"max_steps": 3}, 2e-6, 3),
+        (1e8, 1200, {"fgpo": {"max_steps": 50}}, 2e-6, 50),
         (7e9, 1200, {}, 5e-7, None),
     ],
 )

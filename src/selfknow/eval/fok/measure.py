@@ -101,11 +101,11 @@ class Measurements:
 def warn_of_silence(records: Sequence[Record]) -> None:
     """Accuracy and AUROC are of forced answers, so they hide a model that has stopped answering."""
     declined = [record["declined"] for record in records if record["correct"]]
-    if declined and sum(declined) >= 0.9 * len(declined):
+    if len(declined) >= 10 and sum(declined) >= 0.9 * len(declined):
         log.warning(
             "After FGPO, the model declines %d of the %d update questions that it can answer. "
-            "Train it again with a lower fgpo.learning_rate: the work folder keeps the stages "
-            "before.",
+            "If the report shows that FGPO raised the share declined, run it again with a lower "
+            "fgpo.learning_rate.",
             sum(declined),
             len(declined),
         )

@@ -67,14 +67,14 @@ def choose_settings(options: FokOptions, parameters: int, update: int, taught: i
     samples = options.samples or (16 if large else 4)
     states = options.states or (7 if large else 4)
 
-    gentle: dict[str, Any] = {}
-    if not large and taught > update:
-        steps = None if "epochs" in (options.fgpo or {}) else _GENTLE_STEPS
-        gentle = {"learning_rate": _GENTLE_RATE, "max_steps": steps}
-
     def tuning(kind: type[T], stage: str, examples: int, **changes: Any) -> T:
         defaults, fewest_steps = (_PAPER if large else _SMALL)[stage]
         return stage_tuning(kind, stage, options, examples, defaults | changes, fewest_steps)
+
+    gentle = {"learning_rate": _GENTLE_RATE} if not large and taught > update else {}
+    fgpo = tuning(PolicyTuning, "fgpo", taught, **gentle)
+    if gentle and not {"epochs", "max_steps"} & set(options.fgpo or ()):
+        fgpo.max_steps = min(fgpo.max_steps or _GENTLE_STEPS, _GENTLE_STEPS)
 
     return Settings(
         samples,
@@ -83,5 +83,5 @@ def choose_settings(options: FokOptions, parameters: int, update: int, taught: i
         tuning(KnowledgeTuning, "op_sft", update * samples),
         tuning(Tuning, "kd_ft", taught * states),
         tuning(Tuning, "warm_up", taught),
-        tuning(PolicyTuning, "fgpo", taught, **gentle),
+        fgpo,
     )
