@@ -57,6 +57,8 @@ class Amendment:
         self._ours = stored is not None
         if not self._in_place:
             check_destination(self.out)
+            if (folder / MANIFEST).is_file():
+                read_manifest(folder)  # a bad one is refused before any work
             if stored and Block.from_dict(stored, self._source).backbone.id == str(target):
                 raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
         elif not self._ours or (folder / CONFIG_NAME).is_symlink():  # as in the Hub's cache

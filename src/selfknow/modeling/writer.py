@@ -31,7 +31,9 @@ def read_manifest(folder: Path) -> list[str]:
         if manifest["format_version"] <= FORMAT_VERSION:
             return list(manifest["files"])
     except (ValueError, KeyError, TypeError) as error:
-        raise SelfKnowError(f"{path} is damaged ({error}).") from error
+        raise SelfKnowError(
+            f"{path} is damaged ({error}). Write the checkpoint again, to a new folder."
+        ) from error
     raise SelfKnowError(f"{path} has a newer format version. Upgrade selfknow.")
 
 
