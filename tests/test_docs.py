@@ -72,19 +72,23 @@ def desk(tmp_path, monkeypatch, backbone, checkpoint, updated, starter):
     return fit
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/results.md"])
-def test_a_pages_examples_run(page, request, capsys):
-    scripts, programs = blocks(page, "bash"), blocks(page, "python")
-    fit = request.getfixturevalue("desk") if scripts or programs else str
-    for arguments in commands(fit("".join(scripts))):
-        if not ELSEWHERE.search(" ".join(["selfknow", *arguments])):
-            assert main([*arguments, "--config", "quick.yaml"]) == 0, capsys.readouterr().err
+def runnable(page):
+    """A page's commands, and its programs."""
+    lines = [shlex.join(["selfknow", *line]) for line in commands("".join(blocks(page, "bash")))]
+    programs = [text for text in blocks(page, "python") if "me/my-head" not in text]
+    return [[text for text in texts if not ELSEWHERE.search(text)] for texts in (lines, programs)]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != "docs/results.md" and any(runnable(p))])
+def test_a_pages_examples_run(page, desk, capsys):
+    lines, programs = runnable(page)
+    for arguments in commands(desk("\n".join(lines))):
+        assert main([*arguments, "--config", "quick.yaml"]) == 0, capsys.readouterr().err
     for program in programs:
-        if not ELSEWHERE.search(program) and "me/my-head" not in program:
-            capsys.readouterr()
-            exec(fit(program), {})
-            if re.search(r"print\(.*(p_correct|p_answerable|score)", program):
-                assert re.search(r"\b0\.\d+", capsys.readouterr().out)
+        capsys.readouterr()
+        exec(desk(program), {})
+        if re.search(r"print\(.*(p_correct|p_answerable|score)", program):
+            assert re.search(r"\b0\.\d+", capsys.readouterr().out)
 
 
 def test_the_readmes_first_command_prints_what_it_shows(desk, capsys):

@@ -177,12 +177,13 @@ def test_the_host_never_waits_for_the_gpu(backend):
     q, k = (x.cuda() for x in inputs(100, rows=6, batch=2))
     lengths = torch.tensor([100, 97], device="cuda")
     call = partial(pool_attention, q, k, 8, None, lengths, lengths - 5, backend=backend)
-    call()
+    first = call()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        call()
+        second = call()
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(second.maps, first.maps)
 
 
 @pytest.mark.parametrize(
