@@ -1,7 +1,7 @@
 """Finished rows on disk, so that a killed run resumes.
 
 An entry's key is a digest of all that decides its value. A run with other settings therefore
-finds nothing, and can never read a stale entry.
+finds nothing. Only a server's weights cannot be seen: its responses go by the model's name.
 """
 
 from __future__ import annotations

@@ -42,7 +42,7 @@ def pool_triton(problem: AttentionProblem) -> PooledAttention:
 
 
 def _row_tiles(rows: int, block_d: int, dtype: torch.dtype) -> dict[str, int]:
-    """Tuned on an H100, among the sizes that also fit the shared memory of smaller GPUs."""
+    """For an H100 (see docs/kernels.md), among the sizes that fit smaller GPUs' shared memory."""
     if block_d > 128 or dtype == torch.float32:
         return _tiles(64 if rows > 32 and block_d <= 128 else 16, 32, warps=4, stages=2)
     if rows <= 32:
