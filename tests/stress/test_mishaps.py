@@ -20,7 +20,7 @@ from selfknow.modeling.writer import new_checkpoint
 
 KILLS = int(os.environ.get("SELFKNOW_KILLS", 1))
 COMMANDS = ["generate", "score", "train", "evaluate", "calibrate", "export"]
-COMMANDS += ["fok run", "rlmf sft", "rlmf grpo"]
+COMMANDS += ["fok run", "rlmf sft", "rlmf grpo", "rlmf run"]
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,7 @@ def arguments(shallow, checkpoint, stating, tmp_path_factory):
         "rlmf grpo": tiny.rlmf_settings() | tuned | {"model": stating},
     }
     recipes["rlmf sft"]["grpo"] = {"max_new_tokens": 96}
+    recipes["rlmf run"] = recipes["rlmf grpo"] | {"sft": {"max_steps": 2, "learning_rate": 1e-6}}
 
     def of(command):
         recipe = recipes[command] | {"device": "cpu"}

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ from selfknow.train.lora import (
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
+_STEPS_PER_ENTRY = 5
 
 Reward = Callable[[list[Row]], list[tuple[float | None, bool]]]
 """From answered rows to each one's reward, None if it has none, and whether it is well-formed."""
@@ -86,7 +88,8 @@ def reinforce(
     size = max(size for size in range(1, min(each, most) + 1) if each % size == 0)
     model = add_lora(runner.model, tuning, runner.seed)
     arguments = GRPOConfig(
-        **trainer_arguments(model, tuning, folder, runner.seed),
+        # A save holds what was logged, and not what waits to be.
+        **trainer_arguments(model, tuning, folder, runner.seed) | {"logging_steps": 1},
         max_steps=tuning.steps(len(rows) // batch),
         per_device_train_batch_size=size,
         gradient_accumulation_steps=each // size,
@@ -217,12 +220,16 @@ def _within_length(rows: Sequence[Row], limit: int, name: str) -> list[Row]:
 
 
 def _history(logs: Sequence[dict[str, Any]]) -> list[dict[str, float]]:
-    names = ("step", "reward", "valid", "unrewarded", "kl")
-    return [
-        {name: entry[name] for name in names if _is_number(entry.get(name))}
-        for entry in logs
-        if "valid" in entry
-    ]
+    """The means over each few steps."""
+    steps, history = [entry for entry in logs if "valid" in entry], []
+    for start in range(0, len(steps), _STEPS_PER_ENTRY):
+        window = steps[start : start + _STEPS_PER_ENTRY]
+        means = {"step": window[-1]["step"]}
+        for name in ("reward", "valid", "unrewarded", "kl"):
+            if values := [entry[name] for entry in window if _is_number(entry.get(name))]:
+                means[name] = fmean(values)
+        history.append(means)
+    return history
 
 
 def _is_number(value: float | None) -> bool:
