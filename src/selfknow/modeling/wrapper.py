@@ -213,6 +213,8 @@ class SelfKnowMixin(_Stock):
         self.config.__dict__.pop("auto_map", None)  # names files that only an export has
         state = kwargs.pop("state_dict", None) or self.state_dict()
         state = {name: t for name, t in state.items() if not name.startswith("correctness_head.")}
+        # transformers 5.23 loses MXFP4's dequantised experts when it restores the stored layout.
+        kwargs.setdefault("save_original_format", False)
         super().save_pretrained(save_directory, state_dict=state, **kwargs)
         if block.head and kwargs.get("is_main_process", True):
             write_head(self.require_head(), block, Path(save_directory))

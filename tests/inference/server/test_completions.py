@@ -24,7 +24,7 @@ def texts(reply):
 
 def test_models_and_health(served):
     [model] = served.client.models.list()
-    assert served.client.models.retrieve(model.id) == model
+    assert served.client.models.retrieve(model.id).to_dict() == model.to_dict()
     assert served.chat(QUESTION).model == model.id
     with pytest.raises(openai.NotFoundError):
         served.client.models.retrieve("another")
