@@ -179,12 +179,10 @@ def _with_head(model: Any) -> Any:
 
 
 def _revision_of(model: Any) -> str | None:
-    """The Hub commit that was loaded. Later 5.x releases forget it, but the cache may tell."""
+    """The Hub commit that was loaded. transformers forgets it, but the cache may tell."""
     repo = model.name_or_path
     if Path(repo).is_absolute() or Path(repo).exists():
         return None
-    if commit := getattr(model.config, "_commit_hash", None):
-        return commit
     snapshots = Path(constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]), "snapshots")
     commits = {file.parent.name for file in snapshots.glob("*/model*.safetensors")}
     if len(commits) == 1:
