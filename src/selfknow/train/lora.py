@@ -14,7 +14,6 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from safetensors.torch import save as serialise
-from transformers import TrainingArguments
 
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
@@ -23,8 +22,6 @@ from selfknow.options import Options, TuningOptions, option
 from selfknow.train.running import check_finite, quiet_arguments, save_error
 
 LARGE = 3e9  # parameters, from which the papers' settings are the defaults
-_RENAMED = hasattr(TrainingArguments, "activation_checkpointing")  # as of transformers 5.23
-_CHECKPOINTING = "activation_checkpointing" if _RENAMED else "gradient_checkpointing"
 
 
 @dataclass(kw_only=True)
@@ -110,7 +107,7 @@ def trainer_arguments(model: Any, tuning: Tuning, folder: Path, seed: int) -> di
         "warmup_steps": tuning.warmup_share,
         "weight_decay": tuning.weight_decay,
         "max_grad_norm": tuning.max_grad_norm,
-        _CHECKPOINTING: tuning.gradient_checkpointing,
+        "activation_checkpointing": tuning.gradient_checkpointing,
         "bf16": False,  # the backbone runs in --dtype, and the adapter in float32
         "router_aux_loss_coef": 0.0,  # routers stay frozen
         "logging_strategy": "steps",
