@@ -103,8 +103,9 @@ def test_a_kill(command, arguments, undisturbed, tmp_path):
     for write in sorted({1 + writes * i // (KILLS + 1) for i in range(1, KILLS + 1)}):
         folder = tmp_path / str(write)
         assert run(folder, arguments(command), killed_at=write).status == -signal.SIGKILL
+        whole = result(folder) == result(expected)  # killed while it cleared its work away
         again = assert_recovers(folder, arguments(command), expected)
-        if write > writes // 2 and command != "export":
+        if write > writes // 2 and command != "export" and not whole:
             assert re.search("already (done|trained)", again.said), again.said
 
 
