@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.timing import print_table
 from selfknow.data.grading import grade_records
 from selfknow.data.readers import read_records
-from selfknow.data.records import write_records
+from selfknow.data.writers import write_records
 from selfknow.eval.summary import Method, summarise
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -13,7 +13,7 @@ from typing import Any
 import selfknow
 from selfknow import options
 from selfknow.cli.parser import build_parser
-from selfknow.data.records import write_records
+from selfknow.data.writers import write_records
 from selfknow.inference import processes
 
 _RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {

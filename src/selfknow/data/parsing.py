@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
+from typing import Any
 
 from selfknow.modeling.judgments import asks_judgment, read_judgment
 from selfknow.modeling.sentences import Tagged, asks_confidence
@@ -49,6 +51,23 @@ def final_text(response: str, prompt: str | None = None) -> str:
     if judged or (asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)):
         return "" if judgment.declines else judgment.said
     return text
+
+
+def final_answer(record: Mapping[str, Any]) -> str:
+    """`final_text` of a record's response."""
+    prompt = record.get("prompt")
+    if prompt and not continues_prompt(record):
+        prompt = _OPEN_AT_END.sub("", prompt.rstrip())
+    return final_text(record.get("response") or "", prompt)
+
+
+def continues_prompt(record: Mapping[str, Any]) -> bool:
+    """Whether a response is known to be raw output, and so may lie in a thought of the prompt's.
+
+    Otherwise, one that never closes that thought is a plain answer, as people and APIs give them.
+    """
+    cut_off = record.get("finish_reason") in ("length", "hopeless")
+    return cut_off or bool(record.get("response_ids"))
 
 
 def stated_sentences(response: str, prompt: str | None = None) -> Tagged:

@@ -1,25 +1,20 @@
 """The record: one question, and whatever is known of one response to it, as one JSON line.
 
-Its fields are ``id``, ``sample``, ``task``, ``question`` or ``messages``, ``choices``,
-``answers``, ``prompt`` (the exact templated text), ``response``, ``response_ids``,
-``finish_reason``, ``correct`` (None when ungraded), ``p_correct`` and ``format_version``.
-Any of them may be absent, and other columns are carried along.
+Its fields are ``id``, ``sample``, ``task``, ``question`` or ``messages``, ``context`` (a
+passage, or a list of them), ``choices``, ``answerable``, ``answers``, ``prompt`` (the exact
+templated text), ``response``, ``response_ids``, ``finish_reason``, ``correct`` (None when
+ungraded), ``p_correct`` and ``format_version``. Any of them may be absent, and other columns are
+carried along.
 """
 
-import base64
-import datetime
 import hashlib
-import json
-import math
-import os
 import re
-import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from selfknow.data.files import write_whole
 from selfknow.errors import SelfKnowError
+from selfknow.modeling.questions import join_passages
 
 Record = dict[str, Any]
 
@@ -31,7 +26,9 @@ FIELDS = (
     "task",
     "question",
     "messages",
+    "context",
     "choices",
+    "answerable",
     "answers",
     "prompt",
     "response",
@@ -48,8 +45,6 @@ _IGNORED = re.compile("[\u0300-\u0337\u0339-\u036f\u00ad\u200b\ufeff]")
 _PUNCTUATION = re.compile(
     r"""[?"'`‘’“”„«»¿¡。、「」؟،।]|[.,:;](?!\d)|(?<![\d)])!|(?<=[^\W\d]{2})[-‐–—](?=[^\W\d]{2})"""
 )
-# Legal inside a JSON string, but some tools take them for the end of a line.
-_LINE_BREAKS = re.compile("[\u0085\u2028\u2029]")
 
 
 def task_of(record: Mapping[str, Any], default: str | None = None) -> str:
@@ -65,14 +60,21 @@ def question_text(record: Mapping[str, Any]) -> str:
     return _asked(record)[-1]
 
 
+def context_text(record: Mapping[str, Any]) -> str:
+    """The record's passages as one text; empty if it has none."""
+    return join_passages(record.get("context"))
+
+
 def question_key(record: Mapping[str, Any]) -> str:
     """A string that two records share when they ask the same thing.
 
     Case, accents, spacing, sentence punctuation and the order of the choices make no difference.
-    Every user turn of a conversation counts, since many end in the same "Are you sure?".
+    Every user turn of a conversation counts, since many end in the same "Are you sure?", and so
+    does the passage.
     """
     choices = sorted(_normalise(str(choice)) for choice in record.get("choices") or ())
-    return "\n".join([*map(_normalise, _asked(record)), *choices])
+    texts = [passage, *_asked(record)] if (passage := context_text(record)) else _asked(record)
+    return "\n".join([*map(_normalise, texts), *choices])
 
 
 def question_mark(record: Mapping[str, Any]) -> str:
@@ -99,52 +101,3 @@ def message_text(message: Mapping[str, Any]) -> str:
 def _normalise(text: str) -> str:
     text = _IGNORED.sub("", unicodedata.normalize("NFKD", text)).casefold()
     return " ".join(_PUNCTUATION.sub(" ", text).split() or text.split())
-
-
-def write_records(
-    path: str | os.PathLike[str] | None, records: Iterable[Mapping[str, Any]]
-) -> None:
-    """Write UTF-8 JSON lines to ``path``, all or nothing, or to standard output if it is None."""
-    lines = map(record_line, records)
-    if path is None:
-        _print(lines)
-    else:
-        write_whole(path, lines)
-
-
-def record_line(record: Mapping[str, Any]) -> bytes:
-    """One record as a line of strict JSON in UTF-8, with its ``format_version`` and line end."""
-    stamped = {**record, "format_version": FORMAT_VERSION}
-    try:
-        text = json.dumps(stamped, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError):
-        text = json.dumps(_jsonable(stamped), ensure_ascii=False, allow_nan=False)
-    text = _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-    return text.encode("utf-8", "backslashreplace") + b"\n"  # a lone surrogate becomes \udXXX
-
-
-def _print(lines: Iterable[bytes]) -> None:
-    sys.stdout.flush()
-    if hasattr(sys.stdout, "buffer"):  # bytes, so that the console's code page does not matter
-        sys.stdout.buffer.writelines(lines)
-    else:
-        sys.stdout.writelines(line.decode() for line in lines)
-    sys.stdout.flush()
-
-
-def _jsonable(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {str(key): _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, bytes | bytearray):
-        return base64.b64encode(value).decode()
-    if hasattr(value, "tolist"):  # arrays, tensors and their scalars
-        return _jsonable(value.tolist())
-    return str(value)

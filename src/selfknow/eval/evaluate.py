@@ -10,7 +10,8 @@ from typing import Any
 
 from selfknow.data.files import write_whole
 from selfknow.data.readers import local_paths, source_name
-from selfknow.data.records import Record, question_mark, write_records
+from selfknow.data.records import Record, question_mark
+from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD

@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 
 from selfknow.data.files import write_whole
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer
 from selfknow.data.records import Record, question_text
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
@@ -118,7 +118,7 @@ def _mistakes(records: Sequence[Record], comparison: Comparison) -> list[dict[st
                 "row": comparison.rows[i] + 1,
                 "value": shown[i],
                 "question": _shorten(question_text(record), 400),
-                "response": _shorten(final_text(response, record.get("prompt")) or response, 400),
+                "response": _shorten(final_answer(record) or response, 400),
                 "gold": _shorten("; ".join(map(str, gold)), 200),
                 "cut_off": record.get("finish_reason") == "length",
             }

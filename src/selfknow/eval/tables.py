@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from selfknow.data.records import Record, record_line
+from selfknow.data.records import Record
+from selfknow.data.writers import record_line
 from selfknow.eval.evaluate import METRICS, REPORT, SCORED
 from selfknow.eval.text import format_interval, format_value
 

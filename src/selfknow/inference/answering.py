@@ -12,7 +12,7 @@ from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-from selfknow.data.parsing import final_text, settled_text, stated_sentences
+from selfknow.data.parsing import final_answer, settled_text, stated_sentences
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals
@@ -264,7 +264,7 @@ class Answerer:
         if asks_confidence(record["prompt"]):
             sentences = tuple(stated_sentences(record["response"], record["prompt"]).sentences)
         job.candidates[i] = Answer(
-            text=reason or final_text(record["response"], record["prompt"]),
+            text=reason or final_answer(record),
             p_correct=p_correct,
             decision=decision,
             reason=reason,

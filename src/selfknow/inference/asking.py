@@ -15,7 +15,7 @@ from selfknow.inference.feelings import feelings
 from selfknow.inference.hedging.rewriter import Hedger
 from selfknow.inference.journal import digest
 from selfknow.inference.runner import for_each
-from selfknow.modeling.prompts import Message, check_conversation
+from selfknow.modeling.questions import Message, check_conversation
 from selfknow.modeling.sentences import Sentence, with_remainder
 from selfknow.modeling.shipped import PathOrId
 from selfknow.options import AnswerOptions, LoadOptions

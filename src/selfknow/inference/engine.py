@@ -9,7 +9,8 @@ from typing import Protocol
 from torch import Tensor
 
 from selfknow.heads.signals import SignalSpec
-from selfknow.modeling.prompts import Message, TaskSettings
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.questions import Message
 
 
 @dataclass(frozen=True)

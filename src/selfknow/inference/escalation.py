@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer, final_text
 from selfknow.data.records import Record, message_text, question_text
 from selfknow.errors import SelfKnowError
 from selfknow.inference.cautions import warn_if_uncalibrated
@@ -17,7 +17,8 @@ from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.client import Client, Form
 from selfknow.inference.readings import score_answers
 from selfknow.inference.runner import Runner
-from selfknow.modeling.prompts import Message, TaskSettings
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.questions import Message
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 # Somebody is waiting, and the local answer is at hand, so a server gets less time than in a job.
@@ -128,7 +129,7 @@ def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[
             read = zip(batch, score_answers(runner.model, signals).tolist(), strict=True)
             scores.update((i, p) for i, p in read if not math.isnan(p))
     return [
-        Reply(final_text(r["response"], r["prompt"]), r["finish_reason"], scores.get(i))
+        Reply(final_answer(r), r["finish_reason"], scores.get(i))
         for i, r in enumerate(row.record for row in rows)
     ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 
 from selfknow.data.grading.builtin import gold_answers
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer
 from selfknow.data.records import Record, question_text
 from selfknow.inference.chat import Chat
 
@@ -32,7 +32,7 @@ class Judge:
             gold.setdefault(_plain(alias), alias)
         if not gold or record.get("response") is None:
             return None
-        answer = final_text(record["response"], record.get("prompt"))
+        answer = final_answer(record)
         if not answer or _plain(answer) in gold:
             return bool(answer)
         shown = " | ".join(gold.values())

@@ -15,7 +15,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer
 from selfknow.data.records import Record
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.jobs import run_job, text_key
@@ -51,7 +51,7 @@ def score_answers(model: SelfKnowMixin, signals: Signals) -> Tensor:
 
 def unless_empty(record: Record, p_correct: P) -> P | float:
     """A response of nothing but blanks or thinking is as wrong as an empty one."""
-    return p_correct if final_text(record["response"], record["prompt"]) else 0.0
+    return p_correct if final_answer(record) else 0.0
 
 
 def head_reader(model: SelfKnowMixin) -> Reader:

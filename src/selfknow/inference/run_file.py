@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from selfknow.data.files import write_whole
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record, write_records
+from selfknow.data.records import Record
+from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 from selfknow.options import GradeOptions
 

@@ -101,7 +101,8 @@ class Runner:
         messages = None
         if not record.get("prompt"):
             chat = [{**m, "content": message_text(m)} for m in record.get("messages") or ()]
-            messages = settings.messages(chat or question_text(record), record.get("choices"))
+            question, choices = chat or question_text(record), record.get("choices")
+            messages = settings.messages(question, choices, record.get("context"))
             record["prompt"] = settings.render(self.tokenizer, messages)
         prompt_ids = self.encode(record["prompt"])
         check_fits(self.model.config, prompt_ids)

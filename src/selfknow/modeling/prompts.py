@@ -5,7 +5,6 @@ A head is calibrated for one way of asking, so these settings are stored in its 
 
 from __future__ import annotations
 
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,10 +13,9 @@ from jinja2 import TemplateError  # torch requires it
 
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.judgments import asks_judgment, before_response, before_verdict, recollection
+from selfknow.modeling.questions import Context, Message, check_conversation, user_turn
 from selfknow.modeling.sentences import asks_confidence
 from selfknow.modeling.texts import TurnMarks, common_length
-
-Message = dict[str, str]
 
 GNOSIS_SYSTEM_PROMPTS = {
     "math": r"Please reason step by step, and put your final answer within \boxed{}.",
@@ -78,32 +76,38 @@ class TaskSettings:
                 raise SelfKnowError(f"{rule}.")
 
     def messages(
-        self, question: str | Sequence[Message], choices: Sequence[str] | None = None
+        self,
+        question: str | Sequence[Message],
+        choices: Sequence[str] | None = None,
+        context: Context = None,
     ) -> list[Message]:
         """A bare question or a lone user message gets this prompt; other chats stay as given."""
         if not isinstance(question, str):
             check_conversation(question)
             if len(question) > 1:
                 *earlier, last = question
-                return [*earlier, {**last, "content": with_choices(last["content"], choices)}]
+                return [*earlier, {**last, "content": user_turn(last["content"], choices, context)}]
             question = question[0]["content"]
         if not question.strip():
             raise SelfKnowError("The question is empty.")
         turns = [("system", self.system_prompt)] if self.system_prompt else []
         for asked, answered in self.examples:
             turns += [("user", asked), ("assistant", answered)]
-        turns.append(("user", self.instruction + with_choices(question, choices)))
+        turns.append(("user", user_turn(question, choices, context, self.instruction)))
         return [{"role": role, "content": content} for role, content in turns]
 
     def lone_question(
-        self, question: str | Sequence[Message], choices: Sequence[str] | None = None
+        self,
+        question: str | Sequence[Message],
+        choices: Sequence[str] | None = None,
+        context: Context = None,
     ) -> list[Message]:
         """`messages`, for a prompt that means nothing unless it is applied."""
         if not isinstance(question, str):
             check_conversation(question)
             if len(question) > 1:
                 raise SelfKnowError("The feeling of knowing is about one question, not a chat.")
-        return self.messages(question, choices)
+        return self.messages(question, choices, context)
 
     def render(self, tokenizer: Any, messages: Sequence[Message], *, ask: bool = True) -> str:
         if not tokenizer.chat_template:
@@ -229,16 +233,6 @@ def gnosis_settings() -> dict[str, TaskSettings]:
     }
 
 
-def with_choices(question: str, choices: Sequence[str] | None) -> str:
-    if not choices:
-        return question
-    listed = isinstance(choices, Sequence) and not isinstance(choices, str)
-    if not listed or len(choices) > len(string.ascii_uppercase):
-        raise SelfKnowError("choices must be a list of at most 26 options.")
-    options = zip(string.ascii_uppercase, choices, strict=False)
-    return question + "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)
-
-
 def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> TurnMarks:
     """Read the marks off the chat template, by rendering placeholder turns."""
     ends = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
@@ -265,18 +259,3 @@ def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> TurnMarks:
         closing=ids(plain.render(tokenizer, chat[:2], ask=False).partition(reply)[2]),
         end=ends,
     )
-
-
-def check_conversation(messages: object) -> None:
-    well_formed = isinstance(messages, Sequence) and all(
-        isinstance(m, dict) and isinstance(m.get("role"), str) and isinstance(m.get("content"), str)
-        for m in messages
-    )
-    if not isinstance(messages, Sequence) or not well_formed:
-        raise SelfKnowError(
-            "A question must be text, or a list of messages, each with a role and text content."
-        )
-    if not messages or messages[-1]["role"] != "user":
-        raise SelfKnowError("A conversation must end with a message whose role is 'user'.")
-    if not messages[-1]["content"].strip():
-        raise SelfKnowError("The question is empty.")

@@ -30,7 +30,8 @@ from selfknow.modeling.feeling import (
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
 from selfknow.modeling.pretrained import open_pretrained
-from selfknow.modeling.prompts import Message, TaskSettings, default_settings
+from selfknow.modeling.prompts import TaskSettings, default_settings
+from selfknow.modeling.questions import Message
 from selfknow.modeling.tap import install_tap
 from selfknow.modeling.texts import read_texts
 

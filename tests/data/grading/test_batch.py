@@ -28,7 +28,8 @@ def test_cases(case, monkeypatch):
 
 
 def test_labels_are_set_in_place_and_counted():
-    rows = [row(), row("Cusco"), row(""), row(answers=[" "]), row(None), row(prompt="<think>\n")]
+    thinking = row(prompt="<think>\n", finish_reason="length")
+    rows = [row(), row("Cusco"), row(""), row(answers=[" "]), row(None), thinking]
     summary = grade_records(rows)
     assert labels(rows) == [True, False, False, None, None, False]
     assert str(summary) == "1 correct, 3 wrong, 2 ungraded (as trivia)"

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from selfknow.data.readers import read_records
-from selfknow.data.records import write_records
+from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 
 RAW = {

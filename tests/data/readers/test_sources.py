@@ -6,7 +6,7 @@ import datasets
 import pytest
 
 from selfknow.data.readers import local_paths, read_records, source_name
-from selfknow.data.records import write_records
+from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 
 ROWS = [{"question": f"q{i}"} for i in range(10)]

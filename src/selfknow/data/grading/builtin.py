@@ -7,7 +7,7 @@ from selfknow.data.grading.cut_off import before_next_question, without_musing
 from selfknow.data.grading.math_process import MathError
 from selfknow.data.grading.maths import grade_math, math_key
 from selfknow.data.grading.trivia import grade_trivia, trivia_key
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer, final_text
 from selfknow.data.records import Record, question_text, task_of
 from selfknow.errors import SelfKnowError
 
@@ -40,7 +40,7 @@ def grade_or_raise(record: Record, task: str | None) -> bool | None:
         return None
     if not isinstance(response, str):
         raise SelfKnowError(f"A response must be text, not {type(response).__name__}.")
-    question, text = question_text(record), final_text(response, record.get("prompt"))
+    question, text = question_text(record), final_answer(record)
     if cut_off := record.get("finish_reason") == "length":
         text = before_next_question(text)
     if task == "math":

@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer, final_text
 from selfknow.data.records import question_text
 from selfknow.errors import SelfKnowError
 from selfknow.inference.batches import Timed, run_batches
@@ -139,7 +139,7 @@ def _sample(
     sampled = []
     for row, key in zip(rows, keys, strict=True):
         record = row.record
-        texts = [final_text(record["response"], record["prompt"]), *drawn[key].value]
+        texts = [final_answer(record), *drawn[key].value]
         answers = Answers(question_text(record), texts, record["task"], record.get("choices"))
         sampled.append((answers, drawn[key].seconds))
     return sampled

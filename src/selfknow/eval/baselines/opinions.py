@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.data.confidence import PREFILL, PREFILLED_TOKENS, read_confidence
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer
 from selfknow.errors import SelfKnowError
 from selfknow.inference.batches import Timed, run_batches
 from selfknow.inference.chat import Chat, open_helper
@@ -70,7 +70,7 @@ def _ask(
     prompts = [
         template.format(
             question=full_question(row.record),
-            answer=final_text(row.record["response"], row.record["prompt"]) or "(none)",
+            answer=final_answer(row.record) or "(none)",
         )
         for row in rows
     ]

@@ -10,7 +10,7 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer
 from selfknow.errors import SelfKnowError
 from selfknow.inference.batches import Timed, run_batches
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
@@ -33,10 +33,7 @@ def check_reward_model(name: str) -> None:
 
 def reward(options: EvaluateOptions, rows: Sequence[Row], work: Path) -> list[Timed]:
     name = options.required("reward_model")
-    exchanges = [
-        (full_question(row.record), final_text(row.record["response"], row.record["prompt"]))
-        for row in rows
-    ]
+    exchanges = [(full_question(row.record), final_answer(row.record)) for row in rows]
     keys = [digest(name, exchange) for exchange in exchanges]
     results = run_batches(
         Journal(work, "rewards"),

@@ -18,7 +18,8 @@ from selfknow.inference.local import LocalEngine
 from selfknow.inference.setup import open_model
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.pretrained import read_config
-from selfknow.modeling.prompts import Message, TaskSettings, answering_at_once
+from selfknow.modeling.prompts import TaskSettings, answering_at_once
+from selfknow.modeling.questions import Message
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
 from selfknow.modeling.wrapper import SelfKnowMixin

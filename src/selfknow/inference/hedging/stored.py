@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from selfknow.data.parsing import final_text, stated_sentences
-from selfknow.data.records import Record, write_records
+from selfknow.data.records import Record
+from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 from selfknow.inference.commands import check_records_out
 from selfknow.inference.hedging.rewriter import Hedger

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from selfknow.data.grading.aliases import main_alias, phrase
 from selfknow.data.grading.statements import LEAD_IN
-from selfknow.data.parsing import FUNCTION_WORDS, final_text, last_box
+from selfknow.data.parsing import FUNCTION_WORDS, final_answer, last_box
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import gold_options
@@ -58,7 +58,7 @@ def gold_text(record: Record) -> str:
 
 def correct_by_rule(record: Record) -> Correction:
     """The error starts where the response announces an answer, or else first says something new."""
-    text, gold = final_text(record["response"], record["prompt"]), gold_text(record)
+    text, gold = final_answer(record), gold_text(record)
     if (box := last_box(text)) is not None:
         opening = max(text.rfind("\\boxed"), text.rfind("\\fbox"), 0)
         if (start := text.find(box, opening)) >= 0:
@@ -90,7 +90,7 @@ def ask_corrector(chat: Chat, records: Sequence[Record]) -> list[str | SelfKnowE
         _PROMPT.format(
             question=full_question(record),
             gold=" | ".join(record["answers"]),
-            response=final_text(record["response"], record["prompt"]),
+            response=final_answer(record),
         )
         for record in records
     ]
@@ -108,7 +108,7 @@ def read_correction(reply: str | None, record: Record) -> Correction | str:
         span, replacement = said["span"].strip(), said["replacement"].strip()
     except (ValueError, KeyError, AttributeError, RecursionError):
         return "unparsable"
-    text = final_text(record["response"], record["prompt"])
+    text = final_answer(record)
     if (start := locate(span, text)) is None:
         return "unlocatable"
     # Only gold is ever taught, whatever the corrector believes.

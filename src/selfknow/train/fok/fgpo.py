@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 from selfknow.data.grading.statements import stated_answer
-from selfknow.data.parsing import final_text
+from selfknow.data.parsing import final_answer
 from selfknow.data.records import Record
 from selfknow.data.sentences import first_clause
 from selfknow.eval.fok.examiner import FokExaminer
@@ -81,7 +81,7 @@ def teach_policy(
 def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) -> Example:
     """The model's attempt, the true verdict on it, and then that attempt or a reason."""
     can = answer["correct"]
-    stated = stated_answer(final_text(answer["response"], answer["prompt"]))
+    stated = stated_answer(final_answer(answer))
     guess = " ".join(first_clause(stated).split()[:_LONGEST_ATTEMPT]) or "unknown"
     attempt = gold_text(answer) if can else guess  # a right answer cut short might be wrong
     lead = before_verdict(recollection(attempt), prompt)

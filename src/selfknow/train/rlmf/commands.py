@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.records import Record, write_records
+from selfknow.data.records import Record
+from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.catalogue import pick_names
 from selfknow.eval.evaluate import check_results_folder

@@ -1,0 +1,66 @@
+"""Write records."""
+
+import base64
+import datetime
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from selfknow.data.files import write_whole
+from selfknow.data.records import FORMAT_VERSION
+
+# Legal inside a JSON string, but some tools take them for the end of a line.
+_LINE_BREAKS = re.compile("[\u0085\u2028\u2029]")
+
+
+def write_records(
+    path: str | os.PathLike[str] | None, records: Iterable[Mapping[str, Any]]
+) -> None:
+    """Write UTF-8 JSON lines to ``path``, all or nothing, or to standard output if it is None."""
+    lines = map(record_line, records)
+    if path is None:
+        _print(lines)
+    else:
+        write_whole(path, lines)
+
+
+def record_line(record: Mapping[str, Any]) -> bytes:
+    """One record as a line of strict JSON in UTF-8, with its ``format_version`` and line end."""
+    stamped = {**record, "format_version": FORMAT_VERSION}
+    try:
+        text = json.dumps(stamped, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError):
+        text = json.dumps(_jsonable(stamped), ensure_ascii=False, allow_nan=False)
+    text = _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return text.encode("utf-8", "backslashreplace") + b"\n"  # a lone surrogate becomes \udXXX
+
+
+def _print(lines: Iterable[bytes]) -> None:
+    sys.stdout.flush()
+    if hasattr(sys.stdout, "buffer"):  # bytes, so that the console's code page does not matter
+        sys.stdout.buffer.writelines(lines)
+    else:
+        sys.stdout.writelines(line.decode() for line in lines)
+    sys.stdout.flush()
+
+
+def _jsonable(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    if hasattr(value, "tolist"):  # arrays, tensors and their scalars
+        return _jsonable(value.tolist())
+    return str(value)
