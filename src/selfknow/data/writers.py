@@ -8,24 +8,54 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from selfknow.data.files import write_whole
 from selfknow.data.records import FORMAT_VERSION
+from selfknow.errors import SelfKnowError
 
 # Legal inside a JSON string, but some tools take them for the end of a line.
 _LINE_BREAKS = re.compile("[\u0085\u2028\u2029]")
 
 
+def check_format(path: str | os.PathLike[str]) -> None:
+    """Refuse a file name whose extension names no format that can be written."""
+    if (suffix := Path(path).suffix.lower()) not in ("", ".jsonl", ".ndjson"):
+        raise SelfKnowError(f"Cannot write {path}: end its name in .jsonl, not {suffix}.")
+
+
+def encode_records(
+    records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]
+) -> Iterable[bytes]:
+    """The content of a file of these records, in the format that the extension of ``path`` names.
+
+    Raises:
+        SelfKnowError: If the format cannot hold them. That may be while the parts are taken.
+    """
+    check_format(path)
+    return map(record_line, records)
+
+
+def print_records(records: Iterable[Mapping[str, Any]]) -> None:
+    """Write JSON lines to standard output."""
+    lines = map(record_line, records)
+    sys.stdout.flush()
+    if hasattr(sys.stdout, "buffer"):  # bytes, so that the console's code page does not matter
+        sys.stdout.buffer.writelines(lines)
+    else:
+        sys.stdout.writelines(line.decode() for line in lines)
+    sys.stdout.flush()
+
+
 def write_records(
     path: str | os.PathLike[str] | None, records: Iterable[Mapping[str, Any]]
 ) -> None:
-    """Write UTF-8 JSON lines to ``path``, all or nothing, or to standard output if it is None."""
-    lines = map(record_line, records)
+    """Write the records to ``path``, all or nothing, or to standard output if it is None."""
     if path is None:
-        _print(lines)
+        print_records(records)
     else:
-        write_whole(path, lines)
+        write_whole(path, encode_records(records, path))
 
 
 def record_line(record: Mapping[str, Any]) -> bytes:
@@ -37,15 +67,6 @@ def record_line(record: Mapping[str, Any]) -> bytes:
         text = json.dumps(_jsonable(stamped), ensure_ascii=False, allow_nan=False)
     text = _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
     return text.encode("utf-8", "backslashreplace") + b"\n"  # a lone surrogate becomes \udXXX
-
-
-def _print(lines: Iterable[bytes]) -> None:
-    sys.stdout.flush()
-    if hasattr(sys.stdout, "buffer"):  # bytes, so that the console's code page does not matter
-        sys.stdout.buffer.writelines(lines)
-    else:
-        sys.stdout.writelines(line.decode() for line in lines)
-    sys.stdout.flush()
 
 
 def _jsonable(value: Any) -> Any:
