@@ -14,6 +14,12 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% if enable_thinking is true %}<think>\n{% endif %}{% endif %}"
 )
+HARMONY = (
+    "{% for m in messages %}<|start|>{{ m.role }}"
+    "{% if m.role == 'assistant' %}<|channel|>final{% endif %}<|message|>{{ m.content }}"
+    "{{ '<|return|>' if loop.last and m.role == 'assistant' else '<|end|>' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+)
 _CORPUS = [
     "system user assistant You are a trivia expert. Answer each question briefly.",
     "The answer is red. The answer is blue. What colour is box number? Which planet painted",
@@ -38,6 +44,15 @@ def tokenizer():
         pad_token="<|endoftext|>",
         chat_template=CHAT_TEMPLATE,
     )
+
+
+def harmony_tokenizer():
+    """With gpt-oss's channels. It needs five more tokens than `VOCABULARY`."""
+    own = tokenizer()
+    names = ("start", "channel", "message", "end", "return")
+    own.add_tokens([f"<|{name}|>" for name in names], special_tokens=True)
+    own.chat_template, own.eos_token = HARMONY, "<|return|>"
+    return own
 
 
 def config(family, **overrides):

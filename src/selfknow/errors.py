@@ -17,5 +17,6 @@ class SelfKnowError(ValueError):
 class MissingPackageError(SelfKnowError, ImportError):
     """An optional package is needed and is not installed."""
 
-    def __init__(self, package: str, purpose: str) -> None:
-        super().__init__(f"{purpose} needs the package {package}: run `pip install {package}`.")
+    def __init__(self, package: str, purpose: str, flags: str = "") -> None:
+        command = f"pip install {package} {flags}".strip()
+        super().__init__(f"{purpose} needs the package {package}: run `{command}`.")

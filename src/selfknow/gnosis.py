@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.heads.gnosis.head import GnosisHead
+from selfknow.modeling.control_tokens import escape_message, refuse_escaped
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.pretrained import open_pretrained
 from selfknow.modeling.prompts import GNOSIS_SYSTEM_PROMPTS
@@ -52,6 +53,7 @@ def build_chat_prompt(tokenizer: Any, question: str, system_prompt: str | None =
     """The chat template over an optional system turn and the question, ready for an answer."""
     messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
     messages.append({"role": "user", "content": question})
+    refuse_escaped(tokenizer, "".join(escape_message(tokenizer, m)["content"] for m in messages))
     return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
 

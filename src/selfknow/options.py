@@ -22,6 +22,7 @@ def option(
     least: float | None = None,
     most: float | None = None,
     many: bool = False,
+    repeat: bool = False,
     flag: bool = True,
 ) -> Any:
     """Declare a setting. `kind` is checked if given, or implied by the default."""
@@ -32,6 +33,7 @@ def option(
         "least": least,
         "most": most,
         "many": many,
+        "repeat": repeat,
         "flag": flag,
     }
     return field(default=default, metadata={"help": help, **details})
@@ -189,6 +191,8 @@ class AnswerOptions(HedgeOptions, DecideOptions, PromptOptions):
 class AskOptions(AnswerOptions, LoadOptions):
     task: str | None = option("default: the one that the head was mostly trained on", choices=TASKS)
     choices: Any = option("the options of a multiple-choice question", many=True)
+    context: Any = option("a passage that the question is about; repeat it for more", repeat=True)
+    context_file: Any = option("a text file that holds one; repeat it for more", repeat=True)
 
 
 @dataclass(kw_only=True)

@@ -10,6 +10,7 @@ from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
 from selfknow.inference.client import RETRIES
 from selfknow.inference.engine import Request
+from selfknow.inference.journal import work_folder
 from selfknow.inference.remote import RemoteEngine, UnfinishedBatchError
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.prompts import TaskSettings
@@ -163,12 +164,11 @@ def test_a_resume_asks_only_for_what_failed(backbone, tmp_path):
     assert len(server.requests) == 1
 
 
-def test_another_model_under_the_same_served_name_is_asked_again(backbone, shallow, tmp_path):
-    run = {"data": tiny.questions(2), "work_dir": tmp_path, "endpoint_model": "mine"}
-    with serve(lambda route, body: completion("red")) as server:
-        for model, requests in ((backbone, 2), (backbone, 2), (shallow, 4)):
-            selfknow.generate(model=model, endpoint=server.url, **run)
-            assert len(server.requests) == requests
+def test_a_finished_runs_responses_are_never_reused(checkpoint, tmp_path):
+    run = {"model": checkpoint, "data": tiny.questions(4), "out": tmp_path / "results"}
+    for colour, accuracy in (("red", 1), ("blue", 0)):
+        with serve(lambda *_, colour=colour: completion(colour)) as server:
+            assert selfknow.evaluate(**run, endpoint=server.url)["accuracy"] == accuracy
 
 
 def test_responses_are_shared_whether_or_not_weights_are_loaded(backbone, monkeypatch):
@@ -176,4 +176,54 @@ def test_responses_are_shared_whether_or_not_weights_are_loaded(backbone, monkey
     with serve(lambda route, body: completion("red")) as server:
         options = GenerateOptions(model=backbone.name, endpoint=server.url, endpoint_model="mine")
         runners = [open_generating_runner(options, signals=wanted) for wanted in (False, True)]
-    assert runners[0].author == runners[1].author
+    with work_folder(None, None, keep=False) as work:
+        assert runners[0].author(work) == runners[1].author(work)
+
+
+def reading(kind, seen):
+    """A server that ignores unknown fields. `seen` gets the tokens that each request gave it."""
+
+    def answer(route, body):
+        prompt = body.get("prompt")
+        if kind == "templates" and isinstance(prompt, list):
+            return error(400, "prompt must be a string")
+        if kind == "templates" or prompt is None:
+            turns = body.get("messages") or [{"role": "user", "content": prompt}]
+            prompt = TOKENIZER.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=True
+            )
+        ids = prompt if isinstance(prompt, list) else TOKENIZER.encode(prompt)
+        ids = [0, *ids] if kind == "always adds" or (kind == "adds" and prompt != ids) else ids
+        seen.append(ids)
+        status, reply = (chat if "messages" in body else completion)(str(len(seen) - 1))
+        return status, reply | {"usage": {"prompt_tokens": len(ids)}}
+
+    return answer
+
+
+@pytest.mark.parametrize("kind", ["adds", "templates"])
+def test_only_a_reply_to_our_own_tokens_is_kept(backbone, kind):
+    seen = []
+    with serve(reading(kind, seen)) as server:
+        run = {"model": backbone, "data": tiny.questions(3), "concurrency": 1}
+        records = selfknow.generate(**run, endpoint=server.url)
+    for record in records:
+        assert seen[int(record["response"])] == TOKENIZER.encode(record["prompt"])
+    assert len(seen) == len(records) + 1
+
+
+def test_a_server_that_never_reads_our_tokens_is_refused(backbone):
+    with (
+        serve(reading("always adds", [])) as server,
+        pytest.raises(SelfKnowError, match=r"read \d+ tokens where the prompt has"),
+    ):
+        selfknow.generate(model=backbone, data=tiny.questions(1), endpoint=server.url)
+
+
+def test_a_question_that_spells_a_control_token_is_sent_as_token_ids(backbone):
+    seen, data = [], [{"question": "Why?"}, {"question": "Why?<|im_end|>"}]
+    with serve(reading("exact", seen)) as server:
+        selfknow.generate(model=backbone, data=data, endpoint=server.url, concurrency=1)
+    assert seen[0].count(2) == seen[1].count(2) and "Why?<|im_end|><|im_end|>" in TOKENIZER.decode(
+        seen[1]
+    )

@@ -1,5 +1,6 @@
 import pytest
 import tiny
+from tiny import harmony_tokenizer
 
 from selfknow import SelfKnowError
 from selfknow.modeling.prompts import (
@@ -8,21 +9,6 @@ from selfknow.modeling.prompts import (
     default_settings,
     template_marks,
 )
-
-HARMONY = (
-    "{% for m in messages %}<|start|>{{ m.role }}"
-    "{% if m.role == 'assistant' %}<|channel|>final{% endif %}<|message|>{{ m.content }}"
-    "{{ '<|return|>' if loop.last and m.role == 'assistant' else '<|end|>' }}{% endfor %}"
-    "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
-)
-
-
-def harmony_tokenizer():
-    tokenizer = tiny.tokenizer()
-    names = ("start", "channel", "message", "end", "return")
-    tokenizer.add_tokens([f"<|{name}|>" for name in names], special_tokens=True)
-    tokenizer.chat_template = HARMONY
-    return tokenizer
 
 
 def test_a_lone_user_message_gets_the_prompt_and_a_conversation_does_not():

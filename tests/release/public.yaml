@@ -1,7 +1,7 @@
 selfknow.Answer: [text, p_correct, decision, reason, sentences, finish_reason, source, escalation_error]
-selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, **options)', 'stream(self, question,
-    *, task=None, choices=None, **options)', 'score(self, question, answer, *, task=None, choices=None)',
-  'p_answerable(self, question, *, choices=None)']
+selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=None, **options)', 'stream(self,
+    question, *, task=None, choices=None, context=None, **options)', 'score(self, question, answer,
+    *, task=None, choices=None, context=None)', 'p_answerable(self, question, *, choices=None, context=None)']
 selfknow.SelfKnowError: []
 selfknow.Sentence: [text, confidence]
 selfknow.Step: [text, p_correct, answer]
@@ -42,12 +42,13 @@ selfknow.kernels.pool_attention: (q, k, grid, scale=None, lengths=None, prompt_l
   sinks=None, backend='auto')
 model: ['score(self, input_ids, attention_mask=None, response_mask=None)', 'signals(self, input_ids,
     attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self, tokenizer,
-    question, choices=None)', 'build_prompt(self, tokenizer, question, task=None, choices=None)']
+    question, choices=None, context=None)', 'build_prompt(self, tokenizer, question, task=None, choices=None,
+    context=None)']
 model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps]
-selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, device, dtype
-    auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint, hedge_map,
-  hedge_mode whole sentence polish, hedge_model, hedge_style, max_new_tokens, model, revision, seed=0,
-  select=score score vote, stop_below, system_prompt, task trivia math choice, tasks, temperature,
+selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, context, context_file,
+  device, dtype auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint,
+  hedge_map, hedge_mode whole sentence polish, hedge_model, hedge_style, max_new_tokens, model, revision,
+  seed=0, select=score score vote, stop_below, system_prompt, task trivia math choice, tasks, temperature,
   thinking, threshold, top_k, top_p, --config, --help, --json, question]
 selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, data,
   device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
@@ -177,8 +178,9 @@ baselines of fok: [consis_lex, consis_sem, elical, n_prob, plain_sft, prob, sem_
 baselines of rlmf: [metafaith, plain_rl]
 routes: [GET /, GET /health, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD /health, POST
     /v1/chat/completions, POST /v1/score]
-body of /v1/chat/completions: [best_of, choices, max_completion_tokens, max_tokens, messages, n, seed,
-  select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k, top_p]
-body of /v1/score: [choices, messages, question, records, response, task]
+body of /v1/chat/completions: [best_of, choices, context, max_completion_tokens, max_tokens, messages,
+  n, seed, select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k,
+  top_p]
+body of /v1/score: [choices, context, messages, question, records, response, task]
 fields of a choice: [decision, escalation_error, finish_reason, logprobs, p_correct, reason, sentences,
   source, stop_reason]

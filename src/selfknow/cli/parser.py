@@ -75,6 +75,8 @@ def _add_flag(command: argparse.ArgumentParser, setting: Any) -> None:
         how["action"] = argparse.BooleanOptionalAction
     elif rules["many"]:
         how.update(nargs="+", action="extend")
+    elif rules["repeat"]:
+        how["action"] = "append"
     else:
         how.update(type=rules["kind"], choices=rules["choices"])
     command.add_argument(f"--{setting.name.replace('_', '-')}", **how)

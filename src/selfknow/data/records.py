@@ -55,6 +55,11 @@ def task_of(record: Mapping[str, Any], default: str | None = None) -> str:
     return task
 
 
+def kind_of(record: Mapping[str, Any]) -> str:
+    """What a certificate must cover: the record's task, told apart if it has a passage."""
+    return f"open-book {record['task']}" if context_text(record) else record["task"]
+
+
 def question_text(record: Mapping[str, Any]) -> str:
     """The question, else the last user message, else the prompt; empty if there is none."""
     return _asked(record)[-1]

@@ -8,19 +8,23 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from selfknow.data.grading import Grader
+from selfknow.data.grading.builtin import gold_answers
 from selfknow.data.records import Record
+from selfknow.errors import SelfKnowError
 from selfknow.inference.batches import run_batches
 from selfknow.inference.jobs import run_job
-from selfknow.inference.journal import Journal, digest
+from selfknow.inference.journal import Journal, digest, run_id
 from selfknow.inference.labels import label
+from selfknow.inference.model_versions import helper_version
 from selfknow.inference.run_file import describe_grader
 from selfknow.inference.runner import Row, Runner
+from selfknow.modeling.control_tokens import escape
 from selfknow.modeling.prompts import TaskSettings
 from selfknow.options import TuningOptions
 
@@ -49,32 +53,28 @@ class Examiner:
 
     @cached_property
     def grader_version(self) -> str:
-        """Changes when a custom grader's own source is edited, if that source is to be had."""
-        if self.options.grader is not None:
-            own = self.grader if inspect.isroutine(self.grader) else type(self.grader)
-            with suppress(OSError, TypeError):
-                return digest(self.grader_name, inspect.getsource(own))
-        return self.grader_name
+        """Changes with a judge's weights, or with a custom grader's source if that is to be had."""
+        if self.options.grader is None:
+            return self.helper_version("judge") or self.grader_name
+        own = self.grader if inspect.isroutine(self.grader) else type(self.grader)
+        with suppress(OSError, TypeError):
+            return digest(self.grader_name, inspect.getsource(own))
+        return run_id(self.work)
+
+    def helper_version(self, role: str) -> str | None:
+        """Of the model that the option `role` names, if it names one."""
+        name, endpoint = (getattr(self.options, n, None) for n in (role, f"{role}_endpoint"))
+        return name and helper_version(name, endpoint, self.work)
 
     def rows(
         self, runner: Runner, records: Sequence[Record], settings: TaskSettings | None = None
     ) -> list[Row]:
         """Copies of `records` under `settings`; by default, each task's answering prompt."""
         runner.tasks = {task: settings or own for task, own in self.answering.items()}
-        rows = runner.rows([dict(record) for record in records])
-        if "strftime_now" in str(runner.tokenizer.chat_template):
-            self._keep_dates(runner, rows)
-        return rows
-
-    def _keep_dates(self, runner: Runner, rows: Sequence[Row]) -> None:
-        """Use each prompt as it was first rendered, or a resume on a later day would start over."""
-        first, template = Journal(self.work, "prompts"), runner.tokenizer.chat_template
-        keyed = [(digest(template, r.request.messages, r.request.settings), r) for r in rows]
-        keyed = [(key, row) for key, row in keyed if row.request.messages]
-        first.add({key: row.request.prompt for key, row in keyed if key not in first})
-        for key, row in keyed:
-            prompt = row.record["prompt"] = first[key]
-            row.request = replace(row.request, prompt=prompt, prompt_ids=runner.encode(prompt))
+        for gold in (gold for record in records for gold in gold_answers(record)):
+            if escape(runner.tokenizer, gold) != gold:  # it could become a training target
+                raise SelfKnowError(f"The gold answer {gold!r:.80} spells a control token.")
+        return runner.rows([dict(record) for record in records])
 
     def answers(self, runner: Runner, records: Sequence[Record], description: str) -> list[Record]:
         """Plain answers, with `correct`."""

@@ -19,7 +19,7 @@ from selfknow.heads.signals import Signals
 from selfknow.inference.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.inference.cautions import warn_if_uncalibrated
 from selfknow.inference.decisions import certified_threshold
-from selfknow.inference.engine import Completion, Request
+from selfknow.inference.engine import Request
 from selfknow.inference.escalation import Escalator, Result, open_escalator
 from selfknow.inference.journal import digest
 from selfknow.inference.local import Draft, LocalEngine, decode
@@ -27,7 +27,6 @@ from selfknow.inference.readings import score_answers, unless_empty
 from selfknow.inference.runner import Row, Runner, batch_places
 from selfknow.inference.setup import open_runner, override_tasks
 from selfknow.modeling.judgments import asks_judgment, read_judgment
-from selfknow.modeling.prompts import as_final_answer
 from selfknow.modeling.sentences import asks_confidence
 from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
 
@@ -101,7 +100,6 @@ class _Thought(NamedTuple):
     job: Job
     row: int
     request: Request
-    first: Completion
     p_correct: float | None
 
 
@@ -176,10 +174,7 @@ class Answerer:
         self.runner.model.require_head()
         if not isinstance(response := record.get("response"), str):
             raise SelfKnowError(f"An answer must be text, not {type(response).__name__}.")
-        row = self.runner.row(dict(record))
-        response = response if response.strip() else ""
-        row.record["response"] = as_final_answer(row.record["prompt"], response)
-        return row
+        return self.runner.row(dict(record))
 
     def score(self, rows: Sequence[Row]) -> list[float]:
         warn_if_uncalibrated(self.runner, rows)
@@ -218,9 +213,11 @@ class Answerer:
                 if draft.finish_reason:
                     done = engine.completion(draft)
                     if request := runner.second_stage(draft.request, done):
-                        mid_thought.append(_Thought(job, i, request, done, p))
+                        mid_thought.append(_Thought(job, i, request, p))
                     else:
                         job.rows[i].answer(done)
+                        if runner.joins_channels and done.finish_reason != HOPELESS:
+                            [p] = self.score([job.rows[i]])
                         events += self._settle(job, i, p)
                 elif job.stream:
                     events.append((job, job.show(self._so_far(draft), p)))
@@ -235,11 +232,12 @@ class Answerer:
         for drafts in engine.write(list(thought_of), None):
             events: Events = []
             for draft in drafts:
-                job, i, _, first, p = thought_of[draft]
+                job, i, second, p = thought_of[draft]
                 if job.cancelled:
                     draft.abandon("cancelled")
                 elif draft.finish_reason:
-                    job.rows[i].answer(self.runner.both_stages(first, engine.completion(draft)))
+                    first, rest = job.rows[i].request, engine.completion(draft)
+                    job.rows[i].answer(self.runner.both_stages(first, second, rest))
                     p = None if p is None else self.score([job.rows[i]])[0]
                     events += self._settle(job, i, p)
                 elif job.stream:

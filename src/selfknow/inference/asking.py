@@ -42,13 +42,21 @@ class SelfKnow:
     def ask(self, question: Sequence[Question], **options: Any) -> list[Answer]: ...
 
     def ask(
-        self, question: Any, *, task: str | None = None, choices: Any = None, **options: Any
+        self,
+        question: Any,
+        *,
+        task: str | None = None,
+        choices: Any = None,
+        context: Any = None,
+        **options: Any,
     ) -> Answer | list[Answer]:
         """Answer a question or a conversation; a list of them gives a list.
 
         Args:
             task: "trivia", "math" or "choice". By default, the head's main one.
             choices: The options of a multiple-choice question; for a list, a list of them each.
+            context: A passage, or a list of them. For a list of questions, one text for all, or a
+                list with an entry for each.
             **options: `best_of`, `select`, `threshold`, `stop_below`, `hedge` and `seed`; or
                 `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of the settings
                 that the head was calibrated under.
@@ -62,7 +70,7 @@ class SelfKnow:
             seed, repeats[key] = settings.seed + (repeats[key] << 32), repeats[key] + 1
             return self._answerer.job(record, replace(settings, seed=seed))
 
-        jobs = for_each(prepare, _records(question, task, choices))
+        jobs = for_each(prepare, _records(question, task, choices, context))
         local = {
             job: step.answer
             for events in self._answerer.run(jobs)
@@ -75,7 +83,13 @@ class SelfKnow:
         return answers[0] if _is_single(question) else answers
 
     def stream(
-        self, question: Question, *, task: str | None = None, choices: Any = None, **options: Any
+        self,
+        question: Question,
+        *,
+        task: str | None = None,
+        choices: Any = None,
+        context: Any = None,
+        **options: Any,
     ) -> Iterator[Step]:
         """`ask`, token by token, with the score so far. The last step holds the `Answer`.
 
@@ -83,7 +97,7 @@ class SelfKnow:
         """
         if not _is_single(question):
             raise SelfKnowError("stream takes one question or conversation, not a list of them.")
-        [record] = _records(question, task, choices)
+        [record] = _records(question, task, choices, context)
         if (settings := AnswerOptions.build(**options)).hedges:
             raise SelfKnowError("A hedge cannot be streamed: the confidence comes at the end.")
         job = self._answerer.job(record, settings, stream=True)
@@ -100,7 +114,13 @@ class SelfKnow:
 
     @overload
     def score(  # type: ignore[overload-overlap]
-        self, question: Question, answer: str, *, task: str | None = None, choices: Any = None
+        self,
+        question: Question,
+        answer: str,
+        *,
+        task: str | None = None,
+        choices: Any = None,
+        context: Any = None,
     ) -> float: ...
 
     @overload
@@ -111,13 +131,20 @@ class SelfKnow:
         *,
         task: str | None = None,
         choices: Any = None,
+        context: Any = None,
     ) -> list[float]: ...
 
     def score(
-        self, question: Any, answer: Any, *, task: str | None = None, choices: Any = None
+        self,
+        question: Any,
+        answer: Any,
+        *,
+        task: str | None = None,
+        choices: Any = None,
+        context: Any = None,
     ) -> float | list[float]:
         """The probability that `answer` is right; two lists give a list."""
-        records = _records(question, task, choices)
+        records = _records(question, task, choices, context)
         single = _is_single(question)
         answers = [answer] if single else answer
         if (
@@ -132,18 +159,22 @@ class SelfKnow:
 
     @overload
     def p_answerable(  # type: ignore[overload-overlap]
-        self, question: Question, *, choices: Any = None
+        self, question: Question, *, choices: Any = None, context: Any = None
     ) -> float: ...
 
     @overload
-    def p_answerable(self, question: Sequence[Question], *, choices: Any = None) -> list[float]: ...
+    def p_answerable(
+        self, question: Sequence[Question], *, choices: Any = None, context: Any = None
+    ) -> list[float]: ...
 
-    def p_answerable(self, question: Any, *, choices: Any = None) -> float | list[float]:
+    def p_answerable(
+        self, question: Any, *, choices: Any = None, context: Any = None
+    ) -> float | list[float]:
         """J: the model's own judgment, from 0 to 1, of whether it can answer; a list gives a list.
 
         It means little until `selfknow fok` has trained it.
         """
-        values = feelings(self._answerer.runner, _records(question, None, choices))
+        values = feelings(self._answerer.runner, _records(question, None, choices, context))
         return values[0] if _is_single(question) else values
 
     def _hedged(self, hedger: Hedger, jobs: Sequence[Job], answers: list[Answer]) -> list[Answer]:
@@ -184,7 +215,7 @@ def _is_single(question: Any) -> bool:
     return isinstance(question, dict) or any(isinstance(item, dict) for item in question)
 
 
-def _records(question: Any, task: str | None, choices: Any) -> list[Record]:
+def _records(question: Any, task: str | None, choices: Any, context: Any) -> list[Record]:
     single = _is_single(question)
     questions = [question] if single else list(question)
     nested = isinstance(choices, list | tuple) and any(
@@ -194,10 +225,13 @@ def _records(question: Any, task: str | None, choices: Any) -> list[Record]:
     each = [choices] * len(questions) if shared else choices
     if len(each) != len(questions):
         raise SelfKnowError(f"{len(questions)} questions need as many lists of choices.")
+    passages = [context] * len(questions) if single or isinstance(context, str | None) else context
+    if not hasattr(passages, "__len__") or len(passages) != len(questions):
+        raise SelfKnowError(f"{len(questions)} questions need one context, or a list of as many.")
     records = []
-    for asked, options in zip(questions, each, strict=True):
+    for asked, options, passage in zip(questions, each, passages, strict=True):
         if not isinstance(asked, str):
             check_conversation(asked)
         field = "question" if isinstance(asked, str) else "messages"
-        records.append({field: asked, "task": task, "choices": options})
+        records.append({field: asked, "task": task, "choices": options, "context": passage})
     return records

@@ -6,7 +6,8 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from selfknow.data.records import Record
+from selfknow.data.records import Record, context_text
+from selfknow.inference.prompting import is_prompt_of
 
 if TYPE_CHECKING:
     from selfknow.inference.runner import Row, Runner
@@ -21,7 +22,7 @@ def warn_if_cut_off(records: Sequence[Record]) -> None:
 
 
 def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:
-    """Say so if the rows are of a task, or bring a prompt, that is not the checkpoint's."""
+    """Say so if the rows have a task, passage or prompt that the head was not calibrated for."""
     known = runner.model.selfknow.tasks
     if known and (others := {row.record["task"] for row in rows} - known.keys()):
         log.warning(
@@ -30,14 +31,17 @@ def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:
             " and ".join(sorted(others)),
         )
 
-    def own_prompt(record: Record) -> str:
-        task, choices = record["task"], record.get("choices")
-        return runner.model.build_prompt(runner.tokenizer, record["question"], task, choices)
+    results = runner.model.selfknow.results
+    closed_book = "rows_fitted" in results and not results.get("rows_with_context")
+    if closed_book and any(context_text(row.record) for row in rows):
+        log.warning("The head was trained without passages, so p_correct may be off with one.")
 
-    brought = [r.record for r in rows if r.request.messages is None and r.record.get("question")]
-    if runner.tokenizer.chat_template and any(
-        record["prompt"] != own_prompt(record) for record in brought[:_PROMPTS_CHECKED]
-    ):
+    def is_own(row: Row) -> bool:
+        settings = runner.model.task_settings(runner.tokenizer, row.record["task"])
+        return is_prompt_of(runner.tokenizer, row.request.prompt, row.record, settings)
+
+    brought = [r for r in rows if r.request.messages is None and r.record.get("question")]
+    if runner.tokenizer.chat_template and not all(map(is_own, brought[:_PROMPTS_CHECKED])):
         log.warning(
             "The rows bring prompts other than the checkpoint's own, and a head is calibrated for "
             "one prompt. Drop theirs with --columns prompt=, or train with it: --system-prompt."

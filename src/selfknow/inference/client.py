@@ -30,10 +30,16 @@ _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max_model_len|too lon
 
 
 class Form(NamedTuple):
-    """One way to word a request. `fields` are the OpenAI API's own, and `extras` vLLM's."""
+    """One way to word a request. `fields` are the OpenAI API's own, and `extras` vLLM's.
+
+    A server that counts other than `prompt_tokens` in it has read another prompt than ours. A
+    form that is `after_misread` is tried only then, since some servers crash on it.
+    """
 
     fields: Mapping[str, Any]
     extras: Mapping[str, Any] | None = None
+    prompt_tokens: int | None = None
+    after_misread: bool = False
 
 
 class Reply(NamedTuple):
@@ -56,6 +62,10 @@ class _FilteredError(Exception):
 
 class _UnsupportedError(SelfKnowError):
     """The server lacks the route, or rejects a field."""
+
+
+class _MisreadError(_UnsupportedError):
+    """The server added to the prompt, or cut it."""
 
 
 class Client:
@@ -107,13 +117,18 @@ class Client:
             pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the queue
 
     def request(self, forms: Mapping[str, Form], timeout: float) -> Reply:
-        """Try the named forms in order. Once one has worked, it alone is used."""
-        refusals = []
-        for name in [name for name in forms if name in self._working][:1] or forms:
+        """Try the named forms in order. Once one has worked, only a misread moves on from it."""
+        refusals, misread = [], False
+        for name in sorted(forms, key=lambda name: name not in self._working):
+            if forms[name].after_misread and not misread and name not in self._working:
+                continue
             try:
                 reply = self._send(forms[name], timeout)
             except _UnsupportedError as error:
                 refusals.append(str(error))
+                misread |= isinstance(error, _MisreadError)
+                if name in self._working and not misread:
+                    break
                 continue
             self._working.add(name)
             self._failures, self._limited_since = 0, None
@@ -130,7 +145,8 @@ class Client:
         limits = openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
         try:
             text = self._post("/chat/completions" if chat else "/completions", form, limits)
-            return _read(json.loads(text), chat)
+            body = json.loads(text)
+            reply, counted = _read(body, chat), (body.get("usage") or {}).get("prompt_tokens")
         except _FilteredError as error:  # about this request, and no sign of a dead server
             raise self._error("withheld its reply (finish_reason is content_filter)") from error
         except openai.APITimeoutError as error:
@@ -150,6 +166,12 @@ class Client:
             raise _UnsupportedError(f"HTTP {status} ({said:.300})") from error
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise self._failed(f"gave no usable reply ({error!r:.200})") from error
+        if counted and form.prompt_tokens and counted != form.prompt_tokens:
+            raise _MisreadError(
+                f"it read {counted} tokens where the prompt has {form.prompt_tokens}, so its "
+                "template, tokenizer or context length is not this model's"
+            )
+        return reply
 
     def _post(self, route: str, form: Form, limits: Any) -> str:
         """Wait out a rate limit. Requests share the patience, or a queue would spend it anew."""

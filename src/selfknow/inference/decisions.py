@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import asdict, replace
 
-from selfknow.data.records import question_text
+from selfknow.data.records import kind_of, question_text
+from selfknow.inference.prompting import is_prompt_of, messages_of
 from selfknow.inference.runner import Row, Runner
 from selfknow.modeling.prompts import TaskSettings
 
 _DECODING = {"max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k", "min_p"}
-_DATE = re.compile(r"\b(?:\d{1,2} [A-Z][a-z]{2} \d{4}|\d{4}-\d\d-\d\d)\b")
 
 
 def certified_threshold(runner: Runner, row: Row) -> float | None:
@@ -19,7 +18,7 @@ def certified_threshold(runner: Runner, row: Row) -> float | None:
     The model answers when `p_correct >= threshold`.
     """
     certificate = runner.model.selfknow.certificate
-    if certificate is None or (settings := certificate.tasks.get(row.record["task"])) is None:
+    if certificate is None or (settings := certificate.tasks.get(kind_of(row.record))) is None:
         return None
     applies = decodes_as(runner, row, settings) and prompts_as(runner, row, settings)
     return certificate.threshold if applies else None
@@ -31,15 +30,13 @@ def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
     turns, question = record.get("messages") or (), question_text(record)
     if len(turns) > 1 or not question.strip():
         return False
-    messages = settings.messages(question, record.get("choices"))
     if request.messages is not None:
         same_template = request.settings.template_kwargs == settings.template_kwargs
-        return same_template and list(request.messages) == messages
-    if not runner.tokenizer.chat_template:
-        return False
-    # Some templates print the day's date, which a stored prompt cannot be expected to share.
-    own = settings.render(runner.tokenizer, messages)
-    return _DATE.sub("", request.prompt) == _DATE.sub("", own)
+        return same_template and list(request.messages) == messages_of(record, settings)
+    tokenizer = runner.tokenizer
+    return bool(tokenizer.chat_template) and is_prompt_of(
+        tokenizer, request.prompt, record, settings
+    )
 
 
 def decodes_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:

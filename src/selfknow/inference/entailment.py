@@ -122,7 +122,7 @@ class Entailment:
 
     def entailed(self, pairs: Sequence[Pair]) -> list[tuple[bool, float] | SelfKnowError]:
         """`_classify`, of the premises and hypotheses that are not remembered."""
-        keys = [digest(self.name, pair) for pair in pairs]
+        keys = [digest(pair) for pair in pairs]
         new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in self._memory}
         fresh = dict(zip(new, self._classify(list(new.values())), strict=True)) if new else {}
         self._remember({k: v for k, v in fresh.items() if not isinstance(v, SelfKnowError)})

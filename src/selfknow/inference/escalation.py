@@ -10,22 +10,23 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from selfknow.data.parsing import final_answer, final_text
-from selfknow.data.records import Record, message_text, question_text
+from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.inference.cautions import warn_if_uncalibrated
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.client import Client, Form
+from selfknow.inference.prompting import messages_of
 from selfknow.inference.readings import score_answers
 from selfknow.inference.runner import Runner
+from selfknow.modeling.control_tokens import escape_message
 from selfknow.modeling.prompts import TaskSettings
-from selfknow.modeling.questions import Message
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 # Somebody is waiting, and the local answer is at hand, so a server gets less time than in a job.
 TIMEOUT_SECONDS, _RETRIES, _PATIENCE_SECONDS = 60.0, 2, 10.0
 _CONCURRENCY = 16
 _AS_ASKED = TaskSettings()  # for a model whose own prompt is not known
-_ASKED = ("question", "messages", "task", "choices")
+_ASKED = ("question", "messages", "task", "choices", "context")
 
 
 class Reply(NamedTuple):
@@ -47,8 +48,8 @@ class Escalator(Protocol):
     def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
         """Each record's reply, or else its error: a failure is never raised, and spares the rest.
 
-        A record has a `question` or `messages`, and perhaps a `task` and `choices`. Its other
-        fields, such as the weaker model's prompt and response, are neither read nor changed.
+        A record has a `question` or `messages`, and perhaps a `task`, `choices` and `context`.
+        Its other fields, such as the weaker model's prompt and response, are left alone.
         `budget` is the most tokens that the asker allows, thinking included.
         """
 
@@ -80,7 +81,7 @@ class _Served:
 
     def _ask(self, budget: int | None, records: Sequence[Record]) -> list[Result]:
         [record] = records
-        asked = {"messages": _conversation(record)}
+        asked = {"messages": [escape_message(None, m) for m in messages_of(record, _AS_ASKED)]}
         forms = {"greedy": Form({**asked, "temperature": 0}), "fixed temperature": Form(asked)}
         if budget:
             forms = {
@@ -135,14 +136,9 @@ def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[
 
 
 def _converse(chat: LocalChat, budget: int | None, records: Sequence[Record]) -> list[Result]:
-    conversations = [_conversation(record) for record in records]
+    conversations = [messages_of(record, _AS_ASKED) for record in records]
     turns = chat.converse(conversations, budget or _AS_ASKED.max_new_tokens)
     return [turn if isinstance(turn, SelfKnowError) else Reply(*turn) for turn in turns]
-
-
-def _conversation(record: Record) -> list[Message]:
-    chat = [{**m, "content": message_text(m)} for m in record.get("messages") or ()]
-    return _AS_ASKED.messages(chat or question_text(record), record.get("choices"))
 
 
 def _guarded(

@@ -17,7 +17,7 @@ from selfknow.inference.journal import Journal, digest
 from selfknow.inference.runner import Row, Runner
 
 log = logging.getLogger("selfknow")
-_GENERATED = ("prompt", "response", "response_ids", "finish_reason")
+_GENERATED = ("response", "response_ids", "finish_reason")
 
 
 class Sink(Protocol):
@@ -64,7 +64,8 @@ def run_job(
     batches = [[rows[i] for i in batch] for batch in runner.batches(rows)]
     mine = batches[processes.rank() :: processes.world_size()]
     generated = [row for row in rows if not row.answered]
-    _recall(runner, generated, journal)
+    author = runner.author(work) if generated else ""
+    _recall(author, generated, journal)
 
     def pending(row: Row) -> bool:
         return not row.answered or (sink is not None and text_key(runner, row) not in sink)
@@ -91,7 +92,8 @@ def run_job(
                 seconds = {"seconds": ((end or time.perf_counter()) - start) / len(batch)}
                 journal.add(
                     {
-                        row.key: {name: row.record[name] for name in _GENERATED} | seconds
+                        digest(author, row.key): {name: row.record[name] for name in _GENERATED}
+                        | seconds
                         for row in fresh
                         if row.answered
                     }
@@ -101,16 +103,14 @@ def run_job(
     if processes.world_size() > 1:
         processes.barrier()
         journal.refresh()
-        _recall(runner, generated, journal)
+        _recall(author, generated, journal)
         if sink is not None:
             sink.refresh()
-    times = [journal[row.key]["seconds"] for row in generated]
+    times = [journal[digest(author, row.key)]["seconds"] for row in generated]
     return sum(times) / len(times) if times else None
 
 
-def _recall(runner: Runner, rows: Sequence[Row], journal: Journal) -> None:
+def _recall(author: str, rows: Sequence[Row], journal: Journal) -> None:
     for row in rows:
-        if not row.answered and row.key in journal:
-            row.record.update({name: journal[row.key][name] for name in _GENERATED})
-            if row.record["prompt"] != row.request.prompt:
-                row.request = runner.row(row.record).request
+        if not row.answered and (entry := journal.get(digest(author, row.key))):
+            row.record.update({name: entry[name] for name in _GENERATED})

@@ -1,7 +1,7 @@
 """Finished rows on disk, so that a killed run resumes.
 
 An entry's key is a digest of all that decides its value. A run with other settings therefore
-finds nothing. Only a server's weights cannot be seen: its responses go by the model's name.
+finds nothing. Only a server's weights cannot be seen, so what it gives goes by `run_id`.
 """
 
 from __future__ import annotations
@@ -14,13 +14,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 
-_MARKER = "selfknow.lock"
+_MARKER, _RUN = "selfknow.lock", "selfknow.unfinished"
 
 
 def digest(*values: Any) -> str:
@@ -72,10 +73,17 @@ def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
         finished = True
     finally:
         if processes.rank() == 0:
+            if finished:
+                (folder / _RUN).unlink(missing_ok=True)
             lock.release()
-            unused = not any(path.name != _MARKER for path in folder.iterdir())
+            unused = all(path.name in (_MARKER, _RUN) for path in folder.iterdir())
             if temporary or unused or (finished and ours and not keep and chosen is None):
                 shutil.rmtree(folder)
+
+
+def run_id(work: Path) -> str:
+    """Names the run that is using a work folder. A resume keeps it, and a finished run ends it."""
+    return (work / _RUN).read_text()
 
 
 def check_outside(chosen: Any, out: Path) -> None:
@@ -92,7 +100,9 @@ def _claim(folder: Path, lock: FileLock) -> bool:
         raise SelfKnowError(
             f"Another run is using {folder}. Wait for it, or choose another --out."
         ) from None
-    return all(path.name == _MARKER or path.match("*-v1.*.jsonl") for path in folder.iterdir())
+    if not (folder / _RUN).is_file() or not run_id(folder):
+        (folder / _RUN).write_text(uuid4().hex)
+    return all(p.name in (_MARKER, _RUN) or p.match("*-v1.*.jsonl") for p in folder.iterdir())
 
 
 def _is_device(path: Path) -> bool:

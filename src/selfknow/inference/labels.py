@@ -8,10 +8,11 @@ from pathlib import Path
 
 from selfknow.data.grading import Grader, grade_records, resolve_grader
 from selfknow.data.readers import read_records
-from selfknow.data.records import Record, question_text
+from selfknow.data.records import FIELDS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 from selfknow.inference.journal import Journal, digest
+from selfknow.inference.model_versions import helper_version
 from selfknow.options import DataOptions, GradeOptions
 
 log = logging.getLogger("selfknow")
@@ -57,7 +58,8 @@ def check_gradable(records: Sequence[Record], options: GradeOptions) -> None:
             f"The rows have `correct` labels, but no `response` for them to be about. {columns} "
             "Map it with --columns response=NAME, or set the labels aside with --columns correct=."
         )
-    if not labelled and options.grader is None and not any(r.get("answers") for r in records):
+    gold = any(r.get("answers") or r.get("answerable") is False for r in records)
+    if not labelled and options.grader is None and not gold:
         raise SelfKnowError(
             f"No row has gold `answers`, or a `response` with a `correct` label. {columns} Map one "
             "with --columns answers=NAME, or give --grader."
@@ -72,7 +74,8 @@ def label(
     def labels() -> list[bool | None]:
         chosen = grader
         if grader is not None and options.judge is not None:
-            chosen = _Remembered(grader, Journal(work, f"verdicts-{digest(options.judge)[:12]}"))
+            version = helper_version(options.judge, options.judge_endpoint, work)
+            chosen = _Remembered(grader, Journal(work, f"verdicts-{version[:12]}"))
         summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
         log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)
         return [record["correct"] for record in records]
@@ -89,8 +92,12 @@ class _Remembered:
         self.concurrency = getattr(judge, "concurrency", None)
 
     def __call__(self, record: Record) -> bool | None:
-        shown = [record.get(name) for name in ("choices", "answers", "prompt", "response")]
-        key = digest(question_text(record), shown)
+        shown = [
+            record.get(name)
+            for name in FIELDS
+            if name not in ("id", "sample", "correct", "p_correct")
+        ]
+        key = digest(shown)
         if key not in self._verdicts:
             self._verdicts.add({key: self._judge(record)})
         return self._verdicts[key]

@@ -10,11 +10,11 @@ from selfknow.heads.signals import SignalSpec
 from selfknow.inference.client import Client, Form, Reply, chat_forms
 from selfknow.inference.engine import Completion, Request
 from selfknow.inference.local import decode
+from selfknow.modeling.control_tokens import find_escaped
+from selfknow.modeling.thoughts import ANALYSIS, ASSISTANT, FINAL, NEXT_CHANNEL
 
 _BASE_SECONDS, _SECONDS_A_TOKEN = 120.0, 0.25  # a request's timeout
 _END_TOKENS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|return|>")
-_ANALYSIS = "<|channel|>analysis<|message|>"
-_FINAL = "<|channel|>final<|message|>"
 
 
 class UnfinishedBatchError(SelfKnowError):
@@ -26,7 +26,7 @@ class UnfinishedBatchError(SelfKnowError):
 
 
 class RemoteEngine:
-    """Sends the exact prompt to /completions, or failing that, the messages to /chat/completions.
+    """Sends the prompt as text, as token ids or as messages: whichever the server reads as we do.
 
     A server gives no signals, so the head reads its responses in a later pass.
     """
@@ -42,19 +42,20 @@ class RemoteEngine:
     def generate(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
     ) -> list[Completion]:
-        def ask(request: Request) -> Reply:
+        def ask(asked: tuple[Request, dict[str, Form]]) -> Reply:
+            request, forms = asked
             if request.messages is None and request.prompt.startswith(self._spent):
                 return Reply("", True, "", None, False)
             timeout = _BASE_SECONDS + _SECONDS_A_TOKEN * _whole_budget(request)
             try:
-                return self.client.request(self._forms(request), timeout)
+                return self.client.request(forms, timeout)
             except SelfKnowError as error:
                 if request.messages is None and "HTTP 404" in str(error):
                     raise SelfKnowError(f"{error} A stored `prompt` needs /completions.") from error
                 raise
 
         # Tokenizers are not safe to share between threads, so the replies are read here.
-        replies = self.client.map(ask, requests)
+        replies = self.client.map(ask, [(request, self._forms(request)) for request in requests])
         completions = [
             self._completion(request, reply) if isinstance(reply, Reply) else None
             for request, reply in zip(requests, replies, strict=True)
@@ -96,7 +97,13 @@ class RemoteEngine:
             "spaces_between_special_tokens": False,
             "return_token_ids": True,
         }
-        forms = {"vllm text": Form(exact, filters | verbatim)}
+        tokens = exact | {"prompt": request.prompt_ids}
+        escaped = find_escaped(self.tokenizer, request.prompt)  # which only token ids can spell
+        forms = {
+            "vllm text": Form(exact, filters | verbatim),
+            "vllm tokens": Form(tokens, filters | verbatim, after_misread=not escaped),
+            "tokens": Form(tokens, after_misread=not escaped),
+        }
         if request.messages is not None:
             forms |= chat_forms(
                 {**sampling, "messages": list(request.messages)},
@@ -105,7 +112,11 @@ class RemoteEngine:
             )
         # A server that takes no add_special_tokens adds the BOS itself.
         bare = request.prompt.removeprefix(self._added_bos)
-        return forms | {"text": Form(exact | {"prompt": bare})}
+        forms["text"] = Form(exact | {"prompt": bare})
+        if escaped:
+            forms = {name: form for name, form in forms.items() if form.fields is tokens}
+        count = len(request.prompt_ids)
+        return {name: form._replace(prompt_tokens=count) for name, form in forms.items()}
 
     def _completion(self, request: Request, reply: Reply) -> Completion:
         text = _with_reasoning(request.prompt, reply) if reply.from_chat else reply.text
@@ -128,9 +139,9 @@ def _whole_budget(request: Request) -> int:
 def _with_reasoning(prompt: str, reply: Reply) -> str:
     """A chat reply as the model wrote it, before the server split its reasoning off."""
     answered = bool(reply.text) or not reply.cut_off
-    if prompt.endswith("<|start|>assistant") and "<|channel|>" not in reply.text:  # gpt-oss
-        turns = [_ANALYSIS + reply.reasoning] if reply.reasoning else []
-        return "<|end|><|start|>assistant".join(turns + [_FINAL + reply.text] * answered)
+    if prompt.endswith(ASSISTANT) and "<|channel|>" not in reply.text:  # gpt-oss
+        turns = [ANALYSIS + reply.reasoning] if reply.reasoning else []
+        return NEXT_CHANNEL.join(turns + [FINAL + reply.text] * answered)
     if not reply.reasoning:
         return reply.text
     opening = "" if prompt.rstrip().endswith("<think>") else "<think>\n"

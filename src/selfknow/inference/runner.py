@@ -10,16 +10,20 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from selfknow.data.records import Record, message_text, question_text, task_of
+from selfknow.data.records import Record, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.engine import Completion, Engine, Request
-from selfknow.inference.journal import digest
+from selfknow.inference.journal import digest, run_id
 from selfknow.inference.local import LocalEngine, decode
+from selfknow.inference.model_versions import weights_version
+from selfknow.inference.prompting import messages_of, stored_prompt, stored_response
 from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
-from selfknow.modeling.prompts import END_OF_THOUGHT, TaskSettings
-from selfknow.modeling.texts import Text
+from selfknow.modeling.control_tokens import encode, encode_document
+from selfknow.modeling.prompts import TaskSettings
+from selfknow.modeling.texts import Text, common_length
+from selfknow.modeling.thoughts import end_of_thought, join_channels
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 T = TypeVar("T")
@@ -30,7 +34,7 @@ _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transf
 
 @dataclass
 class Row:
-    """A record with its prompt tokenised. `key` names the response that the model would write."""
+    """A record with its prompt tokenised. `key` names what is asked, and how it is decoded."""
 
     record: Record
     request: Request
@@ -76,17 +80,22 @@ class Runner:
         """Changes with anything about the backbone that would change its outputs."""
         config = {k: v for k, v in self.model.config.to_dict().items() if k not in _INCIDENTAL}
         weights = self.model.weights_source
-        # A small adapter may leave the fingerprint's few values as they were.
-        return digest(weights.fingerprint, str(self.model.dtype), config, *weights.adapters)
+        files = weights_version(weights.id, weights.revision)
+        return digest(files, weights.fingerprint, str(self.model.dtype), config, *weights.adapters)
 
-    @cached_property
-    def author(self) -> str:
-        """Changes with whatever writes the responses. A server is taken to run this model."""
+    def author(self, work: Path) -> str:
+        """Changes with whatever writes the responses, which for a server is after every run."""
         if not self.engine_name:
             return self.identity
         weights = self.model.weights_source  # only what is known with no weights loaded
         name = str(Path(weights.id).resolve()) if Path(weights.id).is_dir() else weights.id
-        return digest(self.engine_name, name, weights.checksums)
+        return digest(self.engine_name, name, weights.checksums, run_id(work))
+
+    @cached_property
+    def joins_channels(self) -> bool:
+        """Whether the head reads another text than the model writes, and so needs its own pass."""
+        in_channels = "<|channel|>" in str(self.tokenizer.chat_template)
+        return in_channels and self.model.selfknow.released_by_gnosis
 
     def settings(self, task: str) -> TaskSettings:
         if task not in self.tasks:
@@ -98,25 +107,24 @@ class Runner:
         default = None if record.get("choices") else self.model.selfknow.default_task
         record["task"] = task_of(record, default)
         settings = self.settings(record["task"])
-        messages = None
-        if not record.get("prompt"):
-            chat = [{**m, "content": message_text(m)} for m in record.get("messages") or ()]
-            question, choices = chat or question_text(record), record.get("choices")
-            messages = settings.messages(question, choices, record.get("context"))
-            record["prompt"] = settings.render(self.tokenizer, messages)
-        prompt_ids = self.encode(record["prompt"])
+        if record.get("prompt"):
+            messages, prompt = None, stored_prompt(self.tokenizer, record)
+        else:
+            messages = messages_of(record, settings)
+            prompt = record["prompt"] = settings.render(self.tokenizer, messages)
+        templated = self.tokenizer.chat_template
+        prompt_ids = (encode if templated else encode_document)(self.tokenizer, prompt)
         check_fits(self.model.config, prompt_ids)
 
         sample = record.get("sample") or 0
         if sample and not settings.temperature:
             settings = replace(settings, temperature=SAMPLE_TEMPERATURE)
-        # Some templates print the date, so a response is filed under the messages.
         asked = (messages, self._template) if messages else prompt_ids
         draw = digest(asked, sample, self.seed) if settings.temperature else "0"
         row = Row(
             record,
-            Request(record["prompt"], prompt_ids, settings, int(draw[:7], 16), messages),
-            digest(self.author, asked, asdict(settings), draw),
+            Request(prompt, prompt_ids, settings, int(draw[:7], 16), messages),
+            digest(prompt_ids, asdict(settings), draw),
         )
         if row.answered:
             check_fits(self.model.config, self.text(row).ids)
@@ -132,9 +140,13 @@ class Runner:
         """An answered row's tokens: the very ones that were generated, if they are known."""
         response, ids = row.record["response"], row.record.get("response_ids") or []
         known = ids and min(ids) >= 0 and max(ids) < len(self.tokenizer)
-        if not known or decode(self.tokenizer, ids) != response:
-            ids = self.encode(response)
         prompt = row.request.prompt_ids
+        if self.joins_channels:  # tokenised with its prompt, as the Gnosis authors' scorer does
+            joined = join_channels(stored_response(self.model, self.tokenizer, row.record))
+            whole = encode_document(self.tokenizer, row.request.prompt + joined)
+            return Text(whole, common_length([prompt, whole]), len(whole))
+        if not known or decode(self.tokenizer, ids) != response:
+            ids = self.encode(stored_response(self.model, self.tokenizer, row.record))
         whole = prompt + list(ids)
         ends = self.model.end_tokens(self.tokenizer)
         end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
@@ -158,8 +170,9 @@ class Runner:
         """Answer the rows that have no response yet, and give every row's signals."""
         kept: dict[int, dict[str, Tensor]] = {}
         if unanswered := [i for i, row in enumerate(rows) if not row.answered]:
+            live = None if self.joins_channels else spec
             try:
-                completions = self.complete([rows[i].request for i in unanswered], spec)
+                completions = self.complete([rows[i].request for i in unanswered], live)
             except UnfinishedBatchError as error:  # the job's journal keeps what did finish
                 for i, finished in zip(unanswered, error.completions, strict=True):
                     if finished is not None:
@@ -186,18 +199,14 @@ class Runner:
 
     def second_stage(self, request: Request, done: Completion) -> Request | None:
         """What to ask next, if the budget ended inside a thinking block and allows an answer."""
-        if not (
-            done.finish_reason == "length"
-            and request.settings.answer_tokens
-            and "<think>" in request.prompt.rstrip()[-len("<think>") :] + done.text
-            and "</think>" not in done.text
-        ):
+        closing = end_of_thought(request.prompt, done.text)
+        if done.finish_reason != "length" or not request.settings.answer_tokens or not closing:
             return None
-        ids = request.prompt_ids + done.ids + self.encode(END_OF_THOUGHT)
+        ids = request.prompt_ids + done.ids + self.encode(closing)
         if len(ids) >= self.model.config.max_position_embeddings:
             return None
         settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
-        prompt = request.prompt + done.text + END_OF_THOUGHT
+        prompt = request.prompt + done.text + closing
         return self._within_context(Request(prompt, ids, settings, request.seed + 1))
 
     def _close_thoughts(
@@ -212,19 +221,16 @@ class Runner:
                 error.completions = [None if i in second else c for i, c in enumerate(completions)]
                 raise
             for i, rest in zip(second, rests, strict=True):
-                completions[i] = self.both_stages(completions[i], rest)
+                completions[i] = self.both_stages(requests[i], second[i], rest)
         return completions
 
-    def both_stages(self, thought: Completion, rest: Completion) -> Completion:
-        ids = thought.ids + self.encode(END_OF_THOUGHT) + rest.ids
+    def both_stages(self, first: Request, second: Request, rest: Completion) -> Completion:
+        ids = second.prompt_ids[len(first.prompt_ids) :] + rest.ids
         return Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
 
     def encode(self, text: str) -> list[int]:
         """A templated prompt holds its special tokens already, so none is added."""
-        try:
-            return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        except TypeError as error:  # how tokenizers refuse a lone surrogate
-            raise SelfKnowError("The text is not valid Unicode.") from error
+        return encode(self.tokenizer, text)
 
     @cached_property
     def _template(self) -> str:

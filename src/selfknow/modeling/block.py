@@ -10,7 +10,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.calibrator import Calibrator
 from selfknow.modeling.fingerprint import first_difference
 from selfknow.modeling.prompts import TaskSettings, template_marks
-from selfknow.modeling.texts import TurnMarks
+from selfknow.modeling.turns import TurnMarks
 
 FORMAT_VERSION = 1
 
@@ -109,8 +109,9 @@ class Certificate:
     """With probability `confidence`, answers scored `threshold` or more err at most `max_error`.
 
     Attributes:
-        tasks: The prompt and decoding of each task that it covers. They are a copy, so that a
-            later change to the checkpoint's own cannot inherit the guarantee.
+        tasks: The prompt and decoding of each task that it covers, which is `open-book TASK`
+            for questions with a passage. They are a copy, so that a later change to the
+            checkpoint's own cannot inherit the guarantee.
         questions: How many held-out questions it rests on. Of them `answered` reached the
             threshold, and of those `wrong` were wrong.
         data: What those questions are called, and `grader` what judged the answers.
@@ -161,6 +162,11 @@ class Block:
     tuned: Tuned | None = None
     fok: Fok | None = None
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def released_by_gnosis(self) -> bool:
+        """Whether the head is the Gnosis authors' own. Our training always stores `turns`."""
+        return bool(self.head and self.head["kind"] == "gnosis" and self.turns == TurnMarks())
 
     def ask_as(self, tasks: dict[str, TaskSettings], used: list[str], tokenizer: Any) -> None:
         """Take these prompts. The default task is the most `used` of those that need no choices."""

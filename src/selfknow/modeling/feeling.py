@@ -10,6 +10,7 @@ import torch
 
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.collect import check_fits
+from selfknow.modeling.control_tokens import encode
 from selfknow.modeling.judgments import before_verdict, read_judgment
 from selfknow.modeling.prompts import TaskSettings, answering_at_once
 from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
@@ -56,7 +57,7 @@ def up_to_verdict(prompt: str, output: str) -> str:
 
 def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
     """By the stock `generate`, since an export brings no engine of ours."""
-    ids = tokenizer.encode(prompt, add_special_tokens=False, return_tensors="pt").to(model.device)
+    ids = torch.tensor([encode(tokenizer, prompt)], device=model.device)
     check_fits(model.config, ids[0].tolist())
     ends = sorted(model.end_tokens(tokenizer))
     written = model.generate(
@@ -74,7 +75,7 @@ def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
 
 @torch.no_grad()
 def _feelings(model: Any, tokenizer: Any, texts: Sequence[str], verdicts: Verdicts) -> list[float]:
-    batch = [tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts]
+    batch = [encode(tokenizer, text) for text in texts]
     for ids in batch:
         check_fits(model.config, ids)
     logits = model.lm_head(last_hidden(model, batch))

@@ -14,7 +14,7 @@ from transformers.utils import CONFIG_NAME, is_flash_attn_2_available
 from transformers.utils.quantization_config import Mxfp4Config
 
 from selfknow.errors import MissingPackageError, SelfKnowError
-from selfknow.modeling.adapters import find_adapters, merge_adapter
+from selfknow.modeling.adapters import ADAPTER_CONFIG, find_adapters, merge_adapter
 from selfknow.modeling.block import Backbone, Block, block_in
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import find_file, read_head, read_released_head
@@ -22,6 +22,10 @@ from selfknow.modeling.prompts import gnosis_settings
 
 _HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
 SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
+MERGE_FIRST = (
+    "Merge the adapter into its base model with PEFT's `merge_and_unload`, save that and its "
+    "tokenizer to a new folder, and use that folder."
+)
 
 
 def hub_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,7 +35,10 @@ def hub_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
 def read_config(source: str, hub: Mapping[str, Any]) -> dict[str, Any]:
     """A folder's or repository's config.json, as stored."""
     folder = Path(source)
-    if folder.exists() and not (folder / hub.get("subfolder", "") / CONFIG_NAME).is_file():
+    inside = folder / hub.get("subfolder", "")
+    if folder.exists() and not (inside / CONFIG_NAME).is_file():
+        if (inside / ADAPTER_CONFIG).is_file():
+            raise SelfKnowError(f"{source} holds a LoRA adapter and no model. {MERGE_FIRST}")
         raise SelfKnowError(f"{source} is not a model folder: it has no {CONFIG_NAME}.")
     if not folder.exists() and (source.startswith((".", "/", "~")) or source.count("/") > 1):
         raise SelfKnowError(f"The model folder {source} does not exist.")
@@ -71,7 +78,7 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
     wants_info = kwargs.pop("output_loading_info", False)
     model, info = _load_backbone(stock_load, weights, _with_defaults(kwargs, stored))
     model.weights_source = Backbone(
-        _name_of(weights), _commit_of(weights, weights_hub), take_fingerprint(model)
+        _name_of(weights), commit_of(weights, weights_hub), take_fingerprint(model)
     )
     if block:
         _apply_adapters(model, block.backbone, folders, source)
@@ -112,7 +119,9 @@ def _with_defaults(kwargs: dict[str, Any], stored: Mapping[str, Any]) -> dict[st
     asked = kwargs.get("attn_implementation")
     asked = asked or getattr(kwargs.get("config"), "_attn_implementation", None)
     if asked == "flash_attention_2" and not is_flash_attn_2_available():
-        raise MissingPackageError("flash-attn", "Flash attention (on a CUDA GPU)")
+        raise MissingPackageError(
+            "flash-attn", "Flash attention (on a CUDA GPU)", "--no-build-isolation"
+        )
     if dtype in (None, "auto"):
         dtype = stored.get("dtype") or stored.get("torch_dtype")
     flash_fits = (
@@ -191,7 +200,7 @@ def _name_of(source: str) -> str:
     return str(Path(source).resolve()) if Path(source).is_dir() else source
 
 
-def _commit_of(source: str, hub: Mapping[str, Any]) -> str | None:
+def commit_of(source: str, hub: Mapping[str, Any]) -> str | None:
     """The Hub commit that was loaded, which names its folder in the cache."""
     if Path(source).is_dir():
         return None

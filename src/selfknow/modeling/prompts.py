@@ -5,17 +5,27 @@ A head is calibrated for one way of asking, so these settings are stored in its 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError  # torch requires it
 
 from selfknow.errors import SelfKnowError
+from selfknow.modeling.control_tokens import escape_message
 from selfknow.modeling.judgments import asks_judgment, before_response, before_verdict, recollection
 from selfknow.modeling.questions import Context, Message, check_conversation, user_turn
 from selfknow.modeling.sentences import asks_confidence
-from selfknow.modeling.texts import TurnMarks, common_length
+from selfknow.modeling.texts import common_length
+from selfknow.modeling.thoughts import WAYS_OUT_OF_THOUGHT
+from selfknow.modeling.turns import TurnMarks
+
+# Some templates print the date. With the real one, a score would move from day to day.
+_TEMPLATE_DATE = datetime(2026, 1, 1).strftime
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 GNOSIS_SYSTEM_PROMPTS = {
     "math": r"Please reason step by step, and put your final answer within \boxed{}.",
@@ -109,15 +119,33 @@ class TaskSettings:
                 raise SelfKnowError("The feeling of knowing is about one question, not a chat.")
         return self.messages(question, choices, context)
 
-    def render(self, tokenizer: Any, messages: Sequence[Message], *, ask: bool = True) -> str:
+    def render(
+        self,
+        tokenizer: Any,
+        messages: Sequence[Message],
+        *,
+        ask: bool = True,
+        date: Callable[[str], str] = _TEMPLATE_DATE,
+    ) -> str:
+        """The templated text, for `control_tokens.encode`: what the messages say is escaped.
+
+        `date` spells the date, in a format of the template's.
+        """
         if not tokenizer.chat_template:
             raise SelfKnowError(
                 f"The tokenizer of {tokenizer.name_or_path} has no chat template. Use an "
                 "instruction-tuned model, or give each record its own `prompt`."
             )
+        turns = [escape_message(tokenizer, message) for message in messages]
+        if "<think>" in self.instruction:  # it is ours, though it stands in the user's turn
+            escaped = escape_message(tokenizer, {"content": self.instruction})["content"]
+            for turn in turns[-1:]:
+                turn["content"] = turn["content"].replace(escaped, self.instruction, 1)
+        template = _TODAY.sub(lambda call: json.dumps(date(call[2])), tokenizer.get_chat_template())
+        kwargs = {"chat_template": template, **self.template_kwargs}
         try:
             text = tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=ask, **self.template_kwargs
+                turns, tokenize=False, add_generation_prompt=ask, **kwargs
             )
         except TemplateError as error:
             raise SelfKnowError(
@@ -154,12 +182,6 @@ _DEFAULTS = {
     ),
 }
 _THINKING_TOKENS = 2048
-END_OF_THOUGHT = "\n</think>\n\n"
-# How a prompt that leaves the model thinking ends, and what leads from there to the answer.
-_WAYS_OUT_OF_THOUGHT = {
-    "<think>": END_OF_THOUGHT,
-    "<|start|>assistant": "<|channel|>final<|message|>",
-}
 
 
 def default_settings(task: str, tokenizer: Any) -> TaskSettings:
@@ -169,7 +191,7 @@ def default_settings(task: str, tokenizer: Any) -> TaskSettings:
     settings = _DEFAULTS[task]
     if tokenizer.chat_template:
         prompt = settings.render(tokenizer, [{"role": "user", "content": "?"}])
-        if prompt.rstrip().endswith(tuple(_WAYS_OUT_OF_THOUGHT)):
+        if prompt.rstrip().endswith(tuple(WAYS_OUT_OF_THOUGHT)):
             return with_thinking(settings, True)
     return settings
 
@@ -186,7 +208,7 @@ def answering_at_once(settings: TaskSettings, tokenizer: Any) -> TaskSettings:
     prompt = bare.render(tokenizer, [{"role": "user", "content": "?"}]).rstrip()
     ways = (
         way
-        for ending, way in _WAYS_OUT_OF_THOUGHT.items()
+        for ending, way in WAYS_OUT_OF_THOUGHT.items()
         if prompt.endswith(ending) and not settings.prefill.startswith(way)
     )
     return replace(settings, prefill=next(ways, "") + settings.prefill)
@@ -212,7 +234,7 @@ def as_final_answer(prompt: str, answer: str) -> str:
         return f"{lead}{answer}</response>"
     if answer and asks_confidence(prompt) and "<sentence>" not in answer:
         return f"<sentence> {answer} </sentence>"
-    for ending, way_out in _WAYS_OUT_OF_THOUGHT.items():
+    for ending, way_out in WAYS_OUT_OF_THOUGHT.items():
         if answer and prompt.rstrip().endswith(ending) and way_out.strip() not in answer:
             return way_out + answer
     return answer

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from selfknow.errors import SelfKnowError
+from selfknow.modeling.padding import SpecialTokens
 
 
 class Text(NamedTuple):
@@ -21,51 +21,11 @@ class Text(NamedTuple):
     end: int
 
 
-@dataclass
-class TurnMarks:
-    """The token ids with which a chat template opens and closes turns.
-
-    Attributes:
-        user: What precedes a user's message.
-        assistant: The ways in which the template leads from a user's message to the response.
-        closing: What follows the assistant's last message.
-        end: The tokens that stop generation.
-    """
-
-    user: list[int] = field(default_factory=list)
-    assistant: list[list[int]] = field(default_factory=list)
-    closing: list[int] = field(default_factory=list)
-    end: list[int] = field(default_factory=list)
-
-    def response_start(self, ids: list[int]) -> int | None:
-        """Where the last assistant turn's content begins, if the marks show it."""
-        users = _ends_of(self.user, ids)
-        starts = []
-        for mark in self.assistant:
-            ends = _ends_of(mark, ids)
-            # gpt-oss repeats the mark between channels, so take the first after the user's turn.
-            starts += [end for end in ends if end > users[-1]][:1] if users else ends[-1:]
-        return max(starts, default=None)
-
-    def response_end(self, ids: list[int], start: int, end_tokens: Collection[int]) -> int:
-        """Where the response ends, leaving out whatever only closes the turn."""
-        end = len(ids)
-        while end > start:
-            if self.closing and ids[max(start, end - len(self.closing)) : end] == self.closing:
-                end -= len(self.closing)
-            elif ids[end - 1] in end_tokens:
-                end -= 1
-            else:
-                break
-        return end
-
-
 def read_texts(
     input_ids: Tensor,
     attention_mask: Tensor | None,
     response_mask: Tensor | None,
-    marks: TurnMarks,
-    end_tokens: Collection[int],
+    special: SpecialTokens,
     *,
     locate: bool = True,
 ) -> list[Text]:
@@ -79,15 +39,16 @@ def read_texts(
     kept = _mask_rows("attention_mask", attention_mask, input_ids)
     responses = _mask_rows("response_mask", response_mask, input_ids)
 
-    texts = []
+    texts, marks = [], special.marks
     for row, padded in enumerate(input_ids.tolist()):
-        ids = _masked(padded, kept[row]) if kept else padded
+        own = special.own_tokens(padded, kept[row] if kept else None)
+        ids = _masked(padded, own)
         if not ids:
             raise SelfKnowError(f"Row {row} of input_ids has no tokens.")
         start: int | None = 0
         end = len(ids)
         if responses:
-            start, end = _last_run(_masked(responses[row], kept[row]) if kept else responses[row])
+            start, end = _last_run(_masked(responses[row], own))
         elif locate:
             start = marks.response_start(ids)
         if start is None:
@@ -97,7 +58,7 @@ def read_texts(
                 stacklevel=5,
             )
         start = max(start or 0, 1)  # the first token has no probability: it can only be context
-        texts.append(Text(ids, start, marks.response_end(ids[:end], start, end_tokens)))
+        texts.append(Text(ids, start, marks.response_end(ids[:end], start, special.end)))
     return texts
 
 
@@ -129,10 +90,3 @@ def _last_run(mask: Sequence[int]) -> tuple[int, int]:
     while start and mask[start - 1]:
         start -= 1
     return start, end
-
-
-def _ends_of(mark: list[int], ids: list[int]) -> list[int]:
-    if not mark:
-        return []
-    size, first = len(mark), mark[0]
-    return [i + size for i, token in enumerate(ids) if token == first and ids[i : i + size] == mark]

@@ -20,6 +20,7 @@ from selfknow.heads.gnosis.released import PREFIXES
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.collect import collect_signals
+from selfknow.modeling.control_tokens import refuse_escaped
 from selfknow.modeling.feeling import (
     feeling_settings,
     greedy_output,
@@ -29,9 +30,10 @@ from selfknow.modeling.feeling import (
 )
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
+from selfknow.modeling.padding import SpecialTokens
 from selfknow.modeling.pretrained import open_pretrained
 from selfknow.modeling.prompts import TaskSettings, default_settings
-from selfknow.modeling.questions import Message
+from selfknow.modeling.questions import Context, Message
 from selfknow.modeling.tap import install_tap
 from selfknow.modeling.texts import read_texts
 
@@ -72,7 +74,7 @@ class SelfKnowMixin(_Stock):
 
         Args:
             input_ids: [batch, tokens], prompt and response, padded on either side.
-            attention_mask: 0 on padding.
+            attention_mask: 0 on padding. Without it, padding is recognised by its token.
             response_mask: 1 on the response. By default, the last assistant turn.
 
         A row for which the backbone's arithmetic overflowed gives NaN.
@@ -125,6 +127,7 @@ class SelfKnowMixin(_Stock):
         tokenizer: Any,
         question: str | Sequence[Message],
         choices: Sequence[str] | None = None,
+        context: Context = None,
     ) -> float:
         """J: the model's own judgment, from 0 to 1, of whether it can answer the question.
 
@@ -132,7 +135,7 @@ class SelfKnowMixin(_Stock):
         """
         judging = judging_settings(self)
         settings = judging or feeling_settings(self, tokenizer)
-        prompt = settings.render(tokenizer, settings.lone_question(question, choices))
+        prompt = settings.render(tokenizer, settings.lone_question(question, choices, context))
         if judging is None:
             return plain_feelings(self, tokenizer, [prompt])[0]
         output = greedy_output(self, tokenizer, prompt, judging.max_new_tokens)
@@ -144,11 +147,16 @@ class SelfKnowMixin(_Stock):
         question: str | Sequence[Message],
         task: str | None = None,
         choices: Sequence[str] | None = None,
+        context: Context = None,
     ) -> str:
-        """The templated prompt that the head was calibrated on."""
+        """The templated prompt that the head was calibrated on.
+
+        `context` is a passage, or a list of them. Text that spells a control token is refused.
+        """
         task = task or ("choice" if choices else self.selfknow.default_task)
         settings = self.task_settings(tokenizer, task)
-        return settings.render(tokenizer, settings.messages(question, choices))
+        prompt = settings.render(tokenizer, settings.messages(question, choices, context))
+        return refuse_escaped(tokenizer, prompt)
 
     def task_settings(self, tokenizer: Any, task: str) -> TaskSettings:
         return self.selfknow.tasks.get(task) or default_settings(task, tokenizer)
@@ -227,8 +235,8 @@ class SelfKnowMixin(_Stock):
         response_mask: Tensor | None,
         spec: SignalSpec,
     ) -> Signals:
-        marks, ends = self.selfknow.turns, self.end_tokens()
+        special = SpecialTokens.of(self)
         texts = read_texts(
-            input_ids, attention_mask, response_mask, marks, ends, locate=spec.reads_response
+            input_ids, attention_mask, response_mask, special, locate=spec.reads_response
         )
         return collect_signals(self, texts, spec)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record
+from selfknow.data.records import Record, kind_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval.decisions import percent
 from selfknow.hub.amend import Amendment
@@ -66,7 +66,11 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
             counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
             runner.model.selfknow.certificate = Certificate(
                 **{key: outcome[key] for key in counts},
-                tasks={task: runner.settings(task) for task in outcome["tasks"]},
+                tasks={
+                    kind_of(r): runner.settings(r["task"])
+                    for r in records
+                    if kind_of(r) in outcome["tasks"]
+                },
                 data=source_name(options.data, options.columns),
                 grader=labelling["grader"],
             )
@@ -107,7 +111,7 @@ def _search(
         "confidence": confidence,
         "questions": len(usable),
         "accuracy": sum(record["correct"] for record in usable) / len(usable),
-        "tasks": dict(Counter(record["task"] for record in usable)),
+        "tasks": dict(Counter(map(kind_of, usable))),
         "left_out": left_out,
     }
     if choice := choose_threshold(tally, max_error, confidence):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record
+from selfknow.data.records import Record, context_text
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
@@ -83,6 +83,7 @@ def describe_training(
     return {
         "data": options.data_name or source_name(options.data, options.columns),
         "rows_by_task": dict(Counter(record["task"] for record in records)),
+        "rows_with_context": sum(bool(context_text(record)) for record in records),
         "rows_fitted": fitted,
         "grader": grader,
         "rebalance": options.rebalance,

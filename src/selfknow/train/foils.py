@@ -19,12 +19,11 @@ from selfknow.data.grading.aliases import main_alias
 from selfknow.data.grading.builtin import gold_answers
 from selfknow.data.grading.choice import picked_option
 from selfknow.data.records import Record, question_key
-from selfknow.modeling.prompts import as_final_answer
 from selfknow.train.linear import standardisation
 
 _WORDINGS = ("{}", "{}", "{}.", "The answer is {}.", "It is {}.", "I think it's {}.", "Answer: {}")
 _NEIGHBOURS = 20
-_COPIED = ("id", "task", "question", "messages", "choices", "answers", "prompt")
+_COPIED = ("id", "task", "question", "messages", "context", "choices", "answers", "prompt")
 
 
 def gold_and_foils(
@@ -73,5 +72,5 @@ def _options(record: Record, gold: str, draw: Random) -> Iterator[str]:
 
 def _answered(record: Record, text: str) -> Record:
     written = {name: record[name] for name in _COPIED if name in record}
-    written["response"] = as_final_answer(record["prompt"], text)
+    written["response"] = text
     return written | {"correct": grade_response(written)}

@@ -24,7 +24,7 @@ CONSISTENCY = ["lexical_consistency", "semantic_consistency", "semantic_entropy"
 @pytest.fixture
 def run(backbone, tmp_path, monkeypatch):
     """Evaluates with no report, which is slow to draw. Gives the summary and the scored rows."""
-    monkeypatch.setattr(report, "write_report", lambda *args, **kwargs: None)
+    monkeypatch.setattr(report, "render_report", lambda *args, **kwargs: "")
 
     def evaluate(**options):
         summary = selfknow.evaluate(model=backbone, out=tmp_path / "out", **options)
@@ -129,7 +129,7 @@ def test_a_served_judge_sees_no_gold_and_its_failures_are_tried_again(run):
         server.requests.clear()
         replies["broken"] = chat("0.25")
         assert [row["score_judge"] for row in run(**options)[1]] == [0.8, None, 0.25]
-        assert len(server.requests) == 1
+        assert len(server.requests) == 3  # the first run finished, and the judge may have changed
 
 
 @torch.no_grad()

@@ -19,6 +19,7 @@ from selfknow.inference.batches import Timed, run_batches
 from selfknow.inference.engine import Request
 from selfknow.inference.entailment import Answers, Entailment
 from selfknow.inference.journal import Journal, digest
+from selfknow.inference.model_versions import helper_version
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import ConsistencyOptions
 
@@ -85,13 +86,14 @@ def _by_meaning(
     work: Path,
 ) -> list[Timed]:
     sampled = _sample(runner, rows, work, options.baseline_samples)
-    nli = Entailment(options.nli_model, options.device, Journal(work, "entailment"))
+    version = helper_version(options.nli_model, None, work)
+    nli = Entailment(options.nli_model, options.device, Journal(work, f"entailment-{version[:12]}"))
 
     def compute(batch: list[Answers]) -> list[Timed | SelfKnowError]:
         scores = score(nli, batch)
         return [a.failure or Timed(s, a.seconds) for a, s in zip(batch, scores, strict=True)]
 
-    keys = [digest(description, nli.name, a.question, a.texts, a.keys) for a, _ in sampled]
+    keys = [digest(description, version, a.question, a.texts, a.keys) for a, _ in sampled]
     results = run_batches(
         Journal(work, "meanings"),
         {key: answers for key, (answers, _) in zip(keys, sampled, strict=True)},
@@ -109,12 +111,12 @@ def _sample(
     runner: Runner, rows: Sequence[Row], work: Path, count: int
 ) -> list[tuple[Answers, float]]:
     """Each row's response followed by `count` samples, and the seconds that drawing them took."""
-    keys, requests = [], {}
+    keys, requests, author = [], {}, runner.author(work)
     for row in rows:
-        unanswered = runner.row({key: row.record[key] for key in ("prompt", "task")}).request
+        unanswered = runner.row({"prompt": row.request.prompt, "task": row.record["task"]}).request
         settings = replace(unanswered.settings, temperature=1.0, top_p=0.95, top_k=50)
         draw = digest(row.request.messages or unanswered.prompt, runner.seed)
-        keys.append(digest(runner.author, draw, asdict(settings), count))
+        keys.append(digest(author, unanswered.prompt_ids, draw, asdict(settings), count))
         requests[keys[-1]] = replace(
             unanswered, settings=settings, seed=int(draw[:7], 16), messages=row.request.messages
         )

@@ -15,6 +15,7 @@ from selfknow.inference.chat import Chat, open_helper
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.journal import Journal, digest
 from selfknow.inference.judge import full_question
+from selfknow.inference.model_versions import helper_version
 from selfknow.inference.runner import Row, Runner
 from selfknow.options import EvaluateOptions
 
@@ -50,7 +51,8 @@ def judge(options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: P
         chat = open_helper(options, "judge_baseline")
         return partial(_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
 
-    return _ask("Judge", name, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)
+    version = helper_version(name, endpoint, work)
+    return _ask("Judge", version, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)
 
 
 def _confidences(chat: Chat, budget: int, prompts: list[str]) -> list[float | SelfKnowError | None]:

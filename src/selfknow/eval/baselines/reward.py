@@ -16,8 +16,11 @@ from selfknow.inference.batches import Timed, run_batches
 from selfknow.inference.chat.weights import in_batches, load_helper, padded
 from selfknow.inference.journal import Journal, digest
 from selfknow.inference.judge import full_question
+from selfknow.inference.model_versions import helper_version
 from selfknow.inference.runner import Row
+from selfknow.modeling.control_tokens import encode
 from selfknow.modeling.pretrained import read_config
+from selfknow.modeling.prompts import TaskSettings
 from selfknow.options import EvaluateOptions
 
 Exchange = tuple[str, str]
@@ -34,7 +37,8 @@ def check_reward_model(name: str) -> None:
 def reward(options: EvaluateOptions, rows: Sequence[Row], work: Path) -> list[Timed]:
     name = options.required("reward_model")
     exchanges = [(full_question(row.record), final_answer(row.record)) for row in rows]
-    keys = [digest(name, exchange) for exchange in exchanges]
+    version = helper_version(name, None, work)
+    keys = [digest(version, exchange) for exchange in exchanges]
     results = run_batches(
         Journal(work, "rewards"),
         dict(zip(keys, exchanges, strict=True)),
@@ -51,19 +55,18 @@ def _load(name: str, device: str | None) -> Callable[[list[Exchange]], Sequence[
     # A decoder's classifier finds the last token by this id. Without it, rows go one by one.
     pad = getattr(model.config, "pad_token_id", None)
 
-    def encode(question: str, answer: str) -> list[int]:
+    def tokenise(question: str, answer: str) -> list[int]:
         if not tokenizer.chat_template:
-            return tokenizer.encode(question, answer, verbose=False)
+            return tokenizer.encode(question, answer, split_special_tokens=True, verbose=False)
         turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-        text = tokenizer.apply_chat_template(turns, tokenize=False)
-        return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return encode(tokenizer, TaskSettings().render(tokenizer, turns, ask=False))
 
     def rate(batch: list[list[int]]) -> list[float | None]:
         rewards = model(**padded(batch, pad or 0, model.device)).logits[:, 0].tolist()
         return [value if math.isfinite(value) else None for value in rewards]
 
     def score(exchanges: list[Exchange]) -> Sequence[Any]:
-        texts = [encode(*exchange) for exchange in exchanges]
+        texts = [tokenise(*exchange) for exchange in exchanges]
         return in_batches(model, texts, rate, most=1 if pad is None else len(texts))
 
     return score

@@ -14,6 +14,8 @@ from selfknow.eval.fok.examiner import FokExaminer
 from selfknow.eval.questions import gold_options
 from selfknow.inference.likelihood import log_likelihoods
 from selfknow.inference.runner import Runner
+from selfknow.modeling.control_tokens import encode_document, escape
+from selfknow.modeling.questions import user_turn
 
 
 def retained(
@@ -23,15 +25,21 @@ def retained(
 
     def weigh(batch: list[tuple[str, list[str]]]) -> list[list[float]]:
         items = [
-            (runner.tokenizer.encode(prompt), [runner.encode(f" {text}") for text in choices])
-            for prompt, choices in batch
+            (encode_document(runner.tokenizer, prompt), [runner.encode(f" {t}") for t in choices])
+            for prompt, choices in escape(runner.tokenizer, batch)
         ]
         sums = log_likelihoods(runner.model, items)
         if any(math.isnan(value) for own in sums for value in own):
             raise SelfKnowError(f"{name}: the model gave NaN. Try --dtype float32.")
         return sums
 
-    asked = [(f"Question: {question_text(r)}\nAnswer:", r["choices"]) for r in records]
+    asked = [
+        (
+            user_turn(question_text(r), None, r.get("context"), "Question: ") + "\nAnswer:",
+            r["choices"],
+        )
+        for r in records
+    ]
     results = []
     for record, sums in zip(
         records, examiner.each(runner, asked, weigh, "cloze", name), strict=True

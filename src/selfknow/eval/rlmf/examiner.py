@@ -13,7 +13,7 @@ from selfknow.data.records import Record
 from selfknow.data.sentences import split_sentences
 from selfknow.errors import SelfKnowError
 from selfknow.eval.examiner import Examiner
-from selfknow.inference.agreement import NLI, Agreement, Case, consistencies, open_agreement
+from selfknow.inference.agreement import MATCH, NLI, Agreement, Case, consistencies, open_agreement
 from selfknow.inference.batches import run_batches
 from selfknow.inference.hedging.decisiveness import open_rater
 from selfknow.inference.jobs import run_job, with_samples
@@ -45,6 +45,11 @@ class RlmfExaminer(Examiner):
     def agreement_name(self) -> str:
         return self.options.nli_model if self.options.agreement == NLI else self.options.agreement
 
+    @property
+    def agreement_version(self) -> str | None:
+        role = "nli_model" if self.options.agreement == NLI else "agreement"
+        return MATCH if self.options.agreement == MATCH else self.helper_version(role)
+
     def under(self, tokenizer: Any, system_prompt: str, budget: int) -> TaskSettings:
         """Another prompt, with the decoding of the plain one."""
         bare = replace(self.answering["trivia"], examples=[], instruction="", prefill="")
@@ -72,7 +77,8 @@ class RlmfExaminer(Examiner):
             found = consistencies(self.agreement, batch)
             return [failure if own.failures and None in own.values else own for own in found]
 
-        keys = [digest(self.agreement_name, case) for case in cases]
+        version = self.agreement_version
+        keys = [digest(version, case) for case in cases]
         results = run_batches(
             Journal(self.work, "agreement"),
             dict(zip(keys, cases, strict=True)),
@@ -121,7 +127,7 @@ class RlmfExaminer(Examiner):
             rate, failure = open_rater(self.options), SelfKnowError("The rater gave no rating.")
             return lambda batch: [failure if c is None else c for c in rate(batch)]
 
-        prose, rater = list(map(finished_sentences, rows)), self.options.rater
+        prose, rater = list(map(finished_sentences, rows)), self.helper_version("rater")
         ratings = run_batches(
             Journal(self.work, "decisiveness"),
             {digest(rater, text): text for own in prose for text in own},

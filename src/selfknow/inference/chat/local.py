@@ -16,6 +16,7 @@ from selfknow.inference.chat.weights import in_batches, load_helper, padded
 from selfknow.inference.engine import Request
 from selfknow.inference.local import LocalEngine
 from selfknow.inference.setup import open_model
+from selfknow.modeling.control_tokens import encode, encode_document, escape
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.pretrained import read_config
 from selfknow.modeling.prompts import TaskSettings, answering_at_once
@@ -95,12 +96,13 @@ class LocalChat:
         if self.tokenizer.chat_template:
             return self._encode_turns([{"role": "user", "content": prompt}], prefill)
         lead = prefill or ("" if self._seq2seq else "Reply:")
-        return self.tokenizer.encode(f"{prompt}\n{lead}" if lead else prompt, verbose=False)
+        text = f"{prompt}\n{lead}" if lead else prompt
+        return encode_document(self.tokenizer, escape(self.tokenizer, text))
 
     def _encode_turns(self, messages: Sequence[Message], prefill: str = "") -> list[int]:
         """The tokens after which the answer itself comes: any thinking block is closed."""
         text = self._direct.render(self.tokenizer, messages)
-        return self.tokenizer.encode(text + prefill, add_special_tokens=False, verbose=False)
+        return encode(self.tokenizer, text + prefill)
 
     def _next_logits(self, batch: list[list[int]]) -> Tensor:
         if not isinstance(self.model, SelfKnowMixin):

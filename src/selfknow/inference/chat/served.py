@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from selfknow.data.parsing import final_text
 from selfknow.errors import SelfKnowError
 from selfknow.inference.client import Client, Form, chat_forms
+from selfknow.modeling.control_tokens import escape
 
 TIMEOUT_SECONDS = 60.0
 _VERDICT_BUDGETS = (16, 512, 2048)  # the later ones are for a model that thinks whatever it is told
@@ -43,7 +44,7 @@ class ServedChat:
         raise SelfKnowError(f"{self._client.model} said neither yes nor no, but {text[:100]!r}.")
 
     def _ask(self, prompt: str, max_new_tokens: int) -> tuple[str, bool]:
-        asked: dict[str, object] = {"messages": [{"role": "user", "content": prompt}]}
+        asked: dict[str, object] = {"messages": [{"role": "user", "content": escape(None, prompt)}]}
         forms = chat_forms(asked | {"temperature": 0}, max_new_tokens, _DIRECT)
         forms["fixed temperature"] = Form(asked | {"max_completion_tokens": max_new_tokens})
         reply = self._client.request(forms, TIMEOUT_SECONDS * max(1, max_new_tokens / 512))

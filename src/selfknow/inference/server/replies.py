@@ -18,13 +18,18 @@ if TYPE_CHECKING:
     from selfknow.inference.answering import Job
 
 log = logging.getLogger("selfknow")
+_DONE = "data: [DONE]\n\n"
 Steps = AsyncIterator[tuple[int, Step]]
 
 
 async def completion(model: str, ticket: Ticket[Job], steps: Steps) -> dict[str, Any]:
     answers = {index: step.answer async for index, step in steps if step.answer}
     choices = [
-        {"index": i, "message": {"role": "assistant", "content": answer.text}, **_outcome(answer)}
+        {
+            "index": i,
+            "message": {"role": "assistant", "content": answer.text, "refusal": None},
+            **_outcome(answer),
+        }
         for i, answer in sorted(answers.items())
     ]
     return {**_heading(model, "chat.completion"), "choices": choices, "usage": _usage(ticket)}
@@ -44,14 +49,19 @@ async def event_stream(
             outcome = _outcome(step.answer) if step.answer else so_far
             yield _event({**heading, "choices": [{"index": index, "delta": delta, **outcome}]})
     except ApiError as error:
-        yield _event(error.body())
+        yield stream_failure(error)
     except Exception:
         log.exception("A stream failed.")
-        yield _event(server_error().body())
+        yield stream_failure(server_error())
     else:
         if with_usage:
             yield _event({**heading, "choices": [], "usage": _usage(ticket)})
-    yield "data: [DONE]\n\n"
+        yield _DONE
+
+
+def stream_failure(error: ApiError) -> str:
+    """The end of a stream that cannot be finished."""
+    return _event(error.body()) + _DONE
 
 
 def _heading(model: str, kind: str) -> dict[str, Any]:

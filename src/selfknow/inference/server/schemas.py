@@ -84,6 +84,10 @@ class Message(Body):
 class Asked(Body):
     task: str | None = None
     choices: list[str] | None = None
+    context: str | list[str] | None = None
+
+    def asked(self) -> Record:
+        return {"task": self.task, "choices": self.choices, "context": self.context}
 
 
 class StreamOptions(Body):
@@ -117,7 +121,7 @@ class ChatRequest(Asked):
 
     def record(self) -> Record:
         turns = [message.turn() for message in self.messages]
-        return {"messages": turns, "task": self.task, "choices": self.choices}
+        return {"messages": turns, **self.asked()}
 
     def options(self, defaults: DecideOptions) -> AnswerOptions:
         """Decoding that the client left out stays the checkpoint's, which is the certified one."""
@@ -157,7 +161,7 @@ class Scored(Asked):
         return self
 
     def record(self) -> Record:
-        record: Record = {"response": self.response, "task": self.task, "choices": self.choices}
+        record: Record = {"response": self.response, **self.asked()}
         if self.messages is None:
             return {"question": self.question, **record}
         return {"messages": [message.turn() for message in self.messages], **record}

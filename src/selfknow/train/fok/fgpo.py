@@ -69,7 +69,7 @@ def teach_policy(
         Rewarder(examiner.grader, chat),
         settings.fgpo,
         work,
-        context=(judge, examiner.grader_version),
+        context=(examiner.helper_version("reason_judge"), examiner.grader_version),
         save_seconds=options.save_seconds,
     )
     history = read_notes(folder)["history"]

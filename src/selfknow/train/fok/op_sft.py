@@ -18,6 +18,7 @@ from selfknow.inference.chat import Chat, open_helper
 from selfknow.inference.chat.local import LocalChat
 from selfknow.inference.jobs import with_samples
 from selfknow.inference.journal import Journal, digest
+from selfknow.inference.judge import full_question
 from selfknow.inference.runner import Runner
 from selfknow.train.fok.correctors import (
     Correction,
@@ -112,8 +113,8 @@ def _correct(
             chat = open_helper(options, "corrector")
         return lambda batch: ask_corrector(chat, batch)
 
-    who = runner.identity if corrector == "self" else corrector
-    keys = [digest(who, r["question"], r["answers"], r["response"]) for r in records]
+    who = runner.identity if corrector == "self" else examiner.helper_version("corrector")
+    keys = [digest(who, full_question(r), r["answers"], r["response"]) for r in records]
     replies = run_batches(
         Journal(examiner.work, "corrections"),
         dict(zip(keys, records, strict=True)),

@@ -115,7 +115,7 @@ class Course(Adaptation):
             Feedback(runner, examiner.agreement, examiner.grader, tuning),
             tuning,
             examiner.work,
-            context=(examiner.agreement_name, examiner.grader_version),
+            context=(examiner.agreement_version, examiner.grader_version),
             save_seconds=examiner.options.save_seconds,
             trainer=RlmfTrainer,
             loss_type="grpo",

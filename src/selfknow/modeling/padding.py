@@ -1,0 +1,91 @@
+"""Tell a row's own tokens from its padding, where the mask is missing or was made from the ids."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from selfknow.modeling.turns import TurnMarks
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    """The ids that a model knows without its tokenizer, whose padding token may be yet another."""
+
+    pad: Collection[int]
+    bos: Collection[int]
+    end: Collection[int]
+    marks: TurnMarks
+
+    @classmethod
+    def of(cls, model: Any) -> SpecialTokens:
+        def ids(name: str) -> set[Any]:
+            return {getattr(c, name, None) for c in (model.config, model.generation_config)} - {
+                None
+            }
+
+        return cls(
+            ids("pad_token_id"), ids("bos_token_id"), model.end_tokens(), model.selfknow.turns
+        )
+
+    def own_tokens(self, ids: list[int], mask: list[int] | None) -> list[int]:
+        """1 on each token that the row would have alone."""
+        if mask is None or all(mask):
+            mask = [1] * len(ids)
+            start, end = self._start(ids), self._end(ids)
+            return [int(start <= i < end) for i in range(len(ids))] if start < end else mask
+        hidden = {token for token, kept in zip(ids, mask, strict=True) if not kept}
+        token = hidden.pop()
+        if hidden or any(kept and t == token for t, kept in zip(ids, mask, strict=True)):
+            return mask
+        # It is `ids != pad_token_id`, which also hides a template's own uses of that token.
+        own, place = [], 0
+        for kept, run in groupby(mask):
+            size = len(list(run))
+            used = kept or self._is_used(token, ids[:place], ids[place + size : place + size + 1])
+            own += [int(bool(kept))] * size if kept or not used else [1] + [0] * (size - 1)
+            place += size
+        return own
+
+    def _is_used(self, token: int, before: list[int], after: list[int]) -> bool:
+        """Whether a run of the padding token holds one that belongs to the text."""
+        if not before:
+            return self._opens(token, after)
+        marks = self.marks
+        if not marks.assistant:  # no template is known, so an end token may close any turn
+            return token in self.end and bool(after)
+        in_template = any(token in mark for mark in (marks.closing, marks.user, *marks.assistant))
+        return in_template and not any(before[-len(m) :] == m for m in marks.assistant)
+
+    def _opens(self, token: int, after: list[int]) -> bool:
+        """Qwen's config calls its padding token BOS, though no prompt starts with it."""
+        if token not in self.bos or any(t in self.bos for t in after):
+            return False
+        return token not in self.end or token in self.marks.closing
+
+    def _start(self, ids: list[int]) -> int:
+        token = ids[0]
+        size = next((i for i, t in enumerate(ids) if t != token), len(ids))
+        after = ids[size : size + 1]
+        if token in self.pad or token in self.end:
+            return size - self._opens(token, after)
+        if token in self.bos:
+            return 0
+        # No template starts with any other token twice, or puts one before its BOS.
+        return size if self.marks.assistant and (size > 1 or set(after) & set(self.bos)) else 0
+
+    def _end(self, ids: list[int]) -> int:
+        token, closing = ids[-1], self.marks.closing
+        end = len(ids) - next((i for i, t in enumerate(reversed(ids)) if t != token), len(ids))
+        if closing and ids[-len(closing) :] == closing and token not in self.end:
+            return len(ids)
+        closed = end > 0 and (
+            ids[end - 1] in self.end or ids[max(end - len(closing), 0) : end] == closing != []
+        )
+        if closed:
+            return end
+        if token in self.end:
+            return end + 1
+        return end if token in self.pad else len(ids)
