@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import pytest
 import tiny
+from openai_server import chat, serve
 
 import selfknow
 from selfknow.cli.main import main
@@ -90,3 +91,10 @@ def test_help_and_grade_load_no_heavy_package(tmp_path, arguments):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
     assert "selfknow.options" in imported
     assert not imported & {"torch", "transformers", "datasets", "trl", "peft"}
+
+
+def test_an_answers_escape_sequences_are_shown_and_not_obeyed(checkpoint, capsys):
+    with serve(lambda *_: chat("Red\x1b]0;title\x07\r\x9b2J\nso")) as server:
+        flags = ["--threshold", "1", "--escalate-to", "big", "--escalate-endpoint", server.url]
+        assert main(["ask", "--model", str(checkpoint), *flags, "Why?"]) == 0
+    assert capsys.readouterr().out.startswith("Red\\x1b]0;title\\x07\\r\\x9b2J\nso\n")

@@ -13,6 +13,7 @@ from typing import Any
 import selfknow
 from selfknow import options
 from selfknow.cli.parser import build_parser
+from selfknow.cli.terminal import PrintableFormatter, printable, show
 from selfknow.data.writers import write_records
 from selfknow.inference import processes
 
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     speaks = processes.rank() == 0  # one voice, however many processes
     log = logging.getLogger("selfknow")
     handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(PrintableFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO if speaks else logging.ERROR)
     try:
@@ -38,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (selfknow.SelfKnowError, OSError) as error:
-        print(f"selfknow: error: {error}", file=sys.stderr)
+        print(printable(f"selfknow: error: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("selfknow: interrupted. A run with --out resumes if repeated.", file=sys.stderr)
@@ -61,13 +63,13 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
         if speaks:
             from selfknow.eval.text import format_summary
 
-            print(format_summary(summary))
+            show(format_summary(summary))
     elif command == "calibrate":
         from selfknow.train.certify import format_outcome
 
         outcome = selfknow.calibrate(**flags)
         if speaks:
-            print(format_outcome(outcome))
+            show(format_outcome(outcome))
     elif command in ("fok", "rlmf"):
         _stage(command, flags.pop("stage"), flags, speaks)
     elif command == "serve":
@@ -77,7 +79,7 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
     else:
         place = getattr(selfknow, "fit" if command == "train" else command)(**flags)
         if speaks:
-            print(place)
+            show(place)
 
 
 def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None:
@@ -88,9 +90,9 @@ def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None
         from selfknow.eval.tables import markdown, read_results
 
         tables = import_module(f"selfknow.eval.{method}.report").tables
-        print(markdown(tables(read_results(result) if stage == "run" else result)))
+        show(markdown(tables(read_results(result) if stage == "run" else result)))
     if isinstance(result, Path):
-        print(result)
+        show(result)
     elif (
         isinstance(result, list)
         and options.DataOptions.build(flags["config"], out=flags["out"]).out is None
@@ -104,17 +106,34 @@ def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:
     settings = options.AskOptions.build(**flags)
     asking, hedged = asdict(settings), settings.hedges
     loading = {setting.name: asking.pop(setting.name) for setting in fields(options.LoadOptions)}
+    files, given = (_listed(asking.pop(name)) for name in ("context_file", "context"))
+    asking["context"] = [*given, *map(_read_passage, files)]
     answer = selfknow.load(**loading).ask(question, **asking)
     if as_json:
         print(json.dumps(asdict(answer)))
     else:
-        print(answer.text + _ENDINGS.get(answer.finish_reason, ""))
+        show(answer.text + _ENDINGS.get(answer.finish_reason, ""))
         for sentence in () if hedged else answer.sentences or ():
             stated = "unknown" if sentence.confidence is None else f"{sentence.confidence:.2f}"
-            print(f"confidence: {stated}" + f"  {sentence.text}" * (sentence.text != answer.text))
+            show(f"confidence: {stated}" + f"  {sentence.text}" * (sentence.text != answer.text))
         if answer.p_correct is not None:
-            print(f"p_correct: {answer.p_correct:.3f}")
+            show(f"p_correct: {answer.p_correct:.3f}")
         if answer.decision == "escalate":
-            print(f"decision: escalate, answered by {answer.source}")
+            show(f"decision: escalate, answered by {answer.source}")
         elif answer.decision:
-            print(f"decision: {answer.decision}")
+            show(f"decision: {answer.decision}")
+
+
+def _listed(value: Any) -> list[Any]:
+    """A recipe may give one value where the flag gives a list."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _read_passage(path: str) -> str:
+    from bs4 import UnicodeDammit
+
+    raw = Path(path).expanduser().read_bytes()
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if not text.strip() or "\0" in text or raw.startswith(b"%PDF"):
+        raise selfknow.SelfKnowError(f"--context-file {path} is empty, or is not plain text.")
+    return text.replace("\r\n", "\n")

@@ -106,6 +106,7 @@ def start(runner, monkeypatch):
         server = build_server(answerer, ServeOptions(**options))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         served = Served(answerer, listener, tickets, options.get("api_key"))
+        served.server = server
         thread.start()
         stack.callback(thread.join)
         stack.callback(setattr, server, "should_exit", True)

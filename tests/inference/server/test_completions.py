@@ -174,3 +174,29 @@ def test_stated_confidences_come_beside_a_text_without_tags(start, stating):
     assert choice.message.content == text_of(chunks) == said.text
     expected = [{"text": said.text, "confidence": said.confidence}]
     assert choice.sentences == chunks[-1].choices[0].sentences == expected
+
+
+def test_a_context_reaches_both_routes(served, checkpoint):
+    sk, passage = selfknow.load(checkpoint), "Box 7 is red."
+    [choice] = served.chat("Why?", context=passage).choices
+    assert choice.p_correct == pytest.approx(sk.ask("Why?", context=passage).p_correct, abs=1e-4)
+    assert "refusal" in choice.message.model_fields_set
+    _, body = served.call("/v1/score", {"question": "Why?", "response": "So", "context": [passage]})
+    assert body["p_correct"] == pytest.approx(sk.score("Why?", "So", context=passage), abs=1e-4)
+
+
+def test_a_server_that_stops_tells_those_who_still_wait(start, monkeypatch, caplog):
+    monkeypatch.setattr("selfknow.inference.server.listening._GRACE_SECONDS", 0.05)
+    served = start()
+    served.hold()
+    messages = [{"role": "user", "content": "Why?"}]
+    whole, streamed = (
+        served.send("/v1/chat/completions", {"messages": messages, "stream": stream})
+        for stream in (False, True)
+    )
+    served.until(lambda: len(served.tickets) == 2)
+    served.server.should_exit = True  # as SIGTERM does
+    reply, events = whole.getresponse(), streamed.getresponse().read().decode()
+    assert reply.status == 503 and b"shutting_down" in reply.read()
+    assert "shutting_down" in events and events.endswith("data: [DONE]\n\n")
+    assert not any(record.exc_info for record in caplog.records)

@@ -1,4 +1,4 @@
-"""What stands between a connection and a route: the key, the body's size, and hanging up."""
+"""What stands between a connection and a route: the key, the body's size, and its ending."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from selfknow.inference.server.errors import ApiError
+from selfknow.inference.server.replies import stream_failure
 
 MAX_BODY_BYTES = 2**21
 # A client that is cut off while it sends sees a reset, and never the reason, so read on a while.
@@ -44,10 +45,27 @@ class ConnectionGuard:
 
         replay: asyncio.Queue[Message] = asyncio.Queue()
         replay.put_nowait({"type": "http.request", "body": body})
-        route = asyncio.ensure_future(self.app(scope, replay.get, send))
+        last_sent: Message = {}
+
+        async def noting(message: Message) -> None:
+            nonlocal last_sent
+            last_sent = message
+            await send(message)
+
+        route = asyncio.ensure_future(self.app(scope, replay.get, noting))
         hang_up = asyncio.ensure_future(receive())  # nothing else can follow the body
         try:
             await asyncio.wait([route, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:  # the server is stopping, and has waited long enough
+            route.cancel()
+            stopping = ApiError(503, "The server is shutting down.", code="shutting_down")
+            if not last_sent:
+                await stopping.response()(scope, receive, send)
+            elif last_sent.get("more_body") or "status" in last_sent:
+                await send(
+                    {"type": "http.response.body", "body": stream_failure(stopping).encode()}
+                )
+            return
         finally:
             route.cancel()
             hang_up.cancel()
