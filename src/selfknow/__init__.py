@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from selfknow.modeling.loading import load_model
     from selfknow.modeling.sentences import Sentence
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Answer",
     "SelfKnow",
