@@ -1,4 +1,4 @@
-"""Write records."""
+"""Encode records in the format that a file's extension names."""
 
 import base64
 import datetime
@@ -7,22 +7,34 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from selfknow.data.files import write_whole
-from selfknow.data.records import FORMAT_VERSION
+from selfknow.data.records import FORMAT_VERSION, Record
+from selfknow.data.table_writers import encode_delimited, encode_parquet, encode_workbook
 from selfknow.errors import SelfKnowError
 
+_LINES = (".jsonl", ".ndjson", "")  # a pipe or a device has no extension
+_TABLES: dict[str, Callable[[Sequence[Record]], Iterator[bytes]]] = {
+    ".csv": partial(encode_delimited, delimiter=","),
+    ".tsv": partial(encode_delimited, delimiter="\t"),
+    ".xlsx": encode_workbook,
+    ".parquet": encode_parquet,
+}
 # Legal inside a JSON string, but some tools take them for the end of a line.
 _LINE_BREAKS = re.compile("[\u0085\u2028\u2029]")
 
 
 def check_format(path: str | os.PathLike[str]) -> None:
     """Refuse a file name whose extension names no format that can be written."""
-    if (suffix := Path(path).suffix.lower()) not in ("", ".jsonl", ".ndjson"):
-        raise SelfKnowError(f"Cannot write {path}: end its name in .jsonl, not {suffix}.")
+    if (suffix := Path(path).suffix.lower()) not in (*_LINES, ".json", *_TABLES):
+        raise SelfKnowError(
+            f"Cannot write {path}: end its name in .jsonl, .json, .csv, .tsv, .xlsx or .parquet, "
+            f"not {suffix!r}."
+        )
 
 
 def encode_records(
@@ -34,7 +46,10 @@ def encode_records(
         SelfKnowError: If the format cannot hold them. That may be while the parts are taken.
     """
     check_format(path)
-    return map(record_line, records)
+    suffix = Path(path).suffix.lower()
+    if suffix in _TABLES:
+        return _table(records, path)
+    return _json_list(records) if suffix == ".json" else map(record_line, records)
 
 
 def print_records(records: Iterable[Mapping[str, Any]]) -> None:
@@ -67,6 +82,21 @@ def record_line(record: Mapping[str, Any]) -> bytes:
         text = json.dumps(_jsonable(stamped), ensure_ascii=False, allow_nan=False)
     text = _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
     return text.encode("utf-8", "backslashreplace") + b"\n"  # a lone surrogate becomes \udXXX
+
+
+def _json_list(records: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
+    yield b"["
+    for number, record in enumerate(records):
+        yield (b",\n" if number else b"\n") + record_line(record).rstrip()
+    yield b"\n]\n"
+
+
+def _table(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]) -> Iterator[bytes]:
+    rows = [json.loads(record_line(record)) for record in records]  # the same in every format
+    try:
+        yield from _TABLES[Path(path).suffix.lower()](rows)
+    except SelfKnowError as error:
+        raise SelfKnowError(f"Cannot write {path}: {error} Write .csv or .jsonl instead.") from None
 
 
 def _jsonable(value: Any) -> Any:

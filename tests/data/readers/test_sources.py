@@ -15,7 +15,7 @@ HUB = {
     "open-r1/DAPO-Math-17k-Processed": ({"prompt": "q", "solution": "34"}, "en train math 34"),
     "mandarjoshi/trivia_qa": (
         {"question": "q", "answer": {"value": "a", "aliases": ["a"]}, "entity_pages": "long"},
-        "rc train trivia a",
+        "rc.nocontext train trivia a",
     ),
     "math-ai/aime24": ({"problem": "q", "solution": r"\boxed{204}"}, "None None math 204"),
     "math-ai/aime25": ({"problem": "q", "answer": "70"}, "None None math 70"),
@@ -138,15 +138,17 @@ def test_rows_may_be_endless_or_have_a_path_column():
         ({"path": "q.jsonl", "skip": 10}, "after the 10"),
         ({"path": "q.jsonl", "split": "test"}, "no config or split"),
         ("bad.parquet", "not a valid Parquet file"),
-        ("book.xlsx", "Save it as one of"),
+        ("book.xls", "Save it as one of: .*xlsx"),
+        ("book.ods", "Save it as one of: .*xlsx"),
         ("empty", "no shards and no data file"),
-        (".", "Name one of: bad.parquet, q.jsonl"),
+        (".", "Name one of: bad.parquet, q.jsonl.$"),
     ],
 )
 def test_bad_sources(data, message):
     write_records("q.jsonl", ROWS)
     Path("bad.parquet").write_text("text")
-    Path("book.xlsx").touch()
+    for name in ("book.xls", "book.ods", "~$book.xlsx", "q.jsonl.run.json"):
+        Path(name).touch()
     Path("empty").mkdir()
     with pytest.raises(SelfKnowError, match=message):
         read_records(data)

@@ -1,6 +1,5 @@
 import pytest
 
-from selfknow.data.readers import read_records
 from selfknow.errors import SelfKnowError
 
 CLEAN = 'question,answer,correct\nCafé for £1?,007,TRUE\n"Two,\nlines; ""x""",NA,0\nWhat?,None,\n'
@@ -28,15 +27,6 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r").replace("Two,\r", "Two,\n"),
     "decomposed": CLEAN.replace("é", "e\u0301"),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="t.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_records(tmp_path / name, **options)
-
-    return read
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -101,6 +91,11 @@ def test_unnamed_and_repeated_other_columns_survive(read):
         ('question,answer\na,b\n"c,d\ne,f\n', "line 3: a quoted cell"),
         ("question,question\na,b\n", "two columns are named 'question'"),
         ("Frage;Antwort\na;b\n", "no column 'question'.*'Frage', 'Antwort'.*--columns question="),
+        ("Who wrote Emma?,Austen\nWho wrote Ulysses?,Joyce\n", "line 1: the header is missing"),
+        ("Quiz\n\n2+2;4\n3+3;6\n", "line 3: the header is missing"),
+        ("What is another word for issue?,problem\nWhy?,because\n", "header is missing"),
+        ("Name the largest planet of the solar system\n", "header is missing"),
+        ("question,answer\nq,#N/A\n", "line 2: 'answer' holds the spreadsheet error #N/A"),
         ("question,answer\n", "is empty"),
         ("", "is empty"),
         (",,,,\n", "is empty"),
@@ -127,3 +122,19 @@ def test_a_response_column_that_is_all_blank_is_absent(read):
     assert not any("response" in r for r in read("question,response\na,\nb, \n"))
     assert not any("response" in r for r in read("question,Out\na,\n", columns="response=Out"))
     assert [r["response"] for r in read("question,response\na,\nb,x\nc,\n")] == ["", "x", ""]
+
+
+def test_a_header_may_ask_something(read):
+    (record,) = read(
+        "Is it right?,What did you ask?\nyes,q\n", columns="question=What did you ask?"
+    )
+    assert record["question"] == "q"
+    assert read("Is it right?,question\nyes,q\n")[0]["Is it right?"] == "yes"
+
+
+def test_rows_past_the_limit_are_not_parsed(read):
+    assert len(read("question,answer\na,1.5\nb,c,d\n", limit=1)) == 1
+
+
+def test_a_probability_may_be_a_percentage(read):
+    assert read("question;p_correct\na;12,5 %\n")[0]["p_correct"] == 0.125

@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
+from selfknow.data.readers.report import Report
 from selfknow.data.records import FIELDS, Record
 from selfknow.errors import SelfKnowError
 
@@ -17,12 +19,40 @@ _ALIASES = {
     "response": ("completion",),
     "correct": ("is_correct", "correctness_label"),
 }
-_MAPPABLE = (*(field for field in FIELDS if field != "format_version"), "answer_index")
-_FIELD_OF = {
+_GOLD_KINDS = (
+    *("final", "short", "correct", "right", "true", "gold", "golden", "expected"),
+    *("reference", "accepted", "acceptable", "ground_truth", "best"),
+)
+NEGATED = ("is_impossible", "unanswerable", "is_unanswerable")
+# These count only in a row without format_version. In a record they are columns carried along.
+_FOREIGN_ALIASES = {
+    "question": ("question_stem", "question_text", "user_input", "query"),
+    "messages": ("conversations", "conversation"),
+    "answerable": ("is_answerable", *NEGATED),
+    "answers": (
+        *(f"{kind}{noun}" for kind in _GOLD_KINDS for noun in ("_answers", "_answer", "answer")),
+        *("answer_key", "ground_truths", "groundtruth", "correct_option", "correct_choice"),
+        "expected_output",
+    ),
+}
+GOLD_NAMES = ("answers", *_ALIASES["answers"], *_FOREIGN_ALIASES["answers"])
+# Each names the gold column, in --columns, and says how to read it.
+GOLD_READINGS = ("answer_position", "answer_text", "answer_list", "answer_decimal_comma")
+
+_FIELDS = (*(field for field in FIELDS if field != "format_version"), "answer_index")
+_MAPPABLE = (*_FIELDS, *GOLD_READINGS)
+_RECORD_NAMES = {
     name: field
-    for field in (*_MAPPABLE, "format_version", "solution")
+    for field in (*_FIELDS, "format_version", "solution")
     for name in (field, *_ALIASES.get(field, ()))
 }
+_ALL_NAMES = _RECORD_NAMES | {
+    name: field for field, names in _FOREIGN_ALIASES.items() for name in names
+}
+_ASKING = ("question", "messages", "prompt")
+
+# The canonical name of the column that each field came from; several are joined by spaces.
+Origin = dict[str, str]
 
 
 def parse_columns(text: str) -> dict[str, str]:
@@ -63,29 +93,37 @@ def _field(name: str) -> str:
     return field
 
 
+@lru_cache(maxsize=4096, typed=True)
 def canonical(name: Any) -> str:
     """A column's name without regard to case or spacing: " Finish reason" is "finish_reason"."""
     return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("-", " ").split())
 
 
-def listed(names: Iterable[Any]) -> str:
-    """Column names for a message."""
-    shown = [repr(str(name)[:60]) for name in names]
-    return ", ".join(shown[:40]) + (", …" if len(shown) > 40 else "") or "none"
-
-
 class Columns:
-    """Renames the columns of one source, by the user's mapping first and by known names second."""
+    """Renames the columns of one source, by the user's mapping first and by known names second.
+
+    Attributes:
+        mapping: The column of each field that the user named; empty for none.
+        reading: The one of ``GOLD_READINGS`` under which the user named the gold, if any.
+    """
 
     def __init__(self, mapping: Mapping[str, str]) -> None:
-        self.mapping = dict(mapping)
-        self._mapped = {canonical(column): field for field, column in mapping.items() if column}
-        self._plans: dict[tuple[Any, ...], tuple[list[tuple[Any, Any]], dict[str, str]]] = {}
+        self.mapping = {f: column for f, column in mapping.items() if f not in GOLD_READINGS}
+        readings = [field for field in ("answer_index", *GOLD_READINGS) if mapping.get(field)]
+        if len(readings) > 1:
+            raise SelfKnowError(f"Give --columns only one of {' and '.join(readings)}.")
+        self.reading = next((field for field in readings if field in GOLD_READINGS), None)
+        if readings:
+            self.mapping["answers"] = mapping[self.reading] if self.reading else ""
+        self.report = Report()
+        self._mapped = {canonical(name): field for field, name in self.mapping.items() if name}
+        self._plans: dict[tuple[Any, ...], tuple[list[tuple[Any, Any]], Origin]] = {}
+        self._spellings: dict[str, Any] = {}
 
     def field_of(self, name: Any) -> str | None:
         """The field that a column of this name could hold."""
         name = canonical(name)
-        return self._mapped.get(name) or _FIELD_OF.get(name)
+        return self._mapped.get(name) or _ALL_NAMES.get(name)
 
     def knows(self, name: Any) -> bool:
         """Whether a column of this name could hold a field."""
@@ -93,15 +131,21 @@ class Columns:
 
     def is_text(self, name: Any) -> bool:
         """Whether it could hold the question or the response, one of which any data has."""
-        return self.field_of(name) in ("question", "messages", "prompt", "response")
+        return self.field_of(name) in (*_ASKING, "response")
 
-    def rename(self, row: Mapping[Any, Any]) -> tuple[Record, Mapping[str, str]]:
-        """A copy of the row under the fields' names, and the canonical column of each field."""
-        names = tuple(row)
-        if names not in self._plans:
-            self._plans[names] = self._plan(names)
-        moves, origin = self._plans[names]
-        return {new: row[old] for old, new in moves}, origin
+    def fields_in(self, names: Iterable[Any]) -> dict[Any, str]:
+        """The field that each of these columns is taken for, if it is taken for one."""
+        moves, origin = self._plan(tuple(names))
+        return {old: new for old, new in moves if new in origin}
+
+    def rename(self, row: Mapping[Any, Any]) -> tuple[Record, Origin]:
+        """A copy of the row under the fields' names, and the column of each field."""
+        moves, origin = self._plan(tuple(row))
+        return {new: row[old] for old, new in moves}, dict(origin)
+
+    def spelled(self, name: str) -> Any:
+        """A canonical name as the source writes it."""
+        return self._spellings.get(name, name)
 
     def seen(self) -> list[Any]:
         """The columns of the rows so far, as the source names them."""
@@ -112,7 +156,20 @@ class Columns:
         found = {field for _, origin in self._plans.values() for field in origin}
         return [field for field, column in self.mapping.items() if column and field not in found]
 
-    def _plan(self, names: tuple[Any, ...]) -> tuple[list[tuple[Any, Any]], dict[str, str]]:
+    def _plan(self, names: tuple[Any, ...]) -> tuple[list[tuple[Any, Any]], Origin]:
+        if names not in self._plans:
+            source = self._sources(names)
+            moves = []
+            for name in names:
+                fields = [field for field, column in source.items() if column == name]
+                displaced = canonical(name) in self.mapping or canonical(name) in source
+                kept = f"original_{name}" if displaced else name
+                moves += [(name, new) for new in fields or [kept]]
+            self._plans[names] = moves, {field: canonical(name) for field, name in source.items()}
+            self._spellings |= {canonical(name): name for name in (*names, *source.values())}
+        return self._plans[names]
+
+    def _sources(self, names: tuple[Any, ...]) -> dict[str, Any]:
         spelled = {canonical(name): name for name in reversed(names)}
 
         def find(wanted: str) -> Any:
@@ -120,14 +177,10 @@ class Columns:
 
         source = {field: find(column) for field, column in self.mapping.items() if column}
         taken = set(source.values())
-        for name, field in _FIELD_OF.items():
-            if field not in self.mapping and source.get(field) is None and find(name) not in taken:
+        for name, field in (_RECORD_NAMES if "format_version" in spelled else _ALL_NAMES).items():
+            if field in self.mapping or source.get(field) is not None or find(name) in taken:
+                continue
+            asked = any(source.get(other) is not None for other in _ASKING)
+            if not (asked and field in _ASKING and name not in _RECORD_NAMES):
                 source[field] = find(name)
-        source = {field: name for field, name in source.items() if name is not None}
-
-        moves = []
-        for name in names:
-            fields = [field for field, column in source.items() if column == name]
-            displaced = canonical(name) in self.mapping or canonical(name) in source
-            moves += [(name, new) for new in fields or [f"original_{name}" if displaced else name]]
-        return moves, {field: canonical(name) for field, name in source.items()}
+        return {field: name for field, name in source.items() if name is not None}

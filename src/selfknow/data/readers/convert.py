@@ -4,11 +4,13 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from selfknow.data.readers import layouts, values
-from selfknow.data.readers.columns import Columns, listed
-from selfknow.data.readers.rows import check_limits
+from selfknow.data.readers import choices, decimals, gold, layouts, values
+from selfknow.data.readers.columns import NEGATED, Columns, Origin
+from selfknow.data.readers.passages import find_passages
+from selfknow.data.readers.report import flag, listed
+from selfknow.data.readers.rows import Number, check_limits
 from selfknow.data.readers.values import is_blank, plain
-from selfknow.data.records import Record, question_text
+from selfknow.data.records import FIELDS, Record, question_text
 from selfknow.errors import SelfKnowError
 
 
@@ -19,40 +21,62 @@ def to_record(row: Any, columns: Columns, need: Sequence[str], task: str | None)
             f'a row must be an object such as {{"question": …}}, not {reprlib.repr(row)}.'
         )
     check_limits(row)
+    if columns.reading == "answer_decimal_comma" and not decimals.has_options(row, columns):
+        row = decimals.with_points(row, columns)
     record, origin = columns.rename(row)
+    record |= {name: str(value) for name, value in record.items() if isinstance(value, Number)}
     has_gold_column = any(name in record for name in ("answers", "answer_index", "solution"))
+    settled = origin.get("answers") == "answers" and isinstance(record["answers"], list)
     if foreign := is_blank(plain(record.get("format_version"))):
-        implied = _apply_layouts(record, origin)
+        implied = _apply_layouts(record, origin, columns)
     else:  # our own output: its other columns are only passengers
         values.check_version(record["format_version"])
         implied = None
+        _set_aside("answerable", record, columns)
+    find_passages(record, origin, columns, foreign)
+    if "response" in record and not has_gold_column:  # no task is needed to answer or to grade it
+        _set_aside("task", record, columns)
     stored_gold = plain(record.get("answers"))
-    _convert_fields(record, origin, task or implied)
-    layouts.from_conversation(record)
+    _convert_fields(record, origin, columns, task or implied)
+    layouts.from_conversation(record, origin)
+    _letter_gold(record, origin, columns, stored_gold)
     if foreign:
-        layouts.from_plain_prompt(record)
-    is_choice = "choices" in record and record.get("task", "choice") == "choice"
-    if is_choice and (letters := layouts.gold_letters(record)):
-        layouts.check_numeric_gold(stored_gold, record["choices"])
-        record["answers"] = letters
+        layouts.from_plain_prompt(record, origin)
+        gold.check_gold(record, origin, columns, settled)
     if has_gold_column:
         record.setdefault("answers", [])
     for field in need:
         if not _has(record, field):
             raise SelfKnowError(_lack(field, row, columns, origin))
+    for field in FIELDS:
+        if field in origin and field in record and field != "format_version":
+            columns.report.took(field, map(columns.spelled, origin[field].split()))
     return record
 
 
-def _apply_layouts(record: Record, origin: Mapping[str, str]) -> str | None:
-    if "answer" in record and is_blank(plain(record.get("answers"))):
-        record["answers"] = record.pop("answer")
+def _apply_layouts(record: Record, origin: Origin, columns: Columns) -> str | None:
+    layouts.from_stem(record)
+    layouts.from_chat_columns(record, origin)
     task = layouts.from_gnosis(record, origin) if layouts.is_gnosis(record, origin) else None
-    solved = layouts.from_worked_solution(record, origin)
-    layouts.from_labelled_options(record, origin)
+    solved = gold.find_gold(record, origin, columns)
+    choices.find_options(record, origin, columns)
+    if "answerable" not in {*record, *columns.mapping} and gold.is_unanswerable(record):
+        record["answerable"], origin["answerable"] = False, origin["answers"]
     return task or (None if "choices" in record else solved)
 
 
-def _convert_fields(record: Record, origin: Mapping[str, str], task: str | None) -> None:
+def _set_aside(field: str, record: Record, columns: Columns) -> None:
+    """Keep, as another column, a value that shows its column to mean something else."""
+    if is_blank(value := plain(record.get(field))) or field in columns.mapping:
+        return
+    try:
+        values.CONVERTERS[field](value)
+    except values.BadValueError as error:
+        record[f"original_{field}"] = record.pop(field)
+        columns.report.warn(field, f"{field} {error}. It is kept as 'original_{field}'.")
+
+
+def _convert_fields(record: Record, origin: Origin, columns: Columns, task: str | None) -> None:
     """Give each field its type. Blank ones are removed, but for ``correct`` and ``response``."""
     field = ""
     try:
@@ -69,21 +93,36 @@ def _convert_fields(record: Record, origin: Mapping[str, str], task: str | None)
         if task:
             record.setdefault("task", task)
         if (field := "answers") in record:
-            plural = origin.get(field, "").endswith("answers") and record.get("task") != "math"
-            record[field] = values.to_answers(record[field], number_lists=plural)
+            record[field] = gold.read_answers(record, origin, columns)
     except values.BadValueError as error:
         raise SelfKnowError(
             f"{origin.get(field, field)} {error}. If that column means something else, name "
             f"the right one with --columns {field}=COLUMN, or none with --columns {field}="
         ) from None
+    if "answerable" in record and origin["answerable"] in NEGATED:
+        record["answerable"] = not record["answerable"]
     for field in ("answers", "choices", "messages"):
         if record.get(field) == []:
             del record[field]
 
 
+def _letter_gold(record: Record, origin: Origin, columns: Columns, stored: Any) -> None:
+    if "choices" in record and record.get("task", "choice") == "choice":
+        if "answers" not in record and "answer_index" in origin:
+            origin["answers"] = origin["answer_index"]
+        column = columns.spelled(origin.get("answers", ""))
+        if letters := choices.gold_letters(record, stored, column, columns.reading):
+            record["answers"] = letters
+    elif columns.reading == "answer_position" or columns.mapping.get("answer_index"):
+        raise SelfKnowError(
+            "the gold is a position, but the row is not multiple choice. Name its options with "
+            f"{flag('choices', 'COLUMN')}, and give no other task."
+        )
+
+
 def _has(record: Record, field: str) -> bool:
     if field == "answers":
-        return bool(record.get(field))
+        return bool(record.get(field)) or record.get("answerable") is False
     if field != "question":
         return field in record
     if "question" in record or "messages" in record:
@@ -91,7 +130,7 @@ def _has(record: Record, field: str) -> bool:
     return "prompt" in record and "response" in record
 
 
-def _lack(field: str, row: Mapping[Any, Any], columns: Columns, origin: Mapping[str, str]) -> str:
+def _lack(field: str, row: Mapping[Any, Any], columns: Columns, origin: Origin) -> str:
     if field in origin:
         return "there is no gold answer." if field == "answers" else f"the {field} is empty."
     if field == "question" and "messages" in origin:

@@ -3,28 +3,34 @@
 import logging
 from pathlib import Path
 
+from selfknow.data.cells import is_encoded
 from selfknow.data.readers.columns import Columns
+from selfknow.data.readers.delimited import delimited_rows
 from selfknow.data.readers.jsonfiles import json_rows
 from selfknow.data.readers.rows import Rows
-from selfknow.data.readers.tables import table_rows
+from selfknow.data.readers.tables import decoded
+from selfknow.data.readers.workbooks import workbook_rows
 from selfknow.errors import SelfKnowError
 
 logger = logging.getLogger("selfknow")
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv", ".txt")
-SUFFIXES = (*_JSON, *_TABLES, ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm")
+SUFFIXES = (*_JSON, *_TABLES, *WORKBOOKS, ".parquet")
 
 
-def path_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
+def path_rows(path: Path, encoding: str | None, columns: Columns, sheet: str | None) -> Rows:
     """The rows of a file, or of a folder's data files in order."""
     try:
         for file in _folder_files(path) if path.is_dir() else [path]:
             suffix = file.suffix.lower()
             if suffix in _JSON or not suffix:  # a pipe has no extension
-                yield from json_rows(file, encoding)
+                yield from json_rows(file, encoding, columns)
             elif suffix in _TABLES:
-                yield from table_rows(file, encoding, columns)
+                yield from delimited_rows(file, encoding, columns)
+            elif suffix in WORKBOOKS:
+                yield from workbook_rows(file, sheet, columns)
             elif suffix == ".parquet":
                 yield from _parquet_rows(file)
             else:
@@ -44,8 +50,8 @@ def _parquet_rows(path: Path) -> Rows:
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             rows = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
-            for number, row in enumerate(rows, 1):
-                yield f"{path}, row {number}", row
+            placed = ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+            yield from decoded(placed) if is_encoded(file.schema_arrow.names) else placed
     except (pyarrow.ArrowException, UnicodeError) as error:
         raise SelfKnowError(f"{path} is not a valid Parquet file: {error}") from error
 
@@ -64,13 +70,20 @@ def _folder_files(folder: Path) -> list[Path]:
         return verified or own
     scored = folder if folder.name == "scored" else folder / "scored"
     models = sorted(model for model in scored.glob("*") if _shards(model))
-    found = models or sorted(f for f in folder.iterdir() if f.suffix.lower() in SUFFIXES)
+    found = models or sorted(f for f in folder.iterdir() if _is_data(f))
+    found = [f for f in found if f.suffix.lower() not in WORKBOOKS] or found  # else its export
     if len(found) == 1:
         return _shards(found[0]) or found
     if not found:
         raise SelfKnowError(f"The folder {folder} holds no shards and no data file.")
     names = ", ".join(str(path.relative_to(folder)) for path in found[:10])
     raise SelfKnowError(f"The folder {folder} holds several sets of data. Name one of: {names}.")
+
+
+def _is_data(file: Path) -> bool:
+    """Not a run's settings, nor what Excel or macOS keeps beside a file."""
+    beside = file.name.startswith(("~$", "._")) or file.name.endswith(".run.json")
+    return file.suffix.lower() in SUFFIXES and not beside
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ logger = logging.getLogger("selfknow")
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _REFERENCE = re.compile(rf"(hf:)?({HUB_ID.pattern})(?::([^@/]+))?(?:@([^/]+))?", re.ASCII)
-_FILE_SUFFIXES = (*SUFFIXES, ".xlsx", ".xls", ".ods", ".gz", ".zip", ".arrow", ".yaml", ".yml")
+_FILE_SUFFIXES = (*SUFFIXES, ".xls", ".ods", ".gz", ".zip", ".arrow", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Preset:
 
 PRESETS = {
     "open-r1/dapo-math-17k-processed": Preset("math", "en", "train"),
-    "mandarjoshi/trivia_qa": Preset("trivia", "rc", "train", ("entity_pages", "search_results")),
+    "mandarjoshi/trivia_qa": Preset(
+        "trivia", "rc.nocontext", "train", ("entity_pages", "search_results")
+    ),
     "math-ai/aime24": Preset("math"),
     "math-ai/aime25": Preset("math"),
     "matharena/hmmt_feb_2025": Preset("math"),

@@ -7,11 +7,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from selfknow.data.readers.columns import Columns, canonical
+from selfknow.data.readers.passages import is_passage_column
 from selfknow.data.readers.rows import MAX_ROW_SIZE, TOO_DEEP, TOO_LARGE, Rows
 from selfknow.errors import SelfKnowError
 
 
-def json_rows(path: Path, encoding: str | None) -> Rows:
+def json_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
     """One row for each line, or for each item of a document's list, whatever the extension."""
     from bs4.dammit import EncodingDetector
 
@@ -24,9 +26,9 @@ def json_rows(path: Path, encoding: str | None) -> Rows:
         lines = chain([(start, first)], lines)
         if first.lstrip().startswith("[") or first.strip() == "{":
             text = "".join(line for _, line in lines)
-            yield from _items(path, _parse(path, start, text))
+            yield from _items(path, _parse(path, start, text), columns)
         elif whole:
-            yield from _document_or_lines(path, start, lines)
+            yield from _document_or_lines(path, start, lines, columns)
         else:
             yield from _each_line(path, lines)
 
@@ -54,7 +56,9 @@ def _each_line(path: Path, lines: Iterable[tuple[int, str]]) -> Rows:
             yield f"{path}, line {number}", _parse(path, number, line)
 
 
-def _document_or_lines(path: Path, start: int, lines: Iterator[tuple[int, str]]) -> Rows:
+def _document_or_lines(
+    path: Path, start: int, lines: Iterator[tuple[int, str]], columns: Columns
+) -> Rows:
     """A .json file that opens with an object. ``datasets`` saves JSON lines under that name."""
     _, first = next(lines)
     following = next(((n, line) for n, line in lines if line.strip()), None)
@@ -63,21 +67,28 @@ def _document_or_lines(path: Path, start: int, lines: Iterator[tuple[int, str]])
     elif first:
         gap = "\n" * (following[0] - start - 1) + following[1] if following else ""
         text = first + gap + "".join(line for _, line in lines)
-        yield from _items(path, _parse(path, start, text))
+        yield from _items(path, _parse(path, start, text), columns)
 
 
-def _items(path: Path, document: Any) -> Rows:
-    if isinstance(document, dict):  # one record, or a wrapper such as {"data": [...]}
-        lists = [
-            value
-            for key, value in document.items()
-            if key != "messages" and isinstance(value, list) and value and type(value[0]) is dict
-        ]
-        document = lists[0] if len(lists) == 1 and "question" not in document else [document]
+def _items(path: Path, document: Any, columns: Columns) -> Rows:
+    if isinstance(document, dict):
+        document = _wrapped(document, columns) or [document]
     elif not isinstance(document, list):
         document = [document]
     for number, row in enumerate(document, 1):
         yield f"{path}, item {number}", row
+
+
+def _wrapped(document: dict[str, Any], columns: Columns) -> list[Any] | None:
+    """The rows in a wrapper such as {"data": […]}; None if the object is itself a row."""
+    keys = [k for k, v in document.items() if isinstance(v, list) and v and type(v[0]) is dict]
+    if len(keys) != 1 or "question" in map(canonical, document):
+        return None
+    rows = document[keys[0]]
+    is_chat = "role" in rows[0] or {"from", "value"} <= rows[0].keys()
+    has_passage = any(is_passage_column(key, columns) for key in document if key != keys[0])
+    is_part = any(map(columns.is_text, document)) and is_passage_column(keys[0], columns)
+    return None if is_chat or has_passage or is_part or "resps" in document else rows
 
 
 def _parse(path: Path, line: int, text: str) -> Any:

@@ -15,6 +15,16 @@ TOO_LARGE = f"the row is larger than the limit of {MAX_ROW_SIZE:,} characters."
 TOO_DEEP = f"the row is nested deeper than the limit of {MAX_DEPTH} levels."
 
 
+class Number(str):
+    """A cell that is known to be a number, written with a decimal point and no grouping.
+
+    Attributes:
+        exact: All its digits, where the text has only the 15 that a spreadsheet shows.
+    """
+
+    exact = ""
+
+
 def check_limits(row: Mapping[Any, Any]) -> None:
     """Refuse a row that is too large or too deep, as one that contains itself is."""
     size = 0

@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain, islice
@@ -12,13 +13,15 @@ from typing import Any
 from selfknow.data.readers import hub
 from selfknow.data.readers.columns import Columns, as_mapping
 from selfknow.data.readers.convert import missing_column, to_record
-from selfknow.data.readers.files import path_rows
+from selfknow.data.readers.files import WORKBOOKS, path_rows
+from selfknow.data.readers.nested import flat_rows
 from selfknow.data.readers.rows import Rows
 from selfknow.data.readers.values import BadValueError, to_task
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 
 _KINDS = "a path, a Hub id, a list of dicts, a Dataset, a mapping with a path, or a list of sources"
+_SHEET = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, WORKBOOKS))}))@([^/]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,16 @@ def read_records(
     task: str | None = None,
     limit: int | None = None,
     seed: int = 0,
+    quiet: bool = False,
 ) -> list[Record]:
     """Read ``data`` as a list of records, in order. It is never empty.
 
+    For each source, one line is logged that says which columns were taken for what.
+
     Args:
-        data: A file, a folder, ``owner/name[:config][@split]`` on the Hub, a list of dicts, a
-            ``Dataset``, a mapping with the fields of ``Source``, or a list of paths and mappings.
+        data: A file, ``book.xlsx@sheet``, a folder, ``owner/name[:config][@split]`` on the Hub,
+            a list of dicts, a ``Dataset``, a mapping with the fields of ``Source``, or a list of
+            paths and mappings.
         need: Fields that every row must have. "question" is also met by ``messages``, or by a
             templated ``prompt`` with a response.
         need_columns: Fields that the data must have a column for, though rows may leave it empty.
@@ -73,6 +80,7 @@ def read_records(
         task: The task of rows that name none, in sources that name none.
         limit: The most rows to return. Several sources share it evenly.
         seed: Orders the sources that ask for ``shuffle``.
+        quiet: Whether to leave out that line and its warnings, as for data that was read before.
 
     Raises:
         SelfKnowError: For any fault in the data, naming the place.
@@ -90,6 +98,8 @@ def read_records(
     for index, record in islice(_in_turn(readers), limit):
         parts[index].append(record)
     records = list(chain.from_iterable(parts))
+    for renamer in () if quiet else renamers:
+        renamer.report.log()
     for field in need_columns:
         if not any(field in record for record in records):
             raise SelfKnowError(_absent(field, renamers[0]))
@@ -120,8 +130,8 @@ def _absent(field: str, columns: Columns) -> str:
     if field not in columns.mapping or columns.mapping[field]:
         for name in names:
             if columns.field_of(name) == field:
-                return f"The column {name!r} is empty in every row."
-    return f"In the data, {missing_column(field, names, columns)}"
+                return f"{columns.report.source}: the column {name!r} is empty in every row."
+    return f"{columns.report.source}: {missing_column(field, names, columns)}"
 
 
 def _check_count(name: str, value: Any, least: int) -> None:
@@ -163,7 +173,16 @@ def _sources(data: Any, columns: Columns) -> list[Source]:
             )
         settings = {key: value for key, value in item.items() if value is not None}
         sources.append(Source(settings.pop("path", None), **settings))
-    return sources
+    return [_with_sheet(source) for source in sources]
+
+
+def _with_sheet(source: Source) -> Source:
+    """In "book.xlsx@Round 2", the sheet is the split."""
+    if isinstance(source.path, str | os.PathLike):
+        match = _SHEET.fullmatch(name := os.fspath(source.path))
+        if match and not os.path.exists(os.path.expanduser(name)):
+            return replace(source, path=match[1], split=source.split or match[2])
+    return source
 
 
 def _read(
@@ -174,7 +193,8 @@ def _read(
     except BadValueError as error:
         raise SelfKnowError(f"The task {error}.") from None
     name, rows, preset_task = _open(source, columns)
-    numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(rows, 1)
+    columns.report.source = name
+    numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(flat_rows(rows, columns), 1)
     if source.shuffle:
         numbered = list(numbered)
         random.Random(seed).shuffle(numbered)
@@ -182,6 +202,7 @@ def _read(
     first = True
     stop = source.limit and source.skip + source.limit
     for number, (where, row) in islice(numbered, source.skip, stop):
+        columns.report.where = where
         try:
             record = to_record(row, columns, need, task or preset_task)
             if first and (unmatched := columns.unmatched()):
@@ -204,9 +225,9 @@ def _open(source: Source, columns: Columns) -> tuple[str, Rows, str | None]:
     if name and os.path.exists(path):
         if path.is_dir() and (source.config or source.split or hub.is_saved_dataset(path)):
             return name, hub.dataset_rows(str(path), source.config, source.split), None
-        if source.config or source.split:
+        if source.config or (source.split and path.suffix.lower() not in WORKBOOKS):
             raise SelfKnowError(f"{name} is a file, which has no config or split.")
-        return name, path_rows(path, source.encoding, columns), None
+        return name, path_rows(path, source.encoding, columns, source.split), None
     reference = hub.parse_reference(name) if isinstance(source.path, str) else None
     if not reference:
         raise SelfKnowError(f"No such file or folder: {name or repr(name)}")

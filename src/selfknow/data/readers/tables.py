@@ -1,29 +1,159 @@
-"""CSV and TSV as spreadsheets save them. Every cell stays text."""
+"""Make rows out of a grid of cells, from a CSV file or a sheet alike. Every cell stays text."""
 
-import csv
-import io
-import logging
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
+from selfknow.data.cells import decode_row, is_encoded
+from selfknow.data.readers.choices import option_columns
 from selfknow.data.readers.columns import Columns, canonical
-from selfknow.data.readers.rows import MAX_ROW_SIZE, TOO_LARGE, Rows
+from selfknow.data.readers.decimals import settle_decimals
+from selfknow.data.readers.passages import is_passage_column
+from selfknow.data.readers.report import flag, listed
+from selfknow.data.readers.rows import Number, Rows
+from selfknow.data.records import FIELDS
 from selfknow.errors import SelfKnowError
 
-logger = logging.getLogger("selfknow")
+# The place and the cells of each row that has any.
+Grid = Iterator[tuple[str, list[str]]]
 
-_DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # in a table of one column, commas are text
-_HEADER_WITHIN = 50  # lines
-_SAMPLE = 8192  # characters
+HEADER_WITHIN = 50  # lines
+
+# What a spreadsheet saves for a formula that failed. It takes "- item" for a formula, too.
+_ERROR = re.compile(
+    r"#(?:N/A|NV|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|WERT!|SPILL!|CALC!)|Err:5\d\d"
+)
+_SENTENCE = re.compile(r".{6,}[?？؟]|(?:\S+\s+){6}.*|-?\d+[.,]?\d*", re.DOTALL)
 
 
-def table_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
-    """The rows under the header, leaving out any title above it and empty rows."""
-    rows = _rows(path, encoding, columns)
+class Unreadable(str):
+    """A sheet's cell that has no value to use, with the text that it shows.
+
+    Attributes:
+        fault: What is wrong with it, and the cure.
+    """
+
+    fault = ""
+
+
+def find_header(lines: Sequence[Sequence[str]], columns: Columns) -> int:
+    """The first line that names most known columns, else the first with several cells."""
+
+    def merit(index: int) -> tuple[int, int]:
+        names = {canonical(cell[:200]) for cell in lines[index]} - {""}
+        known = sum(map(columns.knows, names)) if any(map(columns.is_text, names)) else 0
+        return known, min(len(names), 2)
+
+    return max(range(len(lines)), key=merit)
+
+
+def table_rows(grid: Grid, columns: Columns, delimiter: str = "") -> Rows:
+    """The rows of a grid that starts at its header."""
+    where, header = next(grid, ("", []))
+    names = _names(where, [cell.strip() for cell in header], columns)
+    rows = _named(grid, header, names, delimiter)
+    if is_encoded(names):
+        return decoded((where, _exact(where, row)) for where, row in rows)
+    _check_header(where, names, columns)
+    rows = _without_unfilled_responses(_tidied(rows, names, columns), columns)
+    if columns.reading in ("answer_text", "answer_decimal_comma"):
+        return rows
+    return settle_decimals(rows, columns, semicolons=delimiter == ";")
+
+
+def decoded(rows: Rows) -> Rows:
+    """The rows of a table that selfknow wrote, with their values as they were."""
+    for where, row in rows:
+        try:
+            yield where, decode_row(row)
+        except ValueError as error:
+            raise SelfKnowError(f"{where}: {error}") from None
+
+
+def _names(where: str, names: list[str], columns: Columns) -> list[str]:
+    """Each column's name; empty for one that has none of its own."""
+    if "\0" in "".join(names):
+        raise SelfKnowError(f"{where}: this is not text. If it is UTF-16, add --encoding utf-16.")
+    seen = set()
+    for position, name in enumerate(names):
+        if name in seen and (columns.knows(name) or is_passage_column(name, columns)):
+            raise SelfKnowError(f"{where}: two columns are named {name!r}. Rename one.")
+        names[position] = "" if name in seen else str(name)
+        seen.add(name)
+    return names
+
+
+def _check_header(where: str, names: list[str], columns: Columns) -> None:
+    """Refuse a first row that is data. A name such as "problem" may be a cell of it by chance."""
+    known = [canonical(name) for name in names if columns.knows(name)]
+    if len(known) > 1 or any(name in FIELDS and columns.is_text(name) for name in known):
+        return
+    if any(canonical(column) in known for column in columns.mapping.values()):
+        return
+    asks = bool(names) and names[0].endswith("?")
+    if asks if any(map(columns.is_text, known)) else any(map(_SENTENCE.fullmatch, names)):
+        raise SelfKnowError(
+            f"{where}: the header is missing: this row looks like data ({listed(names[:6])}). Add "
+            "a first row that names the columns, such as question,answer or question,A,B,C,D,"
+            f"answer. If this is the header, use {flag('question', 'COLUMN')}."
+        )
+
+
+def _named(grid: Grid, header: list[str], names: list[str], delimiter: str) -> Rows:
+    for where, cells in grid:
+        if cells == header:
+            continue
+        if delimiter and any(cell.strip() for cell in cells[len(names) :]):
+            raise SelfKnowError(
+                f"{where}: {len(cells)} cells under {len(names)} column names. "
+                f"Put double quotes around a cell that holds {delimiter!r}."
+            )
+        row = {}
+        for position in range(max(len(names), len(cells))):
+            name = names[position] if position < len(names) else ""
+            cell = cells[position] if position < len(cells) else ""
+            if name or cell.strip():
+                row[name or f"column_{position + 1}"] = cell
+        yield where, row
+
+
+def _exact(where: str, row: dict[str, str]) -> dict[str, Any]:
+    for name, cell in row.items():
+        if name in FIELDS:
+            _check_cell(where, name, cell, as_text=True)
+    return {n: c.exact if isinstance(c, Number) else str(c) or None for n, c in row.items()}
+
+
+def _tidied(rows: Rows, names: list[str], columns: Columns) -> Rows:
+    fields = columns.fields_in(name for name in names if name)
+    # A leading space or a decomposed accent changes the tokens that a model is scored on.
+    verbatim = {name for name in names if columns.field_of(name) in ("prompt", "response")}
+    used = {name for name in names if name in fields or is_passage_column(name, columns)}
+    if options := option_columns(tuple(names)):
+        used |= set(options.names)
+    for where, row in rows:
+        for name, cell in row.items():
+            if name in used:
+                _check_cell(where, name, cell, as_text=name in verbatim)
+            if not isinstance(cell, Number):
+                tidy = cell if name in verbatim else unicodedata.normalize("NFC", cell.strip())
+                row[name] = str(tidy)
+        yield where, row
+
+
+def _check_cell(where: str, name: str, cell: str, as_text: bool) -> None:
+    if isinstance(cell, Unreadable):
+        raise SelfKnowError(f"{where}: {listed([name])} {cell.fault}")
+    if not as_text and _ERROR.fullmatch(cell.strip()):
+        raise SelfKnowError(
+            f"{where}: {listed([name])} holds the spreadsheet error {cell.strip()}. Mend the cell."
+        )
+
+
+def _without_unfilled_responses(rows: Rows, columns: Columns) -> Rows:
+    """A response column that is blank throughout is yet to be filled in, not empty responses."""
     unanswered = []
     for where, row in rows:
         unanswered.append((where, row))
@@ -31,131 +161,5 @@ def table_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
         if not responses or any(row[name].strip() for name in responses):
             yield from chain(unanswered, rows)
             return
-    for where, row in unanswered:  # a column that is yet to be filled in, not empty responses
+    for where, row in unanswered:
         yield where, row | dict.fromkeys(responses)
-
-
-def _rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
-    text = _decode(path, encoding)
-    if not text.strip():
-        return
-    stream = io.StringIO(text, newline="")
-    top = list(islice(stream, _HEADER_WITHIN))
-    above = _find_header(top, columns)
-    start = stream.seek(sum(map(len, top[:above])))
-    delimiter = _delimiter(top[above][:_SAMPLE], text[start : start + _SAMPLE])
-    rows = _cells(path, stream, delimiter, f"{delimiter} " in top[above], above + 1)
-
-    where, header = next(rows, ("", []))
-    names = [cell.strip() for cell in header]
-    if "\0" in "".join(names):
-        raise SelfKnowError(f"{where}: this is not text. If it is UTF-16, add --encoding utf-16.")
-    seen = set()
-    for position, name in enumerate(names):
-        if name in seen and columns.knows(name):
-            raise SelfKnowError(f"{where}: two columns are named {name!r}. Rename one.")
-        names[position] = "" if name in seen else name
-        seen.add(name)
-    # A leading space or a decomposed accent changes the tokens that a model is scored on.
-    verbatim = [columns.field_of(name) in ("prompt", "response") for name in names]
-
-    for where, cells in rows:
-        if cells == header or cells == ["```"]:
-            continue
-        if any(cell.strip() for cell in cells[len(names) :]):
-            raise SelfKnowError(
-                f"{where}: {len(cells)} cells under {len(names)} column names. "
-                f"Put double quotes around a cell that holds {delimiter!r}."
-            )
-        cells += [""] * (len(names) - len(cells))
-        row = {}
-        for position, (name, cell) in enumerate(zip(names, cells, strict=False)):
-            value = cell if verbatim[position] else unicodedata.normalize("NFC", cell.strip())
-            if name or value:
-                row[name or f"column_{position + 1}"] = value
-        yield where, row
-
-
-def _decode(path: Path, encoding: str | None) -> str:
-    from bs4 import UnicodeDammit
-
-    raw = path.read_bytes()
-    if encoding or len(raw) < 4:  # too short to hold more than a byte-order mark
-        try:
-            return raw.decode(encoding).removeprefix("\ufeff") if encoding else ""
-        except UnicodeError as error:
-            raise SelfKnowError(f"{path} is not {encoding} text. Check --encoding.") from error
-    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
-    if decoded.original_encoding == "windows-1252":
-        logger.warning(
-            "%s is not UTF-8, and was read as Windows-1252. If that is wrong, use --encoding.", path
-        )
-    elif not (decoded.original_encoding or "").startswith("utf"):
-        raise SelfKnowError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Use --encoding.")
-    return decoded.unicode_markup or ""
-
-
-def _find_header(lines: list[str], columns: Columns) -> int:
-    """The first line that names most known columns, else the first with several cells."""
-
-    def merit(index: int) -> tuple[int, int]:
-        cells = re.split(f"[{_DELIMITERS}]", lines[index][:_SAMPLE])
-        names = {canonical(cell.replace('"', "")) for cell in cells} - {""}
-        known = sum(map(columns.knows, names)) if any(map(columns.is_text, names)) else 0
-        return known, min(len(names), 2)
-
-    return max(range(len(lines)), key=merit)
-
-
-def _delimiter(header: str, sample: str) -> str:
-    unquoted = re.sub(r'"[^"]*"', "", header)
-    candidates = sorted((d for d in _DELIMITERS if d in unquoted), key=unquoted.count, reverse=True)
-    if len(candidates) < 2:
-        return candidates[0] if candidates else _NO_DELIMITER
-    import clevercsv
-
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
-    return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
-
-
-def _cells(
-    path: Path, stream: io.StringIO, delimiter: str, padded: bool, line: int
-) -> Iterator[tuple[str, list[str]]]:
-    """The cells of each row that has any, with the line on which the row starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=padded, strict=True)
-    while True:
-        where, start, lines_read = f"{path}, line {line}", stream.tell(), reader.line_num
-        try:
-            cells = next(reader)
-            spanned = reader.line_num - lines_read
-            if delimiter == "\t" and spanned > 1 and _swallows_rows(cells):
-                raise SelfKnowError(
-                    f"{where}: a cell opens with a quote that is not closed until line "
-                    f"{line + spanned - 1}, which would merge those rows. Put quotes around the "
-                    'whole cell and write "" for the quote inside it; if they are one row, save '
-                    "the table as CSV."
-                )
-            line += spanned
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise SelfKnowError(f"{where}: {TOO_LARGE}") from error
-            if delimiter != "\t":
-                raise SelfKnowError(
-                    f"{where}: a quoted cell is not closed properly. "
-                    'Put quotes around the whole cell, and write "" for a quote inside it.'
-                ) from error
-            stream.seek(start)  # plain TSV has no quoting, so a cell may begin with a quote
-            cells = stream.readline().rstrip("\r\n").split("\t")
-            line += 1
-        if any(cell.strip() for cell in cells):
-            yield where, cells
-
-
-def _swallows_rows(cells: list[str]) -> bool:
-    """Whether a cell holds tabs and line ends, and every line looks like a row of its own."""
-    lines = [line.strip() for line in re.split(r"[\r\n]", "\t".join(cells))]
-    merged = any("\t" in cell and ("\n" in cell or "\r" in cell) for cell in cells)
-    return merged and all("\t" in line for line in lines if line)

@@ -23,10 +23,19 @@ _LABELS: dict[str, bool | None] = {
     **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), False),
     **dict.fromkeys((*_MISSING, "-1", "-1.0", "-1,0", "ungraded")),
 }
-_TASK_ALIASES = dict.fromkeys(("gpqa", "science", "mmlu_pro", "multiple_choice"), "choice")
+_TASK_ALIASES = {
+    **dict.fromkeys(("gpqa", "science", "mmlu", "mmlu_pro", "multiple_choice", "mcq"), "choice"),
+    **dict.fromkeys(("maths", "mathematics", "gsm8k"), "math"),
+    **dict.fromkeys(("qa", "triviaqa"), "trivia"),
+}
+_SPEAKERS = {
+    **dict.fromkeys(("human", "user"), "user"),
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot", "model", "assistant"), "assistant"),
+}
 _GOLD_KEYS = ("value", "matched_wiki_entity_name", "aliases", "text")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED}|\.\.\.)[\s,]*+)++\]", re.DOTALL)
+_PRINTED_NEST = re.compile(r"\[?\{'|\[\[['\"]")
 
 
 class BadValueError(SelfKnowError):
@@ -51,7 +60,7 @@ def is_blank(value: Any) -> bool:
 
 
 def unpack(value: Any) -> Any:
-    """The list or object that a cell holds as JSON, or as Python or NumPy prints a list of text.
+    """The list or object that a cell holds as JSON, or as Python or NumPy prints it.
 
     Anything else comes back as it is.
     """
@@ -61,13 +70,23 @@ def unpack(value: Any) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        if not _PRINTED_LIST.fullmatch(text):
+        if not (nested := _PRINTED_NEST.match(text)) and not _PRINTED_LIST.fullmatch(text):
             return value
     try:
         with warnings.catch_warnings(action="ignore"):  # an unknown escape such as \p stays text
+            if nested:
+                return ast.literal_eval(_Arrays().visit(ast.parse(text, mode="eval")))
             return [ast.literal_eval(item) for item in re.findall(_QUOTED, text, re.DOTALL)]
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
+
+
+class _Arrays(ast.NodeTransformer):
+    """Reads ``array([…], dtype=…)``, which pandas leaves in a CSV file, as its list."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        is_array = isinstance(node.func, ast.Name) and node.func.id == "array" and node.args
+        return self.visit(node.args[0]) if is_array else node
 
 
 def to_text(value: Any) -> str:
@@ -91,7 +110,7 @@ def to_label(value: Any) -> bool | None:
 
 
 def to_task(value: Any) -> str:
-    """One of ``TASKS``, also from the names that Gnosis has for multiple choice."""
+    """One of ``TASKS``, also from other names for them, such as Gnosis's."""
     name = "_".join(str(value).casefold().replace("-", " ").split())
     name = _TASK_ALIASES.get(name, name)
     if name not in TASKS:
@@ -123,12 +142,18 @@ def to_answers(value: Any, number_lists: bool = False) -> list[str]:
         items = _struct_answers(packed)
     else:
         items = list(packed) if isinstance(packed, list | tuple) else [packed]
+        items = [item["text"] if _is_span(item) else item for item in items]
     texts = [item.strip() if type(item) is str else _scalar_text(item) for item in items]
     return list(dict.fromkeys(filter(None, texts)))
 
 
 def _has_text(items: list[Any]) -> bool:
-    return not items or any(isinstance(item, str) for item in items)
+    return not items or any(isinstance(item, str) or _is_span(item) for item in items)
+
+
+def _is_span(item: Any) -> bool:
+    """Whether it is like SQuAD's {"text": …, "answer_start": …}."""
+    return isinstance(item, Mapping) and "text" in item
 
 
 def _keys(struct: Mapping[Any, Any]) -> list[str]:
@@ -171,13 +196,23 @@ def to_choices(value: Any) -> list[str]:
 
 
 def to_messages(value: Any) -> list[dict[str, Any]]:
-    """A conversation."""
+    """A conversation, also in ShareGPT's form."""
     messages = unpack(value)
+    if isinstance(messages, list | tuple):
+        messages = [_from_sharegpt(message) for message in messages]
     if not isinstance(messages, list | tuple) or not all(map(_is_message, messages)):
         raise BadValueError('a list of {"role": …, "content": …} objects', value)
     for message in messages:
         to_text(message_text(message))
     return [dict(message) for message in messages]
+
+
+def _from_sharegpt(turn: Any) -> Any:
+    if not isinstance(turn, Mapping) or "role" in turn or not {"from", "value"} <= turn.keys():
+        return turn
+    speaker = str(turn["from"]).casefold()
+    rest = {key: item for key, item in turn.items() if key not in ("from", "value")}
+    return {"role": _SPEAKERS.get(speaker, speaker), "content": turn["value"], **rest}
 
 
 def _is_message(message: Any) -> bool:
@@ -203,8 +238,9 @@ def _to_token_ids(value: Any) -> list[int]:
 def _to_probability(value: Any) -> float | None:
     if isinstance(value, str) and value.strip().casefold() in _MISSING:
         return None
+    number, percent, rest = str(value).replace(",", ".").partition("%")
     try:
-        if 0 <= (p := float(str(value).replace(",", "."))) <= 1:
+        if not rest.strip() and 0 <= (p := float(number.strip() + "e-2" * len(percent))) <= 1:
             return p
     except ValueError:
         pass
@@ -235,6 +271,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "question": to_text,
     "messages": to_messages,
     "choices": to_choices,
+    "answerable": to_label,
     "prompt": to_text,
     "response": _to_response,
     "response_ids": _to_token_ids,

@@ -1,0 +1,53 @@
+"""Tell the user, once for each source, how it was read."""
+
+import logging
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+logger = logging.getLogger("selfknow")
+
+
+def listed(names: Iterable[Any]) -> str:
+    """Column names for a message, with control characters escaped."""
+    shown = [repr(str(name)[:60]) for name in names]
+    return ", ".join(shown[:40]) + (", …" if len(shown) > 40 else "") or "none"
+
+
+def printable(text: Any) -> str:
+    """Text for one line of a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def flag(field: str, column: Any = "") -> str:
+    """The flag that maps a field to a column, ready to paste into a shell."""
+    name = " ".join(str(column).split())  # spacing does not matter in a column's name
+    return f"--columns {shlex.quote(printable(f'{field}={name}'))}"
+
+
+class Report:
+    """The columns that a source's fields came from, and what was doubtful.
+
+    Attributes:
+        source: The source's name.
+        where: The place of the row that is being read.
+    """
+
+    def __init__(self) -> None:
+        self.source = self.where = ""
+        self._taken: dict[str, dict[Any, None]] = {}
+        self._warnings: dict[Any, str] = {}
+
+    def took(self, field: str, columns: Iterable[Any]) -> None:
+        self._taken.setdefault(field, {}).update(dict.fromkeys(columns))
+
+    def warn(self, kind: Any, message: str) -> None:
+        """Keep the first warning of each kind."""
+        self._warnings.setdefault(kind, f"{self.where}: {message}")
+
+    def log(self) -> None:
+        if self._taken:
+            fields = (f"{field} from {listed(names)}" for field, names in self._taken.items())
+            logger.info("%s: %s.", printable(self.source), "; ".join(fields))
+        for warning in self._warnings.values():
+            logger.warning("%s", printable(warning))
