@@ -6,8 +6,8 @@ import pytest
 from bs4 import BeautifulSoup
 from matplotlib.image import imread
 
-from selfknow.errors import SelfKnowError
-from selfknow.eval.report import write_report
+from selfknow.eval.report import render_report
+from selfknow.eval.results_folder import REPORT, result_files
 from selfknow.eval.summary import Method, summarise
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -20,17 +20,16 @@ def records_of(labels):
     ]
 
 
-def render(folder, records, methods, title="Report"):
-    path = folder / "new" / "report.html"
-    write_report(path, records, methods, summarise(records, methods), title=title)
-    return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
+def render(records, methods, title="Report"):
+    page = render_report(records, methods, summarise(records, methods), title=title)
+    return BeautifulSoup(result_files({}, [], page)[REPORT].decode(), "html.parser")
 
 
 def rows(table):
     return [[cell.get_text(" ", strip=True) for cell in r("td")] for r in table("tr")[1:]]
 
 
-def test_it_holds_the_tables_the_plots_and_the_worst_mistakes(tmp_path):
+def test_it_holds_the_tables_the_plots_and_the_worst_mistakes():
     records = records_of([None, True, False, False, True, False])
     records[2].update(task="math", response="<think>Hm.</think>Eve")
     p = [1, 0.9, 0.8, 0.1, 0.7, 0.3]
@@ -39,7 +38,7 @@ def test_it_holds_the_tables_the_plots_and_the_worst_mistakes(tmp_path):
         Method("length", "Length", [1] * 6),
         Method("judge", "Judge", [None] * 6),
     ]
-    page = render(tmp_path, records, methods)
+    page = render(records, methods)
     head, length, judge = rows(page.table)
     assert (head[1].split()[0], head[2], head[-1]) == ("0.833", "reference", "0.02x")
     assert (length[2].split()[0], length[3]) == ("-0.333", "undefined")
@@ -57,49 +56,43 @@ def test_it_holds_the_tables_the_plots_and_the_worst_mistakes(tmp_path):
     assert not page.select("script, link, iframe, [href], [src]:not(img)")
 
 
-def test_users_text_stays_text(tmp_path):
+def test_users_text_stays_text():
     text = '</title></td><em class="x">&amp; {{ 6 * 7 }} $\\frac{$ 中文\u2028'
     records = records_of([True, False])
     records[1].update(question=text, response=text + "\ud800", answers=[text])
     methods = [Method(text, text, [0.6, 0.4], [0.6, 0.4]), Method("b", "B", [None, 1])]
-    page = render(tmp_path, records, methods, title=text)
+    page = render(records, methods, title=text)
     assert not page("em")
     assert page.title.text == page.h1.text == page.table.td.text == text
     assert [cell.text for cell in page(class_="text")] == [text, text + "\\ud800", text]
 
 
 @pytest.mark.parametrize(("label", "images"), [(True, 2), (False, 2), (None, 0)])
-def test_one_class_or_none(tmp_path, label, images):
-    page = render(tmp_path, records_of([label] * 2), [Method("head", "Head", [0, 1], [0, 1])])
+def test_one_class_or_none(label, images):
+    page = render(records_of([label] * 2), [Method("head", "Head", [0, 1], [0, 1])])
     assert rows(page.table)[0][1] == "undefined"
     assert len(page("img")) == images
     assert bool(page.find(class_="mistakes")) == (label is False)
 
 
-def test_no_head_and_no_method(tmp_path):
+def test_no_head_and_no_method():
     records = records_of([True, False])
-    page = render(tmp_path, records, [Method("entropy", "Entropy", [-1.5, -2.5])])
+    page = render(records, [Method("entropy", "Entropy", [-1.5, -2.5])])
     assert [image["alt"] for image in page("img")] == [
         "ROC plot",
         "Risk and coverage plot",
         "Histogram",
     ]
     assert rows(page.find(class_="mistakes"))[0][0] == "-2.5 row 2"
-    assert "50.0%" in render(tmp_path, records, []).text
+    assert "50.0%" in render(records, []).text
 
 
-def test_it_stays_small_with_many_long_rows(tmp_path):
+def test_it_stays_small_with_many_long_rows():
     rng = np.random.default_rng(0)
     p = rng.random(200_000)
     pair = [r | {"response": "word " * 20_000 + "The end"} for r in records_of([False, True])]
     records = [pair[right] for right in (rng.random(len(p)) < p).tolist()]
     summary = summarise(pair, [Method("head", "Head", p[:2], p[:2])])
-    path = tmp_path / "report.html"
-    write_report(path, records, [Method("head", "Head", p, p)], summary, title="Large")
-    assert path.stat().st_size < 250_000
-    assert path.read_text(encoding="utf-8").count("The end") == 20
-
-
-def test_an_unwritable_path_is_named(tmp_path):
-    with pytest.raises(SelfKnowError, match="Cannot write"):
-        write_report(tmp_path, [], [], summarise([], []), title="Report")
+    page = render_report(records, [Method("head", "Head", p, p)], summary, title="Large")
+    assert len(page) < 250_000
+    assert page.count("The end") == 20

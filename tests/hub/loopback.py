@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 TOKEN = "hf_loopback"
+LARGE = (".safetensors", ".png")
 REPO = r"([\w.-]+/[\w.-]+?)"
 
 
@@ -22,10 +23,11 @@ class Repo:
     private: bool = False
     commits: dict = field(default_factory=dict)
     refs: dict = field(default_factory=dict)
+    titles: dict = field(default_factory=dict)
 
-    def commit(self, files):
+    def commit(self, files, title="Edit"):
         sha = hashlib.sha1(os.urandom(8)).hexdigest()
-        self.commits[sha] = files
+        self.commits[sha], self.titles[sha] = files, title
         self.refs["main"] = sha
         return sha
 
@@ -89,6 +91,7 @@ class Handler(BaseHTTPRequestHandler):
         ("POST", f"/{REPO}.git/info/lfs/objects/batch", "batch"),
         ("PUT", r"/blobs/(\w+)", "blob"),
         ("POST", f"/api/models/{REPO}/commit/main", "commit"),
+        ("GET", f"/api/models/{REPO}/commits/main", "history"),
         ("GET", f"/api/models/{REPO}/tree/([^/]+)(?:/(.+))?", "tree"),
         ("GET", f"/api/models/{REPO}(?:/revision/(.+))?", "info"),
         ("GET", f"/{REPO}/resolve/([^/]+)/(.+)", "download"),
@@ -150,7 +153,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def preupload(self, _):
         def mode(path):
-            return "lfs" if path.endswith((".safetensors", ".png")) else "regular"
+            return "lfs" if path.endswith(LARGE) else "regular"
 
         paths = [file["path"] for file in json.loads(self.body)["files"]]
         return {"files": [{"path": p, "uploadMode": mode(p), "shouldIgnore": False} for p in paths]}
@@ -167,26 +170,39 @@ class Handler(BaseHTTPRequestHandler):
         return {}
 
     def commit(self, name):
-        files = dict(self.snapshot(name, "main")[1])
+        head, files = self.snapshot(name, "main")
+        files = dict(files)
         for line in map(json.loads, self.body.splitlines()):
             kind, value = line["key"], line["value"]
-            if kind == "file":
+            if kind == "header":
+                title = value["summary"]
+                if value.get("parentCommit", head) != head:
+                    raise Refused(412, "A commit has happened since")
+            elif kind == "file":
                 files[value["path"]] = base64.b64decode(value["content"])
             elif kind == "lfsFile":
                 files[value["path"]] = self.server.blobs[value["oid"]]
             elif kind == "deletedFile":
                 del files[value["path"]]
-        sha = self.server.repos[name].commit(files)
+        sha = self.server.repos[name].commit(files, title)
         return {"commitUrl": f"{self.server.url}/{name}/commit/{sha}", "commitOid": sha}
 
     def tree(self, name, revision, folder):
         files = self.snapshot(name, revision)[1]
         if folder:
             raise Refused(404, "Entry not found", "EntryNotFound")
-        return [
-            {"type": "file", "path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
-            for path, data in files.items()
-        ]
+
+        def entry(path, data):
+            large = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}
+            found = {"path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+            return found | {"type": "file", "lfs": large if path.endswith(LARGE) else None}
+
+        return [entry(path, data) for path, data in files.items()]
+
+    def history(self, name):
+        rest = {"message": "", "authors": [], "date": "2026-01-01T00:00:00.000Z"}
+        titles = self.server.repos[name].titles
+        return [{"id": sha, "title": title} | rest for sha, title in reversed(titles.items())]
 
     def info(self, name, revision):
         sha, files = self.snapshot(name, revision)

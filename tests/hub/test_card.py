@@ -6,8 +6,10 @@ import sys
 import pytest
 import tiny
 import torch
+from bs4 import BeautifulSoup
 from hub.exports import config_of, edited, untrained
 from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
 from transformers import GenerationConfig, dynamic_module_utils
 
 import selfknow
@@ -206,6 +208,57 @@ def test_bad_metrics(content, message, checkpoint, tmp_path):
         (tmp_path / "metrics.json").write_text(content)
     with pytest.raises(SelfKnowError, match=message):
         selfknow.export(model=checkpoint, out=tmp_path / "out", metrics=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<img src=x onerror=alert(1)>.csv",
+        "![a](b) [c](d) **e** _f_ `g` ~~h~~ &amp; i\\.csv",
+        "a | b\n\n# c\n---\n<!-- to here -->",
+    ],
+)
+def test_users_text_stays_text(text, updated, checkpoint, tmp_path):
+    def page(source, **changes):
+        folder = edited(source, tmp_path / "source", **changes)
+        config = config_of(folder)
+        if not config["selfknow"]["tuned"]:
+            trivia = config["selfknow"]["tasks"]["trivia"]
+            config["selfknow"]["certificate"] = counts | {"tasks": {"open-book trivia": trivia}}
+        (folder / "config.json").write_text(json.dumps(config))
+        card = card_of(selfknow.export(model=folder, out=tmp_path / "out"))
+        shutil.rmtree(folder)
+        assert "<" not in card.data.to_yaml()
+        rendered = MarkdownIt().enable(["table", "strikethrough"]).render(card.text)
+        return BeautifulSoup(rendered, "html.parser")
+
+    def shown(soup):
+        return " ".join(soup.text.split()).count(" ".join(text.split()))
+
+    named = {"data": text, "grader": text}
+    counts = {"threshold": 0.5, "max_error": 0.2, "confidence": 0.9, **named}
+    counts |= {"questions": 9, "answered": 5, "wrong": 0}
+    test = config_of(checkpoint)["selfknow"]["results"]["held_out"] | {"data": text}
+    head = page(checkpoint, results=named | {"test": test})
+    assert (shown(head), len(head("img")), head("a")) == (5, 1, [])
+    assert "holds for open-book trivia questions" in head.text
+    stage = config_of(updated)["selfknow"]["tuned"]["training"]["fgpo"] | named
+    assert shown(page(updated, tuned={"training": {"fgpo": stage}})) == 2
+
+
+def test_a_backbones_name_stays_text(backbone, tmp_path):
+    name = "`<b>x`*y*"
+    source = untrained(shutil.copytree(backbone, tmp_path / name), tmp_path / "new")
+    card = card_of(selfknow.export(model=source, out=tmp_path / "out"))
+    page = BeautifulSoup(MarkdownIt().render(card.text), "html.parser")
+    assert (page.text.count(name), page("b")) == (3, [])
+
+
+def test_a_data_set_is_linked_whatever_part_of_it_was_used(checkpoint, tmp_path):
+    results = {"data": "a/b@train, c/d:main@test[:5%], hf:e/f, a/b@test, mine@home.csv"}
+    source = edited(checkpoint, tmp_path / "source", results=results)
+    out = selfknow.export(model=source, out=tmp_path / "out", light=True)
+    assert card_of(out).data.datasets == ["a/b", "c/d", "e/f"]
 
 
 def test_paths_are_cut_and_hub_ids_are_not():

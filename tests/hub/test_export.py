@@ -8,15 +8,17 @@ import tiny
 import torch
 from hub.exports import config_of, score, untrained
 from huggingface_hub import constants, try_to_load_from_cache
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, Mxfp4Config
 
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
+from selfknow.data.folders import new_checkpoint
 from selfknow.hub import remote_code
 from selfknow.modeling import shipped
-from selfknow.modeling.writer import new_checkpoint, write_light
+from selfknow.modeling.writer import write_light
 
 
 @pytest.mark.parametrize("light", [False, True])
@@ -62,7 +64,7 @@ def test_mxfp4_is_dequantised_in_a_full_export_only(tmp_path):
     # Left packed, the weights would have transformers fetch kernels from the Hub.
     unpack = {"quantization_config": Mxfp4Config(dequantize=True)}
     model = selfknow.load_model(packed, new_head=True, **unpack)
-    with new_checkpoint(tmp_path / "head") as folder:
+    with new_checkpoint(tmp_path / "head", "train") as folder:
         write_light(model, folder)
         tiny.tokenizer().save_pretrained(folder)
 
@@ -125,7 +127,7 @@ def test_a_failed_export_leaves_nothing(checkpoint, tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("selfknow.hub.export.write_card", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(SelfKnowError, match="No space"):
         selfknow.export(model=checkpoint, out=tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
@@ -138,6 +140,19 @@ def test_bad_input(checkpoint, backbone, tmp_path):
     mine = untrained(backbone, tmp_path / "mine")
     with pytest.raises(SelfKnowError, match="not part of a selfknow checkpoint"):
         selfknow.export(model=checkpoint, out=mine)
+
+
+def test_a_peft_adapter_is_refused_with_the_advice_to_merge_it(backbone, tmp_path):
+    stock = AutoModelForCausalLM.from_pretrained(backbone)
+    adapted = get_peft_model(stock, LoraConfig(r=2, target_modules=["q_proj"]))
+    adapted.save_pretrained(tmp_path / "alone")
+    adapted.save_pretrained(shutil.copytree(backbone, tmp_path / "both"))
+    data = tiny.graded_records()
+    head = selfknow.fit(model=tmp_path / "both", data=data, out=tmp_path / "head", epochs=1)
+    for source in (tmp_path / "alone", tmp_path / "both", head):
+        with pytest.raises(SelfKnowError, match=r"holds a LoRA adapter.*merge_and_unload"):
+            selfknow.export(model=source, out=tmp_path / "out")
+    assert score(selfknow.export(model=head, out=tmp_path / "out", light=True)) == score(head)
 
 
 def test_flattened_code_imports_only_siblings_and_what_transformers_brings():

@@ -3,12 +3,13 @@ import shutil
 
 import pytest
 from hub.exports import edited, score
-from hub.loopback import TOKEN, Hub
+from hub.loopback import TOKEN, Hub, Repo
 from huggingface_hub import constants
 
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
+from selfknow.hub.repository import COMMIT_MESSAGE, Repository
 
 
 @pytest.fixture(autouse=True)
@@ -76,11 +77,76 @@ def test_an_export_keeps_its_edited_card_and_sends_nothing_else(hub, full, tmp_p
 def test_a_light_push_removes_earlier_weights_and_nothing_of_the_owners(hub, full, light):
     selfknow.push(model=full, out="me/head")
     repo = hub.repos["me/head"]
-    shards = {"model-00001-of-00002.safetensors": b"x", "model.safetensors.index.json": b"{}"}
-    repo.commit(repo.files | shards | {"LICENSE": b"mine"})
+    names = ("LICENSE", "model_backup.safetensors", "models/v1/vae.safetensors")
+    repo.commit(repo.files | dict.fromkeys(names, b"mine"))
     selfknow.push(model=light, out="me/head")
-    assert set(repo.files) == {".gitattributes", "LICENSE", *(p.name for p in light.iterdir())}
+    assert set(repo.files) == {".gitattributes", *names, *(p.name for p in light.iterdir())}
     assert not json.loads(repo.files["config.json"])["selfknow"]["backbone"]["bundled"]
+
+
+@pytest.mark.parametrize("name", ["README.md", "model.safetensors", "adapter_config.json"])
+def test_a_file_of_the_owners_that_is_in_the_way_stops_the_push(name, hub, full):
+    hub.repos["me/head"] = repo = Repo()
+    repo.commit({name: b"mine"})
+    with pytest.raises(SelfKnowError, match=f"{name} in me/head is not from a push"):
+        selfknow.push(model=full, out="me/head")
+    assert len(repo.commits) == 1
+
+
+def test_a_readme_in_the_way_is_named_before_the_export(hub, checkpoint, monkeypatch):
+    monkeypatch.setattr("selfknow.hub.push.export", lambda _: pytest.fail("It was exported."))
+    hub.repos["me/head"] = Repo()
+    hub.repos["me/head"].commit({"README.md": b"mine"})
+    with pytest.raises(SelfKnowError, match=r"README\.md"):
+        selfknow.push(model=checkpoint, out="me/head")
+
+
+@pytest.mark.parametrize("name", ["README.md", "config.json", "model.safetensors"])
+def test_a_file_edited_on_the_hub_is_neither_replaced_nor_deleted(name, hub, full, light):
+    selfknow.push(model=full, out="me/head")
+    repo = hub.repos["me/head"]
+    last = repo.commit(repo.files | {name: repo.files[name] + b"\n"})
+    with pytest.raises(SelfKnowError, match=f"{name} in me/head has been edited"):
+        selfknow.push(model=light, out="me/head")
+    assert repo.refs["main"] == last
+
+
+def test_a_card_is_pushed_again_after_edits_here_or_once_copied_from_the_hub(hub, light):
+    card = light / "README.md"
+    for note in ("One.", "Two."):
+        card.write_text(card.read_text() + note)
+        selfknow.push(model=light, out="me/head")
+    repo = hub.repos["me/head"]
+    repo.commit(repo.files | {"README.md": repo.files["README.md"] + b"Three."})
+    card.write_bytes(repo.files["README.md"])
+    selfknow.push(model=light, out="me/head")
+    assert repo.files["README.md"].endswith(b"One.Two.Three.")
+    assert repo.titles[repo.refs["main"]] == COMMIT_MESSAGE
+
+
+def test_a_push_without_digests_is_judged_by_the_history(hub, full, light):
+    files = {path.name: path.read_bytes() for path in full.iterdir()}
+    listed = {"format_version": 1, "files": sorted(files.keys() - {"selfknow_files.json"})}
+    files["selfknow_files.json"] = json.dumps(listed).encode()
+    for name, later in (("me/plain", "LICENSE"), ("me/edited", "README.md")):
+        hub.repos[name] = Repo()
+        hub.repos[name].commit(files, COMMIT_MESSAGE)
+        hub.repos[name].commit(files | {later: b"mine"})
+    selfknow.push(model=light, out="me/plain")
+    assert hub.repos["me/plain"].files.keys() & {"LICENSE", "model.safetensors"} == {"LICENSE"}
+    with pytest.raises(SelfKnowError, match=r"README\.md in me/edited has been edited"):
+        selfknow.push(model=light, out="me/edited")
+
+
+def test_an_edit_during_the_upload_stops_the_commit(hub, light, monkeypatch):
+    def edit(self, new):
+        hub.repos["me/head"].commit({"README.md": b"mine"})
+        return []
+
+    monkeypatch.setattr(Repository, "check", edit)
+    with pytest.raises(SelfKnowError, match="changed during the upload"):
+        selfknow.push(model=light, out="me/head")
+    assert hub.repos["me/head"].files == {"README.md": b"mine"}
 
 
 def test_a_light_push_needs_its_backbone_elsewhere_on_the_hub(hub, checkpoint, full, light):

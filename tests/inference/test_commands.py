@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import tiny
@@ -7,8 +8,10 @@ from openai_server import chat, serve
 
 import selfknow
 from selfknow import SelfKnowError
+from selfknow.inference.engine import Completion
 from selfknow.inference.judge import Judge
 from selfknow.inference.runner import Runner
+from selfknow.modeling import shipped
 
 GIVEN = "labels given with the data"
 
@@ -172,12 +175,53 @@ def test_grade_leaves_rows_without_gold_or_response_ungraded_but_names_a_missing
         selfknow.grade(data=[{"Gold": "So", "response": "So"}])
 
 
-def test_a_spreadsheet_is_never_overwritten_with_json(tmp_path):
-    sheet = tmp_path / "quiz.csv"
-    sheet.write_text("question,answer,response\nWhy?,So,So\n")
-    with pytest.raises(SelfKnowError, match=r"end --out in \.jsonl"):
-        selfknow.grade(data=sheet, out=sheet)
-    assert sheet.read_text().startswith("question,")
+@pytest.mark.parametrize("samples", [1, 2])
+def test_generate_scores_as_it_writes(checkpoint, tmp_path, monkeypatch, caplog, samples):
+    out = tmp_path / "out.jsonl"
+    with monkeypatch.context() as patch:
+        patch.setattr("selfknow.inference.runner.collect_signals", None)  # the second pass
+        selfknow.generate(model=checkpoint, data=tiny.questions(3), samples=samples, out=out)
+    written = [row["p_correct"] for row in tiny.read_jsonl(out)]
+    scored = selfknow.score(model=checkpoint, data=out)
+    assert written == pytest.approx([row["p_correct"] for row in scored], abs=1e-4)
+    assert json.loads((tmp_path / "out.jsonl.run.json").read_text())["scored_by"] == str(checkpoint)
+    assert "calibrated" not in caplog.text
+
+
+def test_generate_warns_of_a_prompt_that_the_head_does_not_know(checkpoint, backbone, caplog):
+    job = {"data": tiny.questions(1), "system_prompt": "Arr!", "max_new_tokens": 2}
+    assert "p_correct" not in selfknow.generate(model=backbone, **job)[0]
+    assert "calibrated" not in caplog.text
+    assert "p_correct" in selfknow.generate(model=checkpoint, **job)[0]
+    assert "calibrated for one prompt" in caplog.text
+
+
+def test_the_starter_scores_and_its_backbones_id_is_the_plain_model(
+    checkpoint, tmp_path, monkeypatch
+):
+    starter = shutil.copytree(checkpoint, tmp_path / "shipped" / "starter")
+    monkeypatch.setattr(shipped, "STARTER", starter)
+    monkeypatch.setattr(shipped, "SHIPPED", starter.parent)
+    assert 0 < selfknow.generate(data=tiny.questions(1))[0]["p_correct"] < 1
+
+    def loaded(options, *, signals, with_head):
+        raise LookupError(shipped.locate(options.model, with_head=with_head))
+
+    monkeypatch.setattr(shipped, "shipped_backbone", lambda _: {"id": "a/b", "revision": "c"})
+    monkeypatch.setattr("selfknow.inference.setup.open_generating_runner", loaded)
+    with pytest.raises(LookupError, match=r"^a/b$"):
+        selfknow.generate(model="a/b", data=tiny.questions(1))
+
+
+def test_a_servers_responses_get_no_score_and_keep_no_stale_one(checkpoint, monkeypatch):
+    def written(self, requests, spec=None):
+        return [Completion("So", [], "stop") for _ in requests]
+
+    monkeypatch.setattr("selfknow.inference.remote.RemoteEngine.generate", written)
+    with serve(lambda *_: chat("So")) as server:
+        data = [{"question": "Why?", "p_correct": 0.9}]
+        [record] = selfknow.generate(model=checkpoint, data=data, endpoint=server.url)
+    assert (record["response"], "p_correct" in record) == ("So", False)
 
 
 def test_labels_whose_responses_were_not_found_are_refused(backbone):

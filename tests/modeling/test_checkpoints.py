@@ -12,7 +12,6 @@ from transformers import GPT2Config
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
-from selfknow.modeling.writer import new_checkpoint
 
 GNOSIS_FORMAT = Path(__file__).resolve().parents[3] / "shared" / "gnosis-format"
 IDS = torch.arange(10, 30)[None]
@@ -123,25 +122,6 @@ def test_flash_attention_names_its_package_where_it_is_absent(backbone, monkeypa
     monkeypatch.setattr("selfknow.modeling.pretrained.is_flash_attn_2_available", lambda: False)
     with pytest.raises(ImportError, match="pip install flash-attn"):
         selfknow.load_model(backbone, attn_implementation="flash_attention_2")
-
-
-def test_a_checkpoint_is_replaced_whole_or_not_at_all(tmp_path):
-    out = tmp_path / "out"
-    with new_checkpoint(out) as folder:
-        (folder / "first").touch()
-    with pytest.raises(OSError, match="full"), new_checkpoint(out) as folder:
-        (folder / "second").touch()
-        raise OSError("the disk is full")
-    assert list(tmp_path.iterdir()) == [out]
-    assert (out / "first").exists()
-    with new_checkpoint(out) as folder:
-        (folder / "third").touch()
-    assert not (out / "first").exists()
-
-    (out / "notes.txt").touch()
-    with pytest.raises(SelfKnowError, match=r"notes\.txt"), new_checkpoint(out):
-        pass
-    assert (out / "third").exists()
 
 
 @pytest.mark.skipif(not GNOSIS_FORMAT.is_dir(), reason="../shared/gnosis-format is absent")

@@ -8,7 +8,7 @@ import tiny
 from release.make_stored import CHECKPOINTS, outputs
 
 import selfknow
-from selfknow.data import records
+from selfknow.data import manifest, records
 from selfknow.data.readers import read_records
 from selfknow.eval import summary
 from selfknow.eval.fok import measure
@@ -16,7 +16,7 @@ from selfknow.eval.rlmf import summary as rlmf_summary
 from selfknow.eval.rlmf.report import tables
 from selfknow.eval.tables import markdown
 from selfknow.inference import run_file
-from selfknow.modeling import block, writer
+from selfknow.modeling import block
 from selfknow.modeling.judgments import asks_judgment
 from selfknow.modeling.sentences import asks_confidence
 
@@ -40,7 +40,7 @@ def holds(now, then):
 
 
 def test_the_present_version_of_each_format_has_an_example():
-    formats = (block, records, run_file, summary, measure, rlmf_summary, writer)
+    formats = (block, records, run_file, summary, measure, rlmf_summary, manifest)
     assert (STORED / f"v{max(module.FORMAT_VERSION for module in formats)}").is_dir()
 
 
@@ -59,7 +59,7 @@ def test_a_stored_prompt_still_tells_how_its_output_is_read(stored):
 
 
 def test_a_stored_checkpoint_is_known_as_ours(stored):
-    assert "head.safetensors" in writer.read_manifest(Path("light"))
+    assert "head.safetensors" in manifest.read_manifest(Path("light")).files
 
 
 def test_records_and_their_run_file(stored, tmp_path):

@@ -16,7 +16,8 @@ import tiny
 from safetensors.torch import load_file
 from stress.mishaps import run
 
-from selfknow.modeling.writer import new_checkpoint
+import selfknow
+from selfknow.data.folders import new_checkpoint
 
 KILLS = int(os.environ.get("SELFKNOW_KILLS", 1))
 COMMANDS = ["generate", "score", "train", "evaluate", "calibrate", "export"]
@@ -142,8 +143,26 @@ def test_every_cached_file_cut_in_half(command, arguments, undisturbed, tmp_path
 
 
 def test_two_runs_cannot_write_one_checkpoint(checkpoint, tmp_path):
-    with new_checkpoint(tmp_path / "out") as folder:
+    with new_checkpoint(tmp_path / "out", "export") as folder:
         (folder / "first").touch()
         second = run(tmp_path, ["export", "--model", checkpoint, "--out", "out"])
     assert (second.status, "Another run is writing" in second.said) == (2, True)
     assert (os.listdir(tmp_path), (tmp_path / "out" / "first").exists()) == (["out"], True)
+
+
+@pytest.mark.parametrize("out", ["in.jsonl", "out.jsonl"])
+def test_a_kill_at_any_write_over_earlier_records(out, tmp_path):
+    def start(name):
+        (folder := tmp_path / name).mkdir()
+        tiny.write_jsonl(folder / "in.jsonl", [r | {"correct": None} for r in rows])
+        selfknow.grade(data=rows[:2], out=folder / "out.jsonl")
+        return folder
+
+    rows, command = tiny.graded_records(4), ["grade", "--data", "in.jsonl", "--out", out]
+    whole = start("whole")
+    for write in range(1, run(whole, command).writes + 1):
+        folder = start(str(write))
+        assert run(folder, command, killed_at=write).status == -signal.SIGKILL
+        selfknow.grade(data=folder / "in.jsonl", out=folder / out)
+        assert (folder / out).read_bytes() == (whole / out).read_bytes()
+        assert sorted(os.listdir(folder)) == sorted(os.listdir(whole))

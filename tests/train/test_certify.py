@@ -25,7 +25,9 @@ def contents(folder):
 
 
 def changed(before, after):
-    return {name for name in before | after if before.get(name) != after.get(name)}
+    """But for the manifest, whose digests follow."""
+    names = (before | after).keys() - {"selfknow_files.json"}
+    return {name for name in names if before.get(name) != after.get(name)}
 
 
 def test_in_place_only_the_certificate_changes_and_ask_decides(model, tmp_path, capsys):

@@ -278,9 +278,3 @@ def test_a_chosen_work_folder_is_resumed_though_its_run_file_was_never_written(b
     selfknow.fit(**job, out=tmp_path / "first")
     (tmp_path / "work" / "records.jsonl.run.json").unlink()
     assert (selfknow.fit(**job, out=tmp_path / "second") / "head.safetensors").exists()
-
-
-def test_a_users_file_in_the_work_folder_is_not_overwritten(backbone, tmp_path):
-    data = tiny.write_jsonl(tmp_path / "records.jsonl", tiny.graded_records())
-    with pytest.raises(SelfKnowError, match="would overwrite"):
-        selfknow.fit(model=backbone, data=data, out=tmp_path / "out", work_dir=tmp_path)

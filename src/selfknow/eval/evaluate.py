@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from selfknow.data.files import write_whole
-from selfknow.data.readers import local_paths, source_name
+from selfknow.data.readers import source_name
 from selfknow.data.records import Record, question_mark
-from selfknow.data.writers import write_records
-from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import Bench
 from selfknow.eval.decisions import decide, summarise_decisions
 from selfknow.eval.escalation import match_stronger, read_stronger, summarise_escalation
+from selfknow.eval.results_folder import result_files, write_results
 from selfknow.eval.summary import Method, summarise
 from selfknow.eval.text import overlap_note
 from selfknow.inference import processes
@@ -29,31 +25,9 @@ from selfknow.inference.provenance import foreign_origin, foreign_server, genera
 from selfknow.inference.readings import head_reader
 from selfknow.inference.run_file import describe_generation, describe_labelling
 from selfknow.inference.runner import Row, Runner
-from selfknow.options import DataOptions, EvaluateOptions
+from selfknow.options import EvaluateOptions
 
 log = logging.getLogger("selfknow")
-
-SCORED, METRICS, REPORT = "scored.jsonl", "metrics.json", "report.html"
-
-
-def check_results_folder(options: DataOptions, inputs: Sequence[Any]) -> None:
-    """Refuse an --out where the results would land on a model or on the run's own input."""
-    if options.out is None:
-        return
-    out = Path(options.out).expanduser().resolve()
-    if out.exists() and not out.is_dir():
-        raise SelfKnowError(f"{options.out} is a file. Give --out a folder for the results.")
-    if (out / "config.json").exists():
-        raise SelfKnowError(f"{options.out} holds a model. Give --out a folder of its own.")
-    targets = [out / name for name in (SCORED, METRICS, REPORT)]
-    for target in filter(Path.is_dir, targets):
-        raise SelfKnowError(f"{target} is a folder, and a result of that name must be written.")
-    for source in (path for data in inputs for path in local_paths(data, options.columns)):
-        if any(place.exists() and place.samefile(source) for place in (out, *targets)):
-            raise SelfKnowError(
-                f"The results in {options.out} would overwrite or join the input {source}. "
-                "Choose another --out."
-            )
 
 
 def read_gradable(options: EvaluateOptions) -> list[Record]:
@@ -104,7 +78,7 @@ def evaluate(
             "seconds": {method.name: measured.seconds(method.name) for method in methods},
         }
         if options.out is not None:
-            _write(Path(options.out).expanduser(), records, methods, decisions, summary)
+            write_results(options.out, "evaluate", _files(records, methods, decisions, summary))
         return summary
 
     return processes.on_first(conclude)
@@ -155,14 +129,13 @@ def _describe(
     }
 
 
-def _write(
-    out: Path,
+def _files(
     records: Sequence[Record],
     methods: Sequence[Method],
     decisions: Sequence[str | None],
     summary: Mapping[str, Any],
-) -> None:
-    from selfknow.eval.report import write_report  # matplotlib is slow to import
+) -> dict[str, bytes]:
+    from selfknow.eval.report import render_report  # matplotlib is slow to import
 
     columns: dict[str, Sequence[float | str | None]] = {}
     for method in methods:
@@ -174,17 +147,13 @@ def _write(
             columns[f"probability_{method.name}"] = method.probabilities
     if summary["decisions"]:
         columns["decision"] = decisions
-    write_records(
-        out / SCORED,
-        (
-            {name: value for name, value in record.items() if not _is_result(name, value)}
-            | {name: values[i] for name, values in columns.items()}
-            for i, record in enumerate(records)
-        ),
-    )
-    write_whole(out / METRICS, [json.dumps(summary, indent=1, allow_nan=False).encode(), b"\n"])
+    scored = [
+        {name: value for name, value in record.items() if not _is_result(name, value)}
+        | {name: values[i] for name, values in columns.items()}
+        for i, record in enumerate(records)
+    ]
     title = f"{summary['run']['model']} on {summary['run']['data']}"
-    write_report(out / REPORT, records, methods, summary, title=title)
+    return result_files(summary, scored, render_report(records, methods, summary, title=title))
 
 
 def _is_result(column: Any, value: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import os
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from selfknow.data.files import write_whole
 from selfknow.data.parsing import final_answer
 from selfknow.data.records import Record, question_text
 from selfknow.eval import metrics, plots
@@ -30,21 +28,20 @@ from selfknow.eval.text import (
 MISTAKES = 20
 
 
-def write_report(
-    path: str | os.PathLike[str],
+def render_report(
     records: Sequence[Record],
     methods: Sequence[Method],
     summary: Mapping[str, Any],
     *,
     title: str,
-) -> None:
-    """Write the report of `summary`, which `summarise` made from these records and methods."""
+) -> str:
+    """The report of `summary`, which `summarise` made from these records and methods."""
     comparison = Table(records, methods).compare()
     index = {method.name: i for i, method in enumerate(methods)}
     curves, escalation = _curves(comparison, index), summary.get("escalation")
     if escalation and escalation["curve"]:
         curves["escalation"] = plots.escalation_png(escalation["curve"], escalation["at_threshold"])
-    page = _template().render(
+    return _template().render(
         title=title,
         summary=summary,
         overlap=overlap_note(summary.get("run", {}), len(records)),
@@ -60,7 +57,6 @@ def write_report(
         probabilities=set(comparison.probabilities),
         mistakes=_mistakes(records, comparison),
     )
-    write_whole(path, [page.encode(errors="backslashreplace")])
 
 
 def _template() -> jinja2.Template:

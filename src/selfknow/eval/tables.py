@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from selfknow.data.records import Record
-from selfknow.data.writers import record_line
-from selfknow.eval.evaluate import METRICS, REPORT, SCORED
+from selfknow.eval.results_folder import METRICS
 from selfknow.eval.text import format_interval, format_value
 
 Results = Mapping[str, Any]
@@ -77,14 +75,6 @@ def html(
     return environment.from_string(source).render(
         title=title, run=run, tables=tables, plots=plots, terms=terms, line_style=line_style
     )
-
-
-def result_files(results: Results, records: Sequence[Record], page: str) -> dict[str, bytes]:
-    return {
-        METRICS: (json.dumps(results, indent=1, allow_nan=False) + "\n").encode(),
-        SCORED: b"".join(map(record_line, records)),
-        REPORT: page.encode(errors="backslashreplace"),
-    }
 
 
 def read_results(folder: Path) -> Results:

@@ -11,6 +11,9 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from transformers.utils import CONFIG_NAME
 
+from selfknow.data.files import check_writable
+from selfknow.data.folders import check_checkpoint, new_checkpoint, write_files
+from selfknow.data.manifest import MANIFEST, read_manifest
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card, restate_certificate
 from selfknow.modeling.block import Block
@@ -18,14 +21,7 @@ from selfknow.modeling.head_file import HEAD_FILE, find_file
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.modeling.shipped import SHIPPED, PathOrId, locate
 from selfknow.modeling.wrapper import SelfKnowMixin
-from selfknow.modeling.writer import (
-    MANIFEST,
-    check_destination,
-    new_checkpoint,
-    read_manifest,
-    replace_files,
-    write_light,
-)
+from selfknow.modeling.writer import write_light
 
 _PACKAGE = SHIPPED.parent.resolve()
 
@@ -55,17 +51,18 @@ class Amendment:
 
         stored = read_config(self._source, self._hub).get("selfknow")
         self._ours = stored is not None
+        read_manifest(folder)  # a bad one is refused before any work
         if not self._in_place:
-            check_destination(self.out)
-            if (folder / MANIFEST).is_file():
-                read_manifest(folder)  # a bad one is refused before any work
             if stored and Block.from_dict(stored, self._source).backbone.id == str(target):
                 raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
+            check_checkpoint(self.out, "calibrate")
         elif not self._ours or (folder / CONFIG_NAME).is_symlink():  # as in the Hub's cache
             raise SelfKnowError(
                 f"{model} is not a checkpoint folder that selfknow wrote. If it has a head, give "
                 "--out a folder to write; if not, train one with `selfknow train`."
             )
+        else:
+            check_writable(folder / CONFIG_NAME)
         self._state = self._digest()
 
     def write(self, model: SelfKnowMixin, tokenizer: Any) -> None:
@@ -75,10 +72,10 @@ class Amendment:
                 f"{self._source} changed during the run, so nothing was written. Run it again."
             )
         if self._in_place:
-            replace_files(self.out, _amended(self.out, model.selfknow))
+            write_files(self.out, _amended(self.out, model.selfknow), read_manifest(self.out))
             return
         files = self._files()
-        with new_checkpoint(self.out) as folder:
+        with new_checkpoint(self.out, "calibrate") as folder:
             for name, path in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, folder / name)
@@ -86,10 +83,8 @@ class Amendment:
                 write_light(model, folder)
             if not (folder / "tokenizer_config.json").exists():
                 tokenizer.save_pretrained(folder)
-            texts = _amended(folder, model.selfknow)
-            if CARD in texts:
-                texts[CARD] = rename_in_card(texts[CARD], self.out.resolve().name)
-            replace_files(folder, texts)
+            for name, content in _amended(folder, model.selfknow, self.out.resolve().name).items():
+                (folder / name).write_bytes(content)
 
     def _files(self) -> dict[str, str | Path]:
         """What makes up the checkpoint: the files of its manifest, or else those at its top."""
@@ -98,9 +93,9 @@ class Amendment:
         folder = Path(self._source)
         if not folder.is_dir():
             folder = Path(snapshot_download(self._source, **self._hub))
-        try:
-            listed = set(read_manifest(folder))
-        except FileNotFoundError:
+        if manifest := read_manifest(folder):
+            listed = set(manifest.files)
+        else:
             listed = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
         found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
         return {n: p for n, p in found.items() if n in listed - {MANIFEST} and p.is_file()}
@@ -111,13 +106,13 @@ class Amendment:
         return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths if path]
 
 
-def _amended(folder: Path, block: Block) -> dict[str, str]:
-    """The new text of each file that states the certificate."""
+def _amended(folder: Path, block: Block, name: str | None = None) -> dict[str, bytes]:
+    """The new content of each file that states the certificate. `name` is that of a copy."""
     config = json.loads((folder / CONFIG_NAME).read_bytes())
     config["selfknow"]["certificate"] = block.to_dict()["certificate"]
     texts = {CONFIG_NAME: json.dumps(config, indent=2) + "\n"}
     if (folder / CARD).is_file():
-        card = (folder / CARD).read_text(encoding="utf-8", errors="surrogateescape")
+        card = (folder / CARD).read_bytes().decode(errors="surrogateescape")
         if (restated := restate_certificate(card, block)) is not None:
-            texts[CARD] = restated
-    return texts
+            texts[CARD] = rename_in_card(restated, name) if name else restated
+    return {file: text.encode(errors="surrogateescape") for file, text in texts.items()}

@@ -17,10 +17,11 @@ from selfknow.eval.fok.summary import LABELS as FOK_LABELS
 from selfknow.eval.plots import reliability_png
 from selfknow.eval.rlmf.report import tables as rlmf_tables
 from selfknow.eval.rlmf.summary import LABELS as RLMF_LABELS
-from selfknow.eval.tables import markdown
+from selfknow.eval.tables import Table, markdown
 from selfknow.eval.text import format_interval, format_value
 from selfknow.heads.gnosis.head import GnosisHead
-from selfknow.hub.names import is_hub_id, is_on_hub, public_name
+from selfknow.hub.escaping import as_code, as_metadata, as_text
+from selfknow.hub.names import data_set_id, is_on_hub, public_name
 from selfknow.modeling.block import Block
 from selfknow.modeling.wrapper import SelfKnowMixin
 
@@ -61,12 +62,12 @@ def write_card(
     training_data = results.get("data", "")
     datasets = {part for name in (training_data, *taught) for part in name.split(", ")}
     data = ModelCardData(
-        model_name=title,
+        model_name=as_metadata(title),
         library_name="transformers",
         pipeline_tag="text-generation",
         tags=["selfknow", "uncertainty", "calibration"] + ([method] if method else []),
-        base_model=backbone.id if is_on_hub(backbone) else None,
-        datasets=sorted(filter(is_hub_id, datasets)) or None,
+        base_model=as_metadata(backbone.id) if is_on_hub(backbone) else None,
+        datasets=sorted(set(filter(None, map(data_set_id, datasets)))) or None,
         eval_results=_eval_results(measured, training_data) or None,
     )
     text = _template("card.md.jinja" if head else "tuned_card.md.jinja").render(
@@ -124,12 +125,17 @@ def _tuning_section(block: Block) -> str:
         stages=block.backbone.stages,
         training=tuned.training,
         labels=FOK_LABELS | RLMF_LABELS,
-        tables=tuned.results and markdown(tables(tuned.results)),
+        tables=tuned.results and markdown(map(_escaped, tables(tuned.results))),
     )
 
 
+def _escaped(table: Table) -> Table:
+    head, *rows = ([as_text(cell) for cell in row] for row in (table.head, *table.rows))
+    return Table(as_text(table.title), head, rows, table.detail)
+
+
 def _checkpoint_line(name: str) -> str:
-    return f"checkpoint = {json.dumps(name, ensure_ascii=False)}"
+    return "checkpoint = " + json.dumps(name, ensure_ascii=False).replace("<", r"\u003c")
 
 
 def _example(model: SelfKnowMixin, tokenizer: Any) -> dict[str, Any]:
@@ -168,8 +174,8 @@ def _eval_results(measured: Mapping[str, Any], training_data: str) -> list[EvalR
             EvalResult(
                 task_type="text-classification",
                 task_name="Predicting whether the model's own answer is right",
-                dataset_type=name if is_hub_id(name) else "custom",
-                dataset_name=name + note,
+                dataset_type=data_set_id(name) or "custom",
+                dataset_name=as_metadata(name) + note,
                 dataset_split="calibration" if held_out else "test",
                 metric_type=kind,
                 metric_name=label,
@@ -186,5 +192,6 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     environment.filters.update(value=format_value, interval=format_interval, percent=percent)
+    environment.filters.update(text=as_text, code=as_code)
     source = Path(__file__).with_name(name).read_text(encoding="utf-8")
     return environment.from_string(source)

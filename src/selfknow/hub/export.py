@@ -11,6 +11,7 @@ import torch
 from transformers.quantizers import AutoQuantizationConfig
 from transformers.utils import CONFIG_NAME
 
+from selfknow.data.folders import check_checkpoint, new_checkpoint
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import write_card
 from selfknow.hub.names import is_on_hub, public_name, without_paths
@@ -19,19 +20,25 @@ from selfknow.hub.results import read_metrics
 from selfknow.inference.readings import head_reader
 from selfknow.modeling import loading
 from selfknow.modeling.block import Block, block_in
-from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.pretrained import MERGE_FIRST, hub_arguments, read_config
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
-from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
+from selfknow.modeling.writer import write_light
 from selfknow.options import ExportOptions
 
 
 def export(options: ExportOptions) -> Path:
     out = Path(options.required("out")).expanduser()
-    check_destination(out)
+    check_checkpoint(out, "export")
+    _check_source(options, out)
     test, measured_head = read_metrics(options.metrics) if options.metrics else (None, None)
     tokenizer = loading.load_tokenizer(options.model, revision=options.revision)
     model = _load(options)
+    if getattr(model, "peft_config", None) and not options.light:  # it would be saved alone
+        raise SelfKnowError(
+            f"{model.weights_source.id} holds a LoRA adapter beside its weights, and a full export "
+            f"cannot carry that. {MERGE_FIRST} A head that was trained on it exports with --light."
+        )
     if model.selfknow.tuned is None:
         model.require_head()
     if measured_head is not None and measured_head != head_reader(model).version:
@@ -45,9 +52,9 @@ def export(options: ExportOptions) -> Path:
         block.tuned.training, block.tuned.results = map(
             _publishable, (block.tuned.training, block.tuned.results)
         )
-    _settle_backbone(model, out, options.light)
+    _settle_backbone(model, options.light)
 
-    with new_checkpoint(out) as folder:
+    with new_checkpoint(out, "export") as folder:
         if options.light:
             write_light(model, folder)
         else:
@@ -56,6 +63,28 @@ def export(options: ExportOptions) -> Path:
         _write_code(type(model).__name__, folder)
         write_card(model, tokenizer, folder, name=out.resolve().name, light=options.light)
     return out
+
+
+def _check_source(options: ExportOptions, out: Path) -> None:
+    """Refuse to write over the model or its backbone with less than they hold."""
+    source = locate(options.model, options.revision)
+    block = block_in(read_config(source, hub_arguments({"revision": options.revision})), source)
+    weights = block.backbone.id if block and not block.backbone.bundled else source
+    in_place = Path(source).resolve() == out.resolve()
+    if (
+        Path(weights).resolve() == out.resolve()
+        and out.exists()
+        and (options.light or not in_place)
+    ):
+        raise SelfKnowError(
+            f"{out} holds the backbone's weights, and this export would replace them. Choose "
+            "another --out."
+        )
+    if in_place and block and block.backbone.adapters and not options.light:
+        raise SelfKnowError(
+            f"{out} holds adapters, which a full export there would merge and delete. Choose "
+            "another --out."
+        )
 
 
 def _load(options: ExportOptions) -> SelfKnowMixin:
@@ -90,17 +119,12 @@ def _load(options: ExportOptions) -> SelfKnowMixin:
     return model
 
 
-def _settle_backbone(model: SelfKnowMixin, out: Path, light: bool) -> None:
+def _settle_backbone(model: SelfKnowMixin, light: bool) -> None:
     """Decide which backbone the export names."""
     block, loaded = model.selfknow, model.weights_source
     backbone = block.backbone if block.backbone.bundled else loaded
     if not light:
         backbone = replace(backbone, id=public_name(backbone))
-    elif Path(loaded.id) == out.resolve():
-        raise SelfKnowError(
-            f"{out} holds the backbone's weights, and a light export there would delete them. "
-            "Choose another --out."
-        )
     elif backbone.merged:  # the published weights lack what was merged into these
         backbone = loaded
     elif is_on_hub(backbone):

@@ -8,11 +8,17 @@ from pathlib import Path
 from selfknow.data.readers.hub import HUB_ID
 from selfknow.modeling.block import Backbone
 
+_DATA_SET = re.compile(rf"(?:hf:)?({HUB_ID.pattern})(?::[^@/,]+)?(?:@[^/,]+)?", re.ASCII)
 _PATH = re.compile(r"(?<!\S)(?:~|\.{1,2}|[A-Za-z]:)?[/\\](?:[^,]*[/\\])?(?=[^/\\,\s])")
 
 
 def is_hub_id(name: str) -> bool:
     return bool(HUB_ID.fullmatch(name))
+
+
+def data_set_id(name: str) -> str | None:
+    """The Hub id in `owner/name[:config][@split]`; None for any other name."""
+    return found[1] if (found := _DATA_SET.fullmatch(name)) else None
 
 
 def is_on_hub(backbone: Backbone) -> bool:

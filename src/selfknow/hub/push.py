@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,22 +13,24 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from transformers.utils import CONFIG_NAME
 
+from selfknow.data.files import file_digest
+from selfknow.data.manifest import MANIFEST, Manifest, content_digest, read_manifest
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card
 from selfknow.hub.export import export
 from selfknow.hub.names import is_hub_id, is_on_hub, public_name
 from selfknow.hub.remote_code import ENTRY
+from selfknow.hub.repository import COMMIT_MESSAGE, Repository
 from selfknow.modeling.block import Block
 from selfknow.modeling.pretrained import read_config
-from selfknow.modeling.writer import MANIFEST, read_manifest
 from selfknow.options import ExportOptions, PushOptions
 
-_WEIGHTS = "model*.safetensors*"
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write to {repo}."
 _REMEDIES = {
     401: _LOG_IN,
     403: _LOG_IN,
     404: "Check the owner's name in {repo}, and that your token may write there.",
+    412: "The repository changed during the upload. Run the command again.",
     413: "Use --light, or free some storage on the account.",
 }
 
@@ -41,24 +42,37 @@ def push(options: PushOptions) -> str:
         raise SelfKnowError(f"No Hugging Face token was found. {_LOG_IN.format(repo=repo)}")
     api = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
     with TemporaryDirectory(prefix="selfknow-") as scratch:
-        folder = _as_export(options, Path(scratch, "export"))
+        folder, light = _ready_export(options)
+        if folder is None:
+            with _explained(repo, api.endpoint):  # exporting is slow, so refuse what we can first
+                _open(api, options, scratch).check(dict.fromkeys((CARD, CONFIG_NAME)))
+            packing = {name: getattr(options, name) for name in ("model", "revision", "metrics")}
+            folder = export(ExportOptions(**packing, light=light, out=Path(scratch, "export")))
         _check_backbone(_block_of(folder), repo)
-        files = _files_of(folder, repo)
+        files, digests = _files_of(folder, repo)
         with _explained(repo, api.endpoint):
             url = api.create_repo(repo, private=options.private or None, exist_ok=True)
-            if options.private and api.repo_info(repo).private is False:
-                raise SelfKnowError(
-                    f"{repo} exists and is public, so nothing was uploaded. Make it private in "
-                    "its settings, or leave out --private."
-                )
-            stale = _stale_files(api, repo, files, scratch)
+            present = _open(api, options, scratch)
             operations: list[CommitOperationAdd | CommitOperationDelete] = [
-                *(CommitOperationDelete(name) for name in stale),
+                *(CommitOperationDelete(name) for name in present.check(digests)),
                 *(CommitOperationAdd(name, content) for name, content in files.items()),
             ]
-            # Not upload_folder, which may split a large folder over several commits.
-            api.create_commit(repo, operations, commit_message="Upload a selfknow export")
+            # Not upload_folder, which may split a large folder over several commits. With the
+            # parent named, an edit that is made during the upload stops the commit.
+            api.create_commit(
+                repo, operations, commit_message=COMMIT_MESSAGE, parent_commit=present.commit
+            )
     return str(url)
+
+
+def _open(api: HfApi, options: PushOptions, scratch: str) -> Repository:
+    present = Repository(api, options.required("out"), Path(scratch))
+    if options.private and present.public:
+        raise SelfKnowError(
+            f"{options.out} exists and is public, so nothing was uploaded. Make it private in "
+            "its settings, or leave out --private."
+        )
+    return present
 
 
 def _check_repo_id(repo: str) -> None:
@@ -73,24 +87,14 @@ def _check_repo_id(repo: str) -> None:
         )
 
 
-def _as_export(options: PushOptions, scratch: Path) -> Path:
-    """An existing export as it is, if the options change nothing in it; otherwise a new one."""
-    light = options.light
+def _ready_export(options: PushOptions) -> tuple[Path | None, bool]:
+    """--model, if it is an export that the options leave as it is; and whether to push light."""
     folder = Path(options.model).expanduser() if options.model else None
-    if folder and (folder / MANIFEST).is_file() and (folder / f"{ENTRY}.py").is_file():
-        was_light = not _block_of(folder).backbone.bundled
-        if not options.metrics and (was_light or not light):
-            return folder
-        light = light or was_light
-    return export(
-        ExportOptions(
-            model=options.model,
-            revision=options.revision,
-            metrics=options.metrics,
-            light=light,
-            out=scratch,
-        )
-    )
+    if not (folder and (folder / MANIFEST).is_file() and (folder / f"{ENTRY}.py").is_file()):
+        return None, options.light
+    was_light = not _block_of(folder).backbone.bundled
+    ready = not options.metrics and (was_light or not options.light)
+    return folder if ready else None, options.light or was_light
 
 
 def _block_of(folder: Path) -> Block:
@@ -114,32 +118,19 @@ def _check_backbone(block: Block, repo: str) -> None:
         )
 
 
-def _files_of(folder: Path, repo: str) -> dict[str, Path | bytes]:
-    """Only what the export wrote, whatever else has been put beside it."""
+def _files_of(folder: Path, repo: str) -> tuple[dict[str, Path | bytes], dict[str, str | None]]:
+    """What the export wrote, whatever else has been put beside it, and the digests of that."""
+    names = (read_manifest(folder) or Manifest([])).files
+    files: dict[str, Path | bytes] = {name: folder / name for name in names}
     try:
-        names = [MANIFEST, *read_manifest(folder)]
-        files: dict[str, Path | bytes] = {name: folder / name for name in names}
         for name in names:
             (folder / name).stat()
-        files[CARD] = rename_in_card((folder / CARD).read_text(encoding="utf-8"), repo).encode()
+        digests = {name: file_digest(folder / name) for name in names}
+        files[CARD] = card = rename_in_card((folder / CARD).read_bytes().decode(), repo).encode()
     except (OSError, UnicodeError) as error:
         raise SelfKnowError(f"The export {folder} is damaged ({error}). Export again.") from error
-    return files
-
-
-def _stale_files(api: HfApi, repo: str, new: Collection[str], scratch: str) -> list[str]:
-    """What an earlier push left that this one does not replace."""
-    present = api.list_repo_files(repo)
-    earlier = []
-    if MANIFEST in present:
-        manifest = api.hf_hub_download(repo, MANIFEST, cache_dir=scratch)
-        earlier = read_manifest(Path(manifest).parent)
-    elif CONFIG_NAME in present:
-        raise SelfKnowError(
-            f"{repo} holds a model that is not a selfknow export, so nothing was uploaded. "
-            "Choose another --out."
-        )
-    return [n for n in present if n not in new and (n in earlier or fnmatch(n, _WEIGHTS))]
+    digests[CARD] = content_digest(card)
+    return files | {MANIFEST: Manifest.of("push", digests).encode()}, digests
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.catalogue import HEAD
-from selfknow.eval.evaluate import METRICS, SCORED
+from selfknow.eval.results_folder import METRICS, SCORED
 from selfknow.eval.summary import FORMAT_VERSION
 
 

@@ -64,7 +64,8 @@ def head_reader(model: SelfKnowMixin) -> Reader:
 def score_rows(runner: Runner, rows: Sequence[Row], reader: Reader, work: Path) -> None:
     """Answer the unanswered rows, and give every record its `p_correct` by `head_reader`."""
     readings = Readings(work, {"head": reader})
-    run_job(runner, rows, work, readings, "Scoring")
+    stored = all(row.answered for row in rows)
+    run_job(runner, rows, work, readings, "Scoring" if stored else "Generating")
     for row in rows:
         p_correct = readings[text_key(runner, row)]["head"][0]
         row.record["p_correct"] = unless_empty(row.record, p_correct)

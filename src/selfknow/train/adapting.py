@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from selfknow.data.files import write_whole
-from selfknow.data.readers import source_name
+from selfknow.data.folders import check_checkpoint, new_checkpoint
+from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import TASKS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.examiner import Examiner
@@ -27,13 +27,14 @@ from selfknow.modeling.prompts import (
     answering_at_once,
     default_settings,
 )
-from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
+from selfknow.modeling.writer import write_light
 from selfknow.options import TuningOptions
 from selfknow.train.lora import LARGE, Tuning
 from selfknow.train.sft import length_error
 
 log = logging.getLogger("selfknow")
 STATES = "states"  # in an adapter's folder
+_SETS = ("data", "auxiliary", "sft_data", "held_out", "retention")
 Evaluation = tuple[dict[str, Any], dict[str, bytes]]
 """What metrics.json holds, and each file of the results by its name."""
 
@@ -109,18 +110,24 @@ class Adaptation:
         }
 
     def finish(self, out: Path, evaluate: Callable[[], Evaluation]) -> None:
-        self.write(out)  # so that the model is there, whatever becomes of its evaluation
+        self.write(out, "run")  # so that the model is there, whatever becomes of its evaluation
         results, files = evaluate()
-        self.write(out, for_card(results), files)
+        self.write(out, "run", for_card(results), files)
         log.info("Wrote %s, with report.html. %s can be deleted.", out, self.examiner.work)
 
     def write(
-        self, out: Path, results: dict[str, Any] | None = None, files: Mapping[str, bytes] = {}
+        self,
+        out: Path,
+        stage: str,
+        results: dict[str, Any] | None = None,
+        files: Mapping[str, bytes] = {},
     ) -> None:
         """Write the weights as a light checkpoint, with any results and further files."""
-        processes.on_first(lambda: self._write(out, results or {}, files))
+        processes.on_first(lambda: self._write(out, stage, results or {}, files))
 
-    def _write(self, out: Path, results: dict[str, Any], files: Mapping[str, bytes]) -> None:
+    def _write(
+        self, out: Path, stage: str, results: dict[str, Any], files: Mapping[str, bytes]
+    ) -> None:
         runner, stored, answering = (
             self.version.open(),
             self.version.stored,
@@ -135,7 +142,7 @@ class Adaptation:
         source = runner.model.weights_source
         runner.model.selfknow = Block(source, tuned=tuned, fok=fok)
         runner.model.selfknow.ask_as(tasks, used, runner.tokenizer)
-        with new_checkpoint(out) as folder:
+        with new_checkpoint(out, _command(self.method, stage)) as folder:
             write_light(runner.model, folder)
             runner.tokenizer.save_pretrained(folder)
             last = folder / subfolder(len(source.adapters) - 1, source.adapters[-1])
@@ -179,10 +186,15 @@ def open_blank(options: TuningOptions) -> Runner:
     return blank
 
 
-def check_out(options: TuningOptions) -> Path:
-    """Refuse an --out that would cost the run its input."""
+def data_paths(options: TuningOptions) -> list[Path]:
+    """The local files and folders of every set of questions that the command reads."""
+    sets = (getattr(options, name, None) for name in _SETS)
+    return [path for data in sets for path in local_paths(data, options.columns)]
+
+
+def check_out(options: TuningOptions, method: str, stage: str) -> Path:
+    """Refuse an --out that holds the run's input, or anything but this command's own output."""
     out = Path(options.required("out")).expanduser()
-    check_destination(out)
     check_outside(options.work_dir, out)
     stored = Version.of(options).stored
     for source in (options.model, stored.backbone.id):
@@ -190,6 +202,7 @@ def check_out(options: TuningOptions) -> Path:
             raise SelfKnowError(
                 f"{out} holds the model that is to be trained. Choose another --out."
             )
+    check_checkpoint(out, _command(method, stage), data_paths(options))
     if stored.head:
         log.warning(
             "The model's correctness head is stale once its weights change, and is left behind. "
@@ -198,7 +211,5 @@ def check_out(options: TuningOptions) -> Path:
     return out
 
 
-def write_results(out: Any, files: Mapping[str, bytes]) -> None:
-    if out is not None and processes.rank() == 0:
-        for name, content in files.items():
-            write_whole(Path(out, name), [content])
+def _command(method: str, stage: str) -> str:
+    return f"{method} {stage.replace('_', '-')}"

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from selfknow.data.files import replacing
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.jobs import text_key
@@ -22,6 +23,7 @@ from selfknow.inference.runner import Row, Runner
 
 log = logging.getLogger("selfknow")
 CACHE_FOLDER = "signals-v1"
+_OWN_FILES = "[0-9a-f]" * 32 + ".safetensors"
 
 
 class SignalCache:
@@ -40,7 +42,7 @@ class SignalCache:
         return key in self._places
 
     def refresh(self) -> None:
-        for path in sorted(self._folder.glob("*.safetensors")):
+        for path in sorted(self._folder.glob(_OWN_FILES)):
             try:
                 self._index(path)
             except SafetensorError:
@@ -53,18 +55,16 @@ class SignalCache:
             for key, sequence in zip(keys, signals.to("cpu").unbind(), strict=True)
             for name, tensor in sequence.items()
         }
-        self._folder.mkdir(exist_ok=True)
-        partial = self._folder / f"{uuid4().hex}.partial"
+        path = self._folder / f"{uuid4().hex}.safetensors"
         try:
-            save_file(tensors, partial, metadata={"spec": json.dumps(asdict(signals.spec))})
-            self._index(partial.rename(partial.with_suffix(".safetensors")))
+            with replacing(path) as draft:
+                save_file(tensors, draft, metadata={"spec": json.dumps(asdict(signals.spec))})
         except SafetensorError as error:
             raise SelfKnowError(
                 f"Cannot write the signal cache in {self._folder} ({error}). Free some space and "
                 "run the command again, or add --cache none."
             ) from error
-        finally:
-            partial.unlink(missing_ok=True)
+        self._index(path)
 
     def get(self, key: str, spec: SignalSpec) -> dict[str, Tensor]:
         """One sequence of `Signals.unbind`, with only what `spec` asks for."""

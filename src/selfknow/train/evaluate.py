@@ -27,7 +27,8 @@ from selfknow.eval.baselines.catalogue import (
 )
 from selfknow.eval.baselines.measure import Bench
 from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_spec
-from selfknow.eval.evaluate import check_results_folder, evaluate, read_gradable
+from selfknow.eval.evaluate import evaluate, read_gradable
+from selfknow.eval.results_folder import check_results_folder
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
 from selfknow.inference.jobs import text_key
@@ -47,7 +48,8 @@ _FOLDS = 5
 def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     """Nothing that is fitted here sees the evaluated rows."""
     names = choose_baselines(options)
-    check_results_folder(options, (options.data, options.fit_data, options.escalation_data))
+    inputs = (options.data, options.fit_data, options.escalation_data)
+    check_results_folder(options, "evaluate", inputs)
     grader = open_grader(options)
     records = read_gradable(options)
     fit_records = [] if options.fit_data is None else _read_fit_data(options, records)

@@ -15,6 +15,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from safetensors.torch import save as serialise
 
+from selfknow.data.files import replacing
 from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
@@ -126,17 +127,15 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
     def save() -> None:
         trained = torch.nn.ParameterList(p for p in model.parameters() if p.requires_grad)
         check_finite(trained, "the stage's learning_rate")
-        draft = folder.with_name(f"{folder.name}.draft")
-        try:
-            model.save_pretrained(draft, save_embedding_layers=False)
-        except SafetensorError as error:
-            raise save_error(draft, error) from error
-        config = json.loads((draft / ADAPTER_CONFIG).read_bytes())
-        config["base_model_name_or_path"] = None  # a path, and wrong after an earlier adapter
-        (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
-        (draft / "notes.json").write_text(json.dumps(notes or {}))
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+        with replacing(folder) as draft:
+            try:
+                model.save_pretrained(draft, save_embedding_layers=False)
+            except SafetensorError as error:
+                raise save_error(folder, error) from error
+            config = json.loads((draft / ADAPTER_CONFIG).read_bytes())
+            config["base_model_name_or_path"] = None  # a path, and wrong after an earlier adapter
+            (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+            (draft / "notes.json").write_text(json.dumps(notes or {}))
 
     processes.on_first(save)
 
@@ -149,11 +148,10 @@ def add_rank(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
         tensors[f"base_model.model.model.{name}.lora_A.weight"] = torch.cat([down, more.down])
         tensors[f"base_model.model.model.{name}.lora_B.weight"] = torch.cat([up, more.up], dim=1)
     config["r"] = config["lora_alpha"] = config["r"] + 1  # `up` is already scaled
-    draft = shutil.copytree(source, folder.with_name(f"{folder.name}.draft"), dirs_exist_ok=True)
-    (draft / ADAPTER_WEIGHTS).write_bytes(serialise(tensors, metadata={"format": "pt"}))
-    (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
-    shutil.rmtree(folder, ignore_errors=True)
-    draft.rename(folder)
+    with replacing(folder) as draft:
+        shutil.copytree(source, draft)
+        (draft / ADAPTER_WEIGHTS).write_bytes(serialise(tensors, metadata={"format": "pt"}))
+        (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
 
 def is_saved(folder: Path) -> bool:

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from selfknow.data.folders import check_checkpoint, new_checkpoint
 from selfknow.data.grading import Grader
+from selfknow.data.readers import local_paths
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.errors import SelfKnowError
@@ -24,12 +26,12 @@ from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.inference.jobs import run_job, with_samples
 from selfknow.inference.journal import check_outside, work_folder
 from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.run_file import describe_labelling, describe_origin, read_run, write_run
+from selfknow.inference.output import Output
+from selfknow.inference.run_file import describe_labelling, describe_origin, read_run
 from selfknow.inference.runner import Row, Runner
 from selfknow.inference.setup import open_generating_runner
 from selfknow.modeling.block import Block
-from selfknow.modeling.head_file import HEAD_FILE
-from selfknow.modeling.writer import check_destination, new_checkpoint, write_light
+from selfknow.modeling.writer import write_light
 from selfknow.options import TrainOptions
 from selfknow.train import correctness
 from selfknow.train.augment import add_prefixes, add_written
@@ -41,12 +43,10 @@ from selfknow.train.trainer import Schedule, descend
 log = logging.getLogger("selfknow")
 GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
 _RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the work folder
-_OWNER = "selfknow.train"  # an empty file, which says that those two are ours
 
 
 def train(options: TrainOptions) -> Path:
     out = Path(options.required("out")).expanduser()
-    check_destination(out)
     _check_options(options, out)
     grader = open_grader(options)
     records = read_data(options)
@@ -70,7 +70,7 @@ def train(options: TrainOptions) -> Path:
         graded = [row.record for row in examples.rows]
         fitted, held_out = _split(graded, options)
         if processes.rank() == 0:
-            _save(run, [graded[i] for i in held_out], work / _CALIBRATION)
+            _save(run, [graded[i] for i in held_out], work / _CALIBRATION, options)
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
@@ -110,7 +110,7 @@ def _gather(
         warn_if_cut_off(records)
         label(records, grader, options, work)
         if processes.rank() == 0:
-            _save(run, records, work / _RECORDS)
+            _save(run, records, work / _RECORDS, options)
         return [row for row in rows if row.record["correct"] is not None]
 
     stored = all(row.answered for row in rows)
@@ -129,28 +129,23 @@ def _gather(
     return Examples(runner, rows if stored else graded(), spec, cache)
 
 
-def _save(run: dict[str, Any], records: Sequence[Record], path: Path) -> None:
-    path.with_name(_OWNER).touch()
-    write_run(path, records, run)
+def _save(
+    run: dict[str, Any], records: Sequence[Record], path: Path, options: TrainOptions
+) -> None:
+    """Training does not need this copy, so an input or a user's file in its place just stays."""
+    try:
+        output = Output(path, "train", local_paths(options.data, options.columns))
+    except SelfKnowError:
+        log.warning("%s is an input, or is not as training left it, so it is not updated.", path)
+    else:
+        output.write(records, run)
 
 
 def _check_options(options: TrainOptions, out: Path) -> None:
     if not 0 < options.calibration_share < 1:
         raise SelfKnowError("calibration_share must be above 0 and below 1.")
     check_outside(options.work_dir, out)
-    if options.work_dir:
-        work = Path(options.work_dir).expanduser().resolve()
-        for path in (work / _RECORDS, work / _CALIBRATION):
-            if path.exists() and not (work / _OWNER).exists():
-                raise SelfKnowError(f"Training would overwrite {path}. Choose another --work-dir.")
-    if (
-        options.model
-        and Path(options.model).resolve() == out.resolve()
-        and any(out.glob("model*.safetensors"))
-    ):
-        raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
-    if (out / "adapters").is_dir() and not (out / HEAD_FILE).exists():
-        raise SelfKnowError(f"{out} holds a fine-tuned model. Choose another --out for the head.")
+    check_checkpoint(out, "train", local_paths(options.data, options.columns))
 
 
 def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int], list[int]]:
@@ -205,6 +200,6 @@ def _extra_signals(config: Any, cache: str) -> SignalSpec:
 
 
 def _write(runner: Runner, out: Path) -> None:
-    with new_checkpoint(out) as folder:
+    with new_checkpoint(out, "train") as folder:
         write_light(runner.model, folder)
         runner.tokenizer.save_pretrained(folder)

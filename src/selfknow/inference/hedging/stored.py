@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from selfknow.data.parsing import final_text, stated_sentences
 from selfknow.data.records import Record
-from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
-from selfknow.inference.commands import check_records_out
 from selfknow.inference.hedging.rewriter import Hedger
 from selfknow.inference.labels import read_data
+from selfknow.inference.output import Output
+from selfknow.inference.run_file import read_run
 from selfknow.modeling.sentences import Sentence, with_remainder
 from selfknow.options import RlmfHedgeOptions
 
 
 def hedge_records(options: RlmfHedgeOptions) -> list[Record]:
-    check_records_out(options.out)
+    output = Output.of(options, "rlmf hedge")
     records = read_data(options, need=("response",))
+    output.check_keeps(records)
+    run = read_run(options.data)
     answers = list(map(_sentences, records))
     if all(sentence.confidence is None for answer in answers for sentence in answer):
         raise SelfKnowError(
@@ -24,8 +26,7 @@ def hedge_records(options: RlmfHedgeOptions) -> list[Record]:
         )
     for record, text in zip(records, Hedger(options).hedge(answers), strict=True):
         record["hedged"] = text
-    if options.out is not None:
-        write_records(options.out, records)
+    output.write(records, run)
     return records
 
 

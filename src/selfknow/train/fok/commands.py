@@ -5,21 +5,20 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from selfknow.eval.evaluate import check_results_folder
 from selfknow.eval.fok.baselines import ELICAL, PLAIN_SFT, choose_baselines
 from selfknow.eval.fok.elical import EliCal, read_published
 from selfknow.eval.fok.measure import Measurements, measure, stages_of
 from selfknow.eval.fok.report import page
 from selfknow.eval.fok.summary import BASE
-from selfknow.eval.tables import result_files
+from selfknow.eval.results_folder import check_results_folder, result_files, write_results
 from selfknow.options import FokEvaluateOptions, FokOptions, FokRunOptions
-from selfknow.train.adapting import Evaluation, check_out, write_results
+from selfknow.train.adapting import Evaluation, check_out
 from selfknow.train.fok.rivals import fit_elical, plain_sft
 from selfknow.train.fok.update import Update, open_update
 
 
 def run(options: FokRunOptions) -> Path:
-    out, baselines = check_out(options), choose_baselines(options)
+    out, baselines = check_out(options, "fok", "run"), choose_baselines(options)
     published = read_published(options.elical) if options.elical else None
     with open_update(options) as update:
         update.check_lengths("op_sft", "kd_ft", "warm_up", "fgpo")
@@ -31,24 +30,24 @@ def run(options: FokRunOptions) -> Path:
 
 
 def run_stage(stage: str, options: FokOptions) -> Path:
-    out = check_out(options)
+    out = check_out(options, "fok", stage)
     with open_update(options) as update:
         update.check_lengths(*["warm_up"] * (stage == "fgpo"), stage)
         getattr(update, stage)()
-        update.write(out)
+        update.write(out, stage)
     return out
 
 
 def evaluate(options: FokEvaluateOptions) -> dict[str, Any]:
     inputs = (options.data, options.auxiliary, options.held_out, options.retention)
-    check_results_folder(options, inputs)
+    check_results_folder(options, "fok evaluate", inputs)
     baselines = choose_baselines(options)
     published = read_published(options.elical) if options.elical else None
     with open_update(options) as update:
         update.check_stages_apart()
         update.check_lengths(*["op_sft"] * (PLAIN_SFT in baselines))
         results, files = _evaluate(update, baselines, published)
-        write_results(options.out, files)
+        write_results(options.out, "fok evaluate", files)
     return results
 
 

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.data.records import Record
-from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.catalogue import pick_names
-from selfknow.eval.evaluate import check_results_folder
+from selfknow.eval.results_folder import check_results_folder, result_files, write_results
 from selfknow.eval.rlmf.examiner import METAFAITH
 from selfknow.eval.rlmf.report import page
 from selfknow.eval.rlmf.summary import (
@@ -20,11 +19,9 @@ from selfknow.eval.rlmf.summary import (
     summarise,
     with_best_constant,
 )
-from selfknow.eval.tables import result_files
-from selfknow.inference import processes
-from selfknow.inference.commands import check_records_out
+from selfknow.inference.output import Output
 from selfknow.options import RlmfEvaluateOptions, RlmfOptions
-from selfknow.train.adapting import Evaluation, check_out, write_results
+from selfknow.train.adapting import Evaluation, check_out, data_paths
 from selfknow.train.rlmf.course import Course, open_course
 
 BASELINES = ("metafaith", "plain_rl")
@@ -32,7 +29,7 @@ _MOST_TRAINING_ROWS = 300  # measured where nothing is held out
 
 
 def run(options: RlmfEvaluateOptions) -> Path:
-    out, baselines = check_out(options), pick_names(options.baselines, BASELINES)
+    out, baselines = check_out(options, "rlmf", "run"), pick_names(options.baselines, BASELINES)
     with open_course(options) as course:
         course.check_lengths("sft", "grpo")
         course.sft()
@@ -42,32 +39,33 @@ def run(options: RlmfEvaluateOptions) -> Path:
 
 
 def run_stage(stage: str, options: RlmfOptions) -> Path:
-    out = check_out(options)
+    out = check_out(options, "rlmf", stage)
     with open_course(options) as course:
         course.check_lengths(stage)
         getattr(course, stage)()
-        course.write(out)
+        course.write(out, stage)
     return out
 
 
 def select(options: RlmfOptions) -> list[Record]:
-    check_records_out(options.out)
+    output = Output(options.out, "rlmf select", data_paths(options))
     options.required("keep")
     with open_course(options) as course:
         records = course.selected
-    if options.out is not None and processes.rank() == 0:
-        write_records(options.out, records)
+    output.write(records, {})
     return records
 
 
 def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
-    check_results_folder(options, (options.data, options.sft_data, options.held_out))
+    check_results_folder(
+        options, "rlmf evaluate", (options.data, options.sft_data, options.held_out)
+    )
     baselines = pick_names(options.baselines, BASELINES)
     with open_course(options) as course:
         course.check_stages_apart()
         course.check_lengths()
         results, files = _evaluate(course, baselines)
-        write_results(options.out, files)
+        write_results(options.out, "rlmf evaluate", files)
     return results
 
 

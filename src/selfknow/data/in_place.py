@@ -1,0 +1,155 @@
+"""Tell whether records can be written over the file that they were read from, with nothing lost.
+
+The file is compared as stored with what would replace it, so this holds whatever a reader renames,
+splits or leaves out.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+import unicodedata
+import zipfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.records import Record
+from selfknow.data.writers import encode_records
+
+Row = dict[Any, Any]
+_WORKBOOK_EXTRAS = re.compile(r"xl/(chart|comment|drawing|media|pivot|table|vba)")
+
+
+class LossError(Exception):
+    """Says what would be lost, as the end of a sentence."""
+
+
+def as_stored(path: Path, records: Sequence[Record]) -> list[Record]:
+    """The records with the file's order of columns, and the blank cells that a reader drops."""
+    return _laid_over(_read(path.read_bytes(), path)[1], records)
+
+
+def check_nothing_lost(path: Path, records: Sequence[Record]) -> None:
+    """Raise `LossError` unless every row, column and value of the file, and its format, stay."""
+    layout, before = _read(path.read_bytes(), path)
+    if len(before) != len(records):
+        raise LossError(f"its {len(before):,} rows would become {len(records):,}")
+    new_layout, after = _read(b"".join(encode_records(_laid_over(before, records), path)), path)
+    if layout != new_layout or len(after) != len(before):
+        raise LossError(f"it would no longer be {layout}")
+    for number, (old, new, record) in enumerate(zip(before, after, records, strict=True), 1):
+        for key, value in old.items():
+            if key not in new:
+                raise LossError(f"its column {key!r:.80} would be renamed or dropped")
+            flag = isinstance(record.get(key), bool)  # "yes" and 1 are written as true
+            if not flag and not _holds(new[key], value):
+                raise LossError(f"{key!r:.80} in row {number} would not keep its value")
+
+
+def _laid_over(rows: Sequence[Row], records: Sequence[Record]) -> list[Record]:
+    return [
+        {key: value for key, value in row.items() if key in record or _is_blank(value)} | record
+        for row, record in zip(rows, records, strict=True)
+    ]
+
+
+def _is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else value in (None, []) or value != value
+
+
+def _holds(new: Any, old: Any) -> bool:
+    """Whether `new` says all that `old` does. "Paris" may become ["Paris"], and 7 become "7"."""
+    if new == old or _is_blank(old):
+        return True
+    with suppress(ArithmeticError):  # 12.0 may become 12, but "007" not 7
+        if "." in f"{old}{new}" and Decimal(str(new)) == Decimal(str(old)):
+            return True
+    return _words(old) <= _words(new)
+
+
+def _words(value: Any) -> Counter[str]:
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        words: Counter[str] = Counter()
+        for item in value:
+            words.update(_words(item))
+        return words
+    return Counter(re.findall(r"\w+", unicodedata.normalize("NFC", str(value)).casefold()))
+
+
+def _read(content: bytes, path: Path) -> tuple[str, list[Row]]:
+    """The layout's name, and the rows exactly as they are stored."""
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        return "a workbook", _table(_sheet(content))
+    if suffix == ".parquet":
+        return "Parquet", _parquet(content)
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeError:
+        raise LossError("its encoding would become UTF-8") from None
+    if suffix in (".csv", ".tsv"):
+        delimiter = "," if suffix == ".csv" else "\t"
+        header = text.partition("\n")[0]
+        if delimiter not in header and re.search("[,;\t|]", header):
+            raise LossError(f"its cells would be separated by {delimiter!r}")
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+        return "a table", _table(list(csv.reader(io.StringIO(text, ""), delimiter=delimiter)))
+    with suppress(ValueError):
+        if text.lstrip().startswith("["):
+            return "a JSON list", json.loads(text)
+        return "JSON lines", [json.loads(line) for line in io.StringIO(text, None) if line.strip()]
+    raise LossError("it would no longer be one JSON document")
+
+
+def _table(cells: Sequence[Sequence[Any]]) -> list[Row]:
+    header, *lines = [line for line in cells if not all(map(_is_blank, line))] or [[]]
+    names = {i: str(name).strip() for i, name in enumerate(header) if not _is_blank(name)}
+    unnamed = (cell for line in lines for i, cell in enumerate(line) if i not in names)
+    if len(set(names.values())) < len(names) or not all(map(_is_blank, unnamed)):
+        raise LossError("its first row does not give each column a name of its own")
+    return [{name: line[i] for i, name in names.items() if i < len(line)} for line in lines]
+
+
+def _sheet(content: bytes) -> list[list[Any]]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(content))  # with formulas, and not their values
+    except Exception as error:  # its errors share no base
+        raise LossError(f"what it holds besides its cells cannot be checked ({error})") from error
+    if len(book.sheetnames) > 1:
+        raise LossError("its other sheets would be lost")
+    sheet, parts = book.worksheets[0], zipfile.ZipFile(io.BytesIO(content)).namelist()
+    cells = [cell for line in sheet.iter_rows(min_row=2) for cell in line]
+    if any(cell.data_type == "f" for cell in cells):
+        raise LossError("its formulas would be lost")
+    if (
+        any(map(_WORKBOOK_EXTRAS.match, parts))
+        or sheet.merged_cells.ranges
+        or sheet.conditional_formatting
+        or sheet.data_validations.count
+        or any(cell.hyperlink or cell.fill.fill_type for cell in cells)
+        or len({repr(cell.font) for cell in {c.style_id: c for c in cells}.values()}) > 1
+    ):
+        raise LossError("its formatting, comments, links or charts would be lost")
+    return [list(line) for line in sheet.iter_rows(values_only=True)]
+
+
+def _parquet(content: bytes) -> list[Row]:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.ParquetFile(io.BytesIO(content)).read()
+    if b"ClassLabel" in (table.schema.metadata or {}).get(b"huggingface", b""):
+        raise LossError("the names of its class labels would be lost")
+    return table.to_pylist()
