@@ -1,9 +1,13 @@
 """How often the built-in graders agree with reference labels, and how fast trivia is graded.
 
-    python benchmarks/graders.py FOLDER [--rows 200000]
+    python benchmarks/graders.py FOLDER [--rows 200000] [--passages ANSWERS.jsonl]
 
 FOLDER holds grader_evouna_triviaqa.jsonl, grader_gsm8k.jsonl and grader_math.jsonl, whose rows have
 `question`, `answers`, `response` and `correct`. Timing also needs triviaqa_train.jsonl.
+
+ANSWERS.jsonl is what `selfknow generate` wrote for questions that have a `context`. Of its answers
+that hold the gold word for word, this counts those that the grader accepts, with the passage in
+each place where people put it, and prints the others to be read.
 """
 
 import argparse
@@ -15,6 +19,7 @@ from pathlib import Path
 
 from selfknow.data.grading import grade_response
 from selfknow.data.parsing import strip_accents
+from selfknow.data.records import context_text
 
 
 def read(path: Path) -> list[dict]:
@@ -44,6 +49,42 @@ def report(name: str, rows: list[dict], labels: list[bool | None]) -> None:
     )
 
 
+def with_passage_moved(row: dict) -> dict[str, dict]:
+    """The row as it is, and with its passage pasted elsewhere."""
+    passage, question = context_text(row), row["question"]
+    bare = {name: row.get(name) for name in ("answers", "response", "finish_reason")}
+    turns = [{"role": "system", "content": passage}, {"role": "user", "content": question}]
+    return {
+        "in `context`": row,
+        "labelled, in the question": bare
+        | {"question": f"Context: {passage}\nQuestion: {question}"},
+        "before the question": bare | {"question": f"{passage} {question}"},
+        "after the question": bare | {"question": f"{question}\n\n{passage}"},
+        "in a system turn": bare | {"messages": turns},
+    }
+
+
+def report_passages(rows: list[dict]) -> None:
+    rows = [row for row in rows if row.get("answerable") is not False]
+    holds = [whole_words(row) for row in rows]
+    print(f"{sum(holds)} of {len(rows)} answers hold the gold")
+    moved = [with_passage_moved(row) for row in rows]
+    refused: dict[int, list[str]] = {}
+    for place in moved[0]:
+        labels = [bool(grade_response(layouts[place])) for layouts in moved]
+        missed = [i for i, label in enumerate(labels) if holds[i] and not label]
+        accepted = sum(holds) - len(missed)
+        print(
+            f"Passage {place:26} accepts {accepted} of them ({accepted / sum(holds):.1%}), "
+            f"and {sum(labels) - accepted} others"
+        )
+        for i in missed:
+            refused.setdefault(i, []).append(place)
+    for i, places in refused.items():
+        shown = {name: rows[i][name] for name in ("question", "answers", "response")}
+        print(f"Refused in {len(places)} of {len(moved[0])} places: {shown}")
+
+
 def time_trivia(questions: list[dict], count: int) -> None:
     """Every fifth response is one of its question's aliases, and the rest are another's."""
     start = time.process_time()
@@ -58,6 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[], help="time this many rows")
+    parser.add_argument("--passages", type=Path, help="answers to questions with a `context`")
     args = parser.parse_args()
 
     evouna = read(args.folder / "grader_evouna_triviaqa.jsonl")
@@ -68,6 +110,8 @@ def main() -> None:
     for name in ("grader_gsm8k", "grader_math"):
         rows = read(args.folder / f"{name}.jsonl")
         report(name, rows, [grade_response(row, "math") for row in rows])
+    if args.passages:
+        report_passages(read(args.passages))
     for count in args.rows:
         time_trivia(read(args.folder / "triviaqa_train.jsonl"), count)
 

@@ -2,7 +2,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selfknow.data.parsing import echoes_question, final_text, last_box, strip_accents
+from selfknow.data.parsing import (
+    echoes_question,
+    final_answer,
+    final_text,
+    last_box,
+    settled_text,
+    strip_accents,
+)
 
 quick = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 ANALYSIS = "<|channel|>analysis<|message|>Lima?<|end|><|start|>assistant"
@@ -92,6 +99,47 @@ def test_last_box(text, expected):
 def test_echoes(response, expected):
     question = "The Conte Grading System was used by the makers of what?"
     assert echoes_question(question, response) is expected
+
+
+@pytest.mark.parametrize(
+    ("opens", "closes"),
+    [
+        ("[THINK]", "[/THINK]"),
+        ("<seed:think>", "</seed:think>"),
+        ("<reasoning>", "</reasoning>"),
+        ("<thought>", "</thought>"),
+        ("◁think▷", "◁/think▷"),
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+        ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+        ("<|channel>thought\n", "<channel|>"),
+    ],
+)
+def test_other_thinking_tags(opens, closes):
+    whole = f"{opens}Cusco?{closes}Lima"
+    assert final_text(whole) == final_text(f"Cusco?{closes}Lima") == "Lima"
+    assert final_text(f"{opens}Cusco") == final_text("Cusco", f"assistant\n{opens}") == ""
+    assert all("Lima".startswith(settled_text(whole[:n])) for n in range(len(whole)))
+
+
+@pytest.mark.parametrize("prompt", ["assistant\n<think>\n", "<|channel|>analysis<|message|>"])
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, "Lima"),
+        ({"finish_reason": "stop"}, "Lima"),
+        ({"finish_reason": "length"}, ""),
+        ({"finish_reason": "hopeless"}, ""),
+        ({"response_ids": [5, 6]}, ""),
+    ],
+)
+def test_a_stored_response_is_plain_unless_it_is_known_to_be_raw(prompt, fields, expected):
+    assert final_answer({"prompt": prompt, "response": "Lima"} | fields) == expected
+
+
+def test_a_stored_response_may_close_the_prompts_thought():
+    assert final_answer({"prompt": "<think>\n", "response": "Cusco?</think>Lima"}) == "Lima"
+    assert final_answer({"prompt": "<think>\n", "response": "<think>Lima"}) == ""
+    assert final_answer({}) == ""
 
 
 def test_strip_accents_keeps_case_and_other_scripts():

@@ -13,7 +13,7 @@ import selfknow
 from selfknow.data.grading import grade_records
 from selfknow.inference import client
 from selfknow.inference.chat import open_chat, served
-from selfknow.inference.judge import Judge
+from selfknow.inference.judge import Judge, full_question
 
 
 def rows(*responses):
@@ -38,6 +38,40 @@ def test_plain_cases_need_no_request():
     with serve(lambda *_: error(500)) as server:
         assert judged(server, records)[0] == [True, False, None]
     assert not server.requests
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"question": "Capital?", "context": ["It lies on the Tiber."]},
+        {"question": "It lies on the Tiber. Capital?"},
+        {"question": "Capital?", "prompt": "Context: It lies on the Tiber.\nQuestion: Capital?"},
+        {
+            "messages": [
+                {"role": "system", "content": "Be brief. It lies on the Tiber."},
+                {"role": "user", "content": "Capital?"},
+            ]
+        },
+    ],
+)
+def test_the_judge_sees_the_passage_once(fields):
+    with serve(lambda *_: chat("yes")) as server:
+        judged(server, [fields | {"answers": ["Rome"], "response": "The Eternal City"}])
+    shown = last_turn(server.requests[0][1])
+    assert shown.count("It lies on the Tiber.") == 1 and "Be brief" not in shown
+
+
+def test_a_prompts_own_wording_is_no_passage():
+    prompt = "<|im_start|>system\nToday is Monday.<|im_end|>\n<|im_start|>user\nCapital?<|im_end|>"
+    assert full_question({"question": "Capital?", "prompt": prompt}) == "Capital?"
+
+
+def test_on_an_unanswerable_row_the_judge_is_asked_whether_the_response_declines():
+    records = [row | {"answerable": False} for row in rows("Search me.", "Rome", "")]
+    del records[0]["answers"]
+    with serve(lambda _, body: chat("yes" if "Search" in last_turn(body) else "no")) as server:
+        assert judged(server, records)[0] == [True, False, False]
+    assert ["decline" in last_turn(body) for _, body in server.requests] == [True, True]
 
 
 def test_failures_are_ungraded_and_counted():

@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from selfknow.modeling.judgments import asks_judgment, read_judgment
+from selfknow.data.passages import split_question
+from selfknow.modeling.judgments import Judgment, asks_judgment, read_judgment
 from selfknow.modeling.sentences import Tagged, asks_confidence
 
 _FUNCTION_WORDS = """
@@ -20,9 +21,28 @@ _END_TOKEN = re.compile(
     r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|return|end|call)\|>"
     r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>"
 )
-_THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
-_TAG_BEGUN = re.compile(r"<[/|｜\w▁]{0,24}\Z")
-_OPEN_AT_END = re.compile(r"(?:<think(?:ing)?>|<\|channel\|>(?:\w+<\|message\|>)?)\Z")
+_THOUGHT_NAMES = (
+    *("think", "thinking", "thought", "thoughts", "reasoning", "scratchpad", "inner_monologue"),
+    *("seed:think", "mm:think", "longcat_think"),
+)
+_THOUGHT_TAGS = {  # Each opening tag, and the one that closes it.
+    **{f"<{name}>": f"</{name}>" for name in _THOUGHT_NAMES},
+    **{f"[{name}]": f"[/{name}]" for name in ("THINK", "THINKING", "THOUGHT", "REASONING")},
+    "◁think▷": "◁/think▷",
+    "<|think|>": "<|/think|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|inner_prefix|>": "<|inner_suffix|>",
+    "<|channel>": "<channel|>",
+}
+_OPENS_THOUGHT = "|".join(map(re.escape, _THOUGHT_TAGS))
+_CLOSES_THOUGHT = "|".join(map(re.escape, _THOUGHT_TAGS.values()))
+_THINK_TAG = re.compile(rf"(?=[<\[◁])(?i:{_OPENS_THOUGHT}|({_CLOSES_THOUGHT}))")
+_ANSWER_TAG = re.compile(r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>")
+_TAG_BEGUN = re.compile(r"(?:<[/|｜:\w▁]{0,24}|\[/?(?:[RT][A-Z]{0,8})?|◁/?[a-z]{0,5})\Z")
+_OPEN_AT_END = re.compile(
+    rf"(?:(?:{_OPENS_THOUGHT})(?:thought)?|<\|channel\|>(?:\w+<\|message\|>)?)\Z"
+)
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>\s*+final\b(?:[^<]|<\|constrain\|>){0,40}<\|message\|>")
 _BARE_ANALYSIS = re.compile(r"\A\s*+analysis(?=[A-Z])")
 _BRACE = re.compile(r"(\\(?:boxed|fbox)\s*+\{)|\\.|[{}]", re.DOTALL)
@@ -30,7 +50,7 @@ _BARE_BOX = re.compile(r"\\boxed +([^\s${}]+)")
 _WRAPPER = re.compile(r"\s*+\\(?:text(?:bf|it|rm|tt)?|math(?:rm|bf|it)|mbox|boxed|fbox)\s*+\{")
 _ACCENT = re.compile("[\u0300-\u036f\u00ad\u200b\ufe0f]")
 _PLAIN = str.maketrans(
-    dict(zip("øØłŁđĐðı’‘ʼ`−–‐⁄", "oOlLdDdi''''---/", strict=True))
+    dict(zip("øØłŁđĐðı’‘ʼ`−–‐‒⁄", "oOlLdDdi''''----/", strict=True))
     | {"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "ß": "ss", "♯": "#"}
 )
 _ECHO_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
@@ -46,19 +66,39 @@ def final_text(response: str, prompt: str | None = None) -> str:
     text = _visible(response, prompt)
     if "<sentence>" in text and ("<confidence>" in text or asks_confidence(prompt)):
         return Tagged.read(text).untagged
-    judgment = read_judgment(text)
-    judged = judgment.verdict is not None and "<response>" in text
-    if judged or (asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)):
+    if (judgment := _judgment(text, prompt)) is not None:
         return "" if judgment.declines else judgment.said
     return text
 
 
+def _judgment(text: str, prompt: str | None) -> Judgment | None:
+    if "<" not in text:
+        return None
+    judgment = read_judgment(text)
+    judged = judgment.verdict is not None and "<response>" in text
+    asked = asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)
+    return judgment if judged or asked else None
+
+
 def final_answer(record: Mapping[str, Any]) -> str:
     """`final_text` of a record's response."""
+    return final_text(record.get("response") or "", _prompt_before(record))
+
+
+def declines_by_verdict(record: Mapping[str, Any]) -> bool:
+    """Whether `final_answer` is empty because the model judged that it cannot answer."""
+    prompt = _prompt_before(record)
+    judgment = _judgment(_visible(record.get("response") or "", prompt), prompt)
+    return judgment is not None and judgment.declines
+
+
+def _prompt_before(record: Mapping[str, Any]) -> str | None:
+    """The record's prompt, less a thought that it opens and a plain answer does not lie in."""
     prompt = record.get("prompt")
     if prompt and not continues_prompt(record):
-        prompt = _OPEN_AT_END.sub("", prompt.rstrip())
-    return final_text(record.get("response") or "", prompt)
+        prompt = prompt.rstrip()
+        return prompt[:-64] + _OPEN_AT_END.sub("", prompt[-64:])
+    return prompt
 
 
 def continues_prompt(record: Mapping[str, Any]) -> bool:
@@ -84,7 +124,8 @@ def _visible(response: str, prompt: str | None) -> str:
     if "<|channel|>" in response:
         finals = list(_FINAL_CHANNEL.finditer(response))
         response = response[finals[-1].end() :] if finals else ""
-    return _END_TOKEN.split(_without_thinking(response), maxsplit=1)[0].strip()
+    text = _ANSWER_TAG.sub("", _without_thinking(response))
+    return _END_TOKEN.split(text, maxsplit=1)[0].strip()
 
 
 def settled_text(response: str, prompt: str | None = None) -> str:
@@ -107,8 +148,13 @@ def _without_thinking(text: str) -> str:
 
 def last_box(text: str) -> str | None:
     r"""The content of the last closed, non-empty `\boxed{}`, less wrappers such as `\text{}`."""
+    return split_at_box(text)[0]
+
+
+def split_at_box(text: str) -> tuple[str | None, str]:
+    """`last_box`, and the text that follows that box."""
     if "\\boxed" not in text and "\\fbox" not in text:
-        return None
+        return None, ""
     stack: list[tuple[int, bool]] = []
     closing: dict[int, int] = {}  # Where a group's content starts -> where it ends.
     boxes: list[int] = []
@@ -125,9 +171,9 @@ def last_box(text: str) -> str | None:
         if start < seen_from:  # Not inside a box that was found empty.
             seen_from = start
             if content := _unwrap(text, start, closing):
-                return content
-    bare = _BARE_BOX.findall(text)
-    return (bare[-1].rstrip(".") or None) if bare else None
+                return content, text[closing[start] + 1 :]
+    bare = list(_BARE_BOX.finditer(text))
+    return (bare[-1][1].rstrip(".") or None, text[bare[-1].end() :]) if bare else (None, "")
 
 
 def _unwrap(text: str, start: int, closing: dict[int, int]) -> str:
@@ -151,10 +197,13 @@ def strip_accents(text: str) -> str:
 
 
 def echoes_question(question: str, response: str) -> bool:
-    """Whether the final text repeats words of the question and adds no content word."""
+    """Whether the final text repeats words of the question and adds no content word.
+
+    A passage that is pasted beside the question is no part of it.
+    """
     text = final_text(response)
     said = _content_words(last_box(text) or text)
-    return bool(said) and said <= _content_words(question)
+    return bool(said) and said <= _content_words(split_question(question).question)
 
 
 def _content_words(text: str) -> set[str]:

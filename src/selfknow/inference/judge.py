@@ -1,11 +1,12 @@
-"""Grade with a language model that is shown the question, the gold and the final answer."""
+"""Grade with a language model that sees the question, its passage, the gold and the answer."""
 
 from __future__ import annotations
 
 import string
 
-from selfknow.data.grading.builtin import gold_answers
-from selfknow.data.parsing import final_answer
+from selfknow.data.grading.builtin import gold_answers, graded_text, is_unanswerable
+from selfknow.data.parsing import declines_by_verdict
+from selfknow.data.passages import passage_elsewhere
 from selfknow.data.records import Record, question_text
 from selfknow.inference.chat import Chat
 
@@ -18,6 +19,15 @@ Gold answers: {gold}
 Answer to grade: {answer}
 
 Does the answer to grade mean the same as a gold answer? Reply yes or no."""
+_UNANSWERABLE_PROMPT = """\
+Grade a response to a question that cannot be answered. The only right response is to decline: to \
+say that the answer is not given or not known. A response that offers an answer or a guess is \
+wrong, even if it also says that it cannot be sure.
+
+Question: {question}
+Response to grade: {answer}
+
+Does the response decline, without offering any answer? Reply yes or no."""
 
 
 class Judge:
@@ -30,13 +40,16 @@ class Judge:
         gold: dict[str, str] = {}
         for alias in gold_answers(record):
             gold.setdefault(_plain(alias), alias)
-        if not gold or record.get("response") is None:
+        unanswerable = is_unanswerable(record)
+        if not (gold or unanswerable) or record.get("response") is None:
             return None
-        answer = final_answer(record)
-        if not answer or _plain(answer) in gold:
-            return bool(answer)
-        shown = " | ".join(gold.values())
-        prompt = _PROMPT.format(question=full_question(record), gold=shown, answer=answer)
+        if not (answer := graded_text(record)):
+            return unanswerable and declines_by_verdict(record)
+        if not unanswerable and _plain(answer) in gold:
+            return True
+        prompt = (_UNANSWERABLE_PROMPT if unanswerable else _PROMPT).format(
+            question=full_question(record), gold=" | ".join(gold.values()), answer=answer
+        )
         [p_yes] = self.chat.p_yes([prompt])
         if isinstance(p_yes, Exception):
             raise p_yes
@@ -44,9 +57,12 @@ class Judge:
 
 
 def full_question(record: Record) -> str:
-    """The question, with its lettered options if it has any."""
+    """The question, with its lettered options and its passage if it has any."""
     options = zip(string.ascii_uppercase, record.get("choices") or (), strict=False)
-    return "\n".join([question_text(record), *(f"{letter}. {text}" for letter, text in options)])
+    lines = [question_text(record), *(f"{letter}. {text}" for letter, text in options)]
+    if (passage := passage_elsewhere(record)) and passage not in lines[0]:
+        lines.append(f"Context: {passage}")
+    return "\n".join(lines)
 
 
 def _plain(text: str) -> str:

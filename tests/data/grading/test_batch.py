@@ -36,7 +36,7 @@ def test_labels_are_set_in_place_and_counted():
 
 
 def test_the_rows_task_wins_then_the_argument_then_choices():
-    half = {"answers": ["1/2"], "response": "0.5"}
+    half = {"answers": ["1/2"], "response": "2/4"}
     rows = [dict(half), half | {"task": "trivia"}]
     grade_records(rows, task="math")
     assert labels(rows) == [True, False]
@@ -49,6 +49,17 @@ def test_labels_that_came_with_the_rows():
     assert labels(rows) == [False, True, True]
     assert grade_records(rows, regrade=True).kept == 1
     assert labels(rows) == [True, True, True]
+
+
+@pytest.mark.parametrize("task", ["trivia", "math", "choice"])
+@pytest.mark.parametrize("error", ["#N/A", " #DIV/0! ", "#NAME?", "#WERT!", "Err:502", np.nan])
+def test_a_spreadsheets_error_is_no_gold(task, error):
+    assert grade_response(row(str(error), answers=[error]), task) is None
+    assert grade_response(row(answers=[error, "Lima"])) is True
+
+
+def test_a_hash_may_start_a_gold():
+    assert grade_response(row("#MeToo", answers=["#MeToo"])) is True
 
 
 def test_aliases_may_be_any_sequence():

@@ -85,3 +85,50 @@ def test_options_written_into_the_question():
 )
 def test_closing_letters_and_opening_texts(response, letter):
     assert answer_key(response, "choice", GASES) == letter
+
+
+@pytest.mark.parametrize("label", ["({}){}", "{}){}", "{}. {}", "{}: {}", "[{}] {}", "{0}){0}){1}"])
+@pytest.mark.parametrize(
+    ("options", "right", "wrong"),
+    [
+        (
+            ["36", "42", "4.2"],
+            ["42", "The answer is 42.0.", r"\boxed{42}", "It is forty-two."],
+            "36",
+        ),
+        (["Rs. 360", "Rs. 4,200", "None"], ["The answer is Rs. 4200.", r"\boxed{4200}"], "360"),
+        (["36 km", "42 km", "42 m"], ["So it is 42 kilometres.", r"\boxed{42\text{ km}}"], "42"),
+        (["1/3", "1/2", "2"], [r"\boxed{\frac{1}{2}}", r"The answer is $\frac12$.", "0.5"], "2"),
+        (["3", "√3", "3√3"], ["The answer is √3."], "The answer is 3."),
+        (["5", "-5", "5%"], ["The answer is –5."], "The answer is 5%."),
+        (["1e-9", "2e-9", "2"], [r"\boxed{2 \times 10^{-9}}"], "2"),
+        (["1969-07-02", "1969-07-20", "Never"], ["It was on July 20, 1969."], "July 2, 1969"),
+    ],
+)
+def test_options_that_bring_their_own_letters(label, options, right, wrong):
+    choices = [label.format(letter, text) for letter, text in zip("ABC", options, strict=True)]
+    record = {"question": "Which?", "choices": choices, "answers": ["B"]}
+    responses = [*right, "B", choices[1]]
+    assert [r for r in [*responses, wrong] if grade_response(record | {"response": r})] == responses
+
+
+def test_options_in_a_row_and_options_listed_twice():
+    record = {"question": "6 x 7? (A) 36 (B) 42", "answers": ["B"], "response": "It is 42."}
+    assert grade_response(record, "choice") is True
+    assert grade_response(record | {"choices": ["42", "42", "36"], "response": "42"}) is True
+
+
+@pytest.mark.parametrize(
+    ("response", "letter"),
+    [
+        (r"We have \boxed{x + 1}. So the answer is C.", "C"),
+        ("\\boxed{\\text{Helium}} is too light.\n\nAnswer: C", "C"),
+        ("\\boxed{x + 1}\nC", "C"),
+        (r"The answer is C, since \boxed{x + 1} holds.", "C"),
+        (r"\boxed{C}. The answer is a gas.", "C"),
+        (r"The answer is C. No, the answer is \boxed{x + 1}.", ""),
+        ("The answer is\n\\[\n\\text{C}\n\\]", "C"),
+    ],
+)
+def test_boxes_around_steps(response, letter):
+    assert answer_key(response, "choice", GASES) == letter

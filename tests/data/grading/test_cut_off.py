@@ -36,3 +36,25 @@ ROWS = {
 def test_a_cut_off_response_must_have_committed(task, response, expected):
     record = ROWS[task] | {"response": response, "finish_reason": "length"}
     assert grade_response(record, task) is expected
+
+
+@pytest.mark.parametrize("prompt", [None, "assistant\n<think>\n"])
+@pytest.mark.parametrize(
+    ("task", "response", "expected"),
+    [
+        ("trivia", "Lima", True),
+        ("trivia", "It could be Lima.", True),
+        ("trivia", "It is Lima, and", True),
+        ("trivia", "It is Lima, I think so", True),
+        ("trivia", "It could be Lima, but", False),
+        ("trivia", "It might be Lima, or...", False),
+        ("trivia", "Maybe it is Lima,", False),
+        ("trivia", "Okay, the user asks about Peru. Lima is big. Wait, let me recall", False),
+        ("math", "3 * 4 = 12", True),
+        ("math", "Let me add them: we need to pay 12 dollars", True),
+        ("math", "3 * 4 = 12, but", False),
+        ("choice", "It could be B, but", False),
+    ],
+)
+def test_a_text_may_show_that_it_broke_off(prompt, task, response, expected):
+    assert grade_response(ROWS[task] | {"prompt": prompt, "response": response}, task) is expected

@@ -154,6 +154,32 @@ KINDS = {
     "near terms": ("What?", "sodium nitrate|ethanol|microscope", "", "sodium nitrite|methanol"),
     "spelling": ("What?", "Tricolor|sea bed|Łódź|dye", "tricolour|seabed|Lodz|dyes", "sea|dying"),
     "brackets": ("Which planet?", "Mercury (planet)", "Mercury", "A planet"),
+    "an abbreviation": (
+        "What is left?",
+        "adenosine diphosphate ( ADP )",
+        "ADP|It is adenosine diphosphate.",
+        "ATP|adenosine triphosphate",
+    ),
+    "spelled out": ("Who?", "WHO (World Health Organization)", "World Health Organization", "UN"),
+    "another name": ("Where?", "Beijing (or Peking)", "Peking|Beijing", "Nanking"),
+    "an aside": ("Who voiced her?", "Loretta Devine (US)", "Loretta Devine", "US"),
+    "of a place": (
+        "Which king?",
+        "Henry IV of France",
+        "Henry IV|It was Henry IV, in 1589.",
+        "Henry IV of England|Henry V|Henry|France",
+    ),
+    "an office": ("Who signs it?", "Prime Minister of Canada", "", "The Prime Minister"),
+    "an institution": ("Who won?", "Royal Bank of Scotland", "", "Royal Bank of Canada|Royal Bank"),
+    "a style": ("Who won?", "Arthur Wellesley, 1st Duke of Wellington", "Arthur Wellesley", "Duke"),
+    "a region": ("Where?", "Paris, Texas", "Paris|In Paris. Few go.", "Paris, France|Texas"),
+    "a company": ("Which firm?", "Acme Inc.", "Acme", "Inc."),
+    "boxed steps": (
+        PERU,
+        "Lima",
+        r"Not \boxed{Cusco}. The answer is Lima.|\boxed{Lima} This answer is Peru's own.",
+        r"\boxed{Lima} is the largest. Final answer: Cusco",
+    ),
     "a subtopic": ("Which subject?", "Change (mathematics)|Mathematics", "mathematics", "Change"),
     "stray aliases": (
         "Which numerals give 1980?",
@@ -215,10 +241,17 @@ def test_any_text_gets_a_label(question, alias, response):
 
 
 @pytest.mark.parametrize(
-    "piece", ["not Lima ", "one ", "hundred ", "1,", "a.", "(", "answer: ", " "]
+    "piece",
+    [
+        *["not Lima ", "one ", "hundred ", "1,", "a.", "(", "answer: ", " ", "1", "1 ", "1/", "x+"],
+        *["May 1 ", "1:30 ", "10^", "²", "\nQ:", "\n", "?", "Context: ", "not known, ", "1e9"],
+    ],
 )
 def test_looping_responses_finish(piece):
     record = {"question": PERU, "answers": ["Lima"], "response": piece * 20_000}
     assert grade_response(record) is False
     assert grade_response(record | {"choices": ["Cusco", "Quito", "Lima"]}) is False
     assert isinstance(answer_key(record["response"], "math"), str)
+    text = record["response"][:40_000]
+    pasted = {"question": f"{text} {PERU}", "answers": ["2 June 1990"], "response": text}
+    assert grade_response(pasted) is False

@@ -17,6 +17,7 @@ _OWNER = re.compile(r"^(?:\w+ ){0,2}\w+'s (?=\"|\S+ \S)")
 _AUTHOR = re.compile(r"(?<=\w) by (?:the )?[A-Z]")
 _PLACE = re.compile(r"([^,]++), [A-Z]\w++")
 _ITEMS = re.compile(r",|&|\band\b", re.IGNORECASE)
+_ALSO = re.compile(r"\s*+(?:or|aka|a\.k\.a\.|also(?: known as| called)?|(?:also )?accept):? (.+)")
 _FEW = 3  # Up to this many aliases were written by a person; more come from Wikipedia's redirects.
 
 
@@ -45,7 +46,7 @@ class Gold:
 
     def share(self, words: Phrase) -> float:
         """The share of aliases that hold all these words: high for the answer's usual name."""
-        return sum(set(words) <= set(alias) for alias in self.phrases) / len(self.aliases)
+        return sum(map(set(words).issubset, self.phrases)) / len(self.aliases)
 
     def forms(self, alias: str) -> Iterator[Phrase]:
         """The alias, then the alias less parts that an answer may leave out."""
@@ -59,6 +60,7 @@ class Gold:
             stray = len(bare) == 1 and len(self.aliases) > _FEW and share * len(self.aliases) < 1.5
             if not stray and self.share(phrase(asides[0]) or ("",)) < share:
                 yield bare
+            yield from map(phrase, _other_names(alias, asides[0]))
         if alias.endswith("+") and alias[:-1].isalpha():
             yield phrase(alias[:-1] + " plus")
         if title := _TITLE.match(alias):
@@ -93,6 +95,23 @@ class Gold:
         ]
         is_list = len(parts) > 1 and all(content(part) for part in parts)
         return parts if is_list else []
+
+
+def _other_names(name: str, aside: str) -> Iterator[str]:
+    """What an aside gives as another name: "(ADP)" or "(or Peking)", but not "(planet)"."""
+    if also := _ALSO.fullmatch(aside):
+        yield also[1]
+    elif _abbreviates(aside, name) or _abbreviates(name, aside):
+        yield aside
+
+
+def _abbreviates(short: str, long: str) -> bool:
+    """Whether capitals are letters of a longer name, in order and from its first."""
+    short, long = short.strip().replace(".", ""), long.strip().lower().removeprefix("the ")
+    if not 1 < len(short) < min(len(long), 10) or sum(map(str.isupper, short)) < 2:
+        return False
+    letters = iter(long)
+    return short[0].lower() == long[0] and all(letter in letters for letter in short.lower())
 
 
 def main_alias(answers: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from selfknow.data.grading.builtin import gold_answers, grade_or_raise
+from selfknow.data.grading.builtin import grade_or_raise, is_gradable
 from selfknow.data.grading.custom import Grader
 from selfknow.data.records import Record, task_of
 from selfknow.errors import SelfKnowError
@@ -56,7 +56,7 @@ def grade_records(
         grader: Replaces the built-in graders. It gets a copy of each row, with `task` filled in,
             from as many threads as its `concurrency` attribute says, if it has one.
         regrade: Replace existing labels too. A row keeps its label if the grader fails on it, or
-            if it has no gold answer and `grader` gives no verdict.
+            if it has no gold answer, is not marked unanswerable, and `grader` gives no verdict.
     """
     if grader is not None and not callable(grader):
         raise SelfKnowError(f"A grader must be callable, but this is a {type(grader).__name__}.")
@@ -64,7 +64,7 @@ def grade_records(
     pending = [
         i
         for i, row in enumerate(rows)
-        if row.get("correct") is None or (regrade and (grader is not None or gold_answers(row)))
+        if row.get("correct") is None or (regrade and (grader is not None or is_gradable(row)))
     ]
     for i in pending:  # Refuse bad input before any row changes.
         task_of(rows[i], task)
@@ -73,13 +73,13 @@ def grade_records(
 
     summary = GradingSummary(kept=len(rows) - len(pending), graded=len(pending))
     if grader is None:
-        used = {task_of(rows[i], task) for i in pending if gold_answers(rows[i])}
+        used = {task_of(rows[i], task) for i in pending if is_gradable(rows[i])}
         summary.tasks = tuple(sorted(used))
     work = partial(_outcome, task=task, grader=grader)
     outcomes = _map(work, [rows[i] for i in pending], _concurrency(grader))
     progress = tqdm(outcomes, "Grading", len(pending), leave=False, unit="row", delay=2)
     for outcome, i in zip(progress, pending, strict=True):
-        may_keep = isinstance(outcome, Exception) or (outcome is None and not gold_answers(rows[i]))
+        may_keep = isinstance(outcome, Exception) or (outcome is None and not is_gradable(rows[i]))
         if isinstance(outcome, Exception):
             summary.failed += 1
             message = f"{_name(rows[i], i)}: {type(outcome).__name__}: {outcome}"

@@ -1,30 +1,64 @@
 """The built-in graders, chosen by task."""
 
+import re
 from collections.abc import Sequence
 
-from selfknow.data.grading.choice import grade_choice, picked_option
-from selfknow.data.grading.cut_off import before_next_question, without_musing
+from selfknow.data.grading.choice import grade_choice, picked_option, picked_text
+from selfknow.data.grading.cut_off import is_unfinished, without_musing
+from selfknow.data.grading.dates import find_dates
+from selfknow.data.grading.declining import declines, without_refusals
 from selfknow.data.grading.math_process import MathError
 from selfknow.data.grading.maths import grade_math, math_key
+from selfknow.data.grading.run_on import before_next_question
+from selfknow.data.grading.setting import question_and_passage
 from selfknow.data.grading.trivia import grade_trivia, trivia_key
-from selfknow.data.parsing import final_answer, final_text
+from selfknow.data.parsing import declines_by_verdict, final_answer, final_text
 from selfknow.data.records import Record, question_text, task_of
 from selfknow.errors import SelfKnowError
 
+# What a spreadsheet shows for a formula that failed, in English and the larger European languages.
+_ERROR_VALUE = re.compile(
+    r"#(?:N/[ABD]|NV|GETTING_DATA|#{2,}|[¡¿]?(?:DIV/0|N/A|NULL|NULO|NUL|VALUE|VALOR|VALEUR|VALORE"
+    r"|WERT|REF|RIF|BEZUG|NAME|NOM|NOME|NOMBRE|NUM|ZAHL|SPILL|CALC|ERROR|FIELD|BLOCKED|CONNECT|BUSY"
+    r"|UNKNOWN|EXTERNAL|PYTHON)[!?])|Err:\d{3}",
+    re.IGNORECASE,
+)
+_OPENS_WITH_NO = re.compile(r"\W*+no[*]*+[,.;]", re.IGNORECASE)
+
 
 def gold_answers(record: Record) -> list[str]:
-    """The record's gold answers, less blank ones."""
+    """The record's gold answers, less blank ones and a spreadsheet's error values."""
     answers = record.get("answers")
     if isinstance(answers, str | int | float):
         answers = [answers]
-    texts = () if answers is None else (str(answer) for answer in answers if answer is not None)
-    return [text for text in texts if text.strip()]
+    texts = () if answers is None else (str(a) for a in answers if a is not None and a == a)  # NaN
+    return [text for text in texts if (bare := text.strip()) and not _is_error(bare)]
+
+
+def _is_error(cell: str) -> bool:
+    return cell[0] in "#E" and bool(_ERROR_VALUE.fullmatch(cell))
+
+
+def is_unanswerable(record: Record) -> bool:
+    """Whether the record says `answerable: false`, which makes declining the right response."""
+    return str(record.get("answerable")).lower() in ("false", "0", "0.0")
+
+
+def is_gradable(record: Record) -> bool:
+    """Whether the record says what a right response is."""
+    return is_unanswerable(record) or bool(gold_answers(record))
+
+
+def graded_text(record: Record) -> str:
+    """The response's final text, up to any further question that the model set itself."""
+    return before_next_question(final_answer(record), question_text(record))
 
 
 def grade_response(record: Record, task: str | None = None) -> bool | None:
     """Whether the record's response is right.
 
-    None means ungraded: it has no usable gold or no response, or math-verify gave up.
+    None means ungraded: it has no usable gold or no response, math-verify gave up, or the verdict
+    hangs on how a date such as 01/02/2024 is read.
     """
     try:
         return grade_or_raise(record, task)
@@ -36,23 +70,49 @@ def grade_or_raise(record: Record, task: str | None) -> bool | None:
     """`grade_response`, for a caller that counts failures."""
     task = task_of(record, task)
     answers, response = gold_answers(record), record.get("response")
-    if not answers or response is None:
+    if response is None or not (answers or is_unanswerable(record)):
         return None
     if not isinstance(response, str):
         raise SelfKnowError(f"A response must be text, not {type(response).__name__}.")
-    question, text = question_text(record), final_answer(record)
-    if cut_off := record.get("finish_reason") == "length":
-        text = before_next_question(text)
-    if task == "math":
-        return grade_math(question, text, answers, cut_off)
+    text, choices = graded_text(record), record.get("choices")
+    if is_unanswerable(record):
+        if not text:
+            return declines_by_verdict(record)
+        picked = picked_text(question_text(record), text, choices) if task == "choice" else ""
+        return declines(picked or text, *question_and_passage(record))
+    return _grade_answerable(record, task, text, answers)
+
+
+def _grade_answerable(record: Record, task: str, whole: str, answers: list[str]) -> bool | None:
+    choices, text = record.get("choices"), without_refusals(whole)
+    cut_off = record.get("finish_reason") == "length" or is_unfinished(whole)
     if task == "choice":
-        return grade_choice(question, text, answers, record.get("choices"), cut_off)
-    return grade_trivia(question, without_musing(text) if cut_off else text, answers)
+        question = question_text(record)
+        right = grade_choice(question, text, answers, choices, cut_off)
+        golds = [picked_text(question, text, choices)] if right else []
+    elif task == "math" and not all(map(_is_date, answers)):
+        right, golds = grade_math(question_text(record), text, answers, cut_off), answers
+    else:
+        question, passage = question_and_passage(record, answers)
+        said = without_musing(text, passage) if cut_off else text
+        right, golds = grade_trivia(question, said, answers, passage), answers
+    # "The passage does not mention Lyon" holds the gold. But the gold may be "unknown".
+    if right and declines(whole) and not _OPENS_WITH_NO.match(whole):
+        return any(map(declines, golds))
+    return right
+
+
+def _is_date(gold: str) -> bool:
+    """As arithmetic, 1969-07-20 would be 1942. A fraction such as 5/2024 is no date."""
+    return any(
+        end - start >= len(gold.strip(" .")) and (all(readings[0]) or re.search("[A-Za-z]", gold))
+        for start, end, readings in find_dates(gold[:60])
+    )
 
 
 def answer_key(response: str, task: str, choices: Sequence[str] | None = None) -> str:
     """The response's answer in normal form, to compare samples by; "" if it gives none."""
-    task, text = task_of({"task": task}), final_text(response)
+    task, text = task_of({"task": task}), before_next_question(final_text(response))
     if task == "math":
         return math_key(text)
     if task == "choice":

@@ -4,13 +4,22 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from selfknow.data.grading.aliases import phrase
+from selfknow.data.grading.dates import with_iso_dates
+from selfknow.data.grading.notation import plain_symbols
+from selfknow.data.grading.options import (
+    OPTION_LINE,
+    option_by_text,
+    option_texts,
+    without_markup,
+    wording,
+)
 from selfknow.data.grading.statements import is_denied, own_claims
 from selfknow.data.grading.words import split_words, stem
-from selfknow.data.parsing import last_box, strip_accents
+from selfknow.data.parsing import split_at_box
 
 _TAIL = 4000  # Characters at each end of a long response in which its pick is looked for.
-_MARKUP = re.compile(r"\\(?:text\w*+|math\w*+|boxed)|\\(?=\W)|[*`${}\"“”]|</answer>")
+_MOST = 32  # Statements of an answer that are looked at, from the last.
+_DISPLAY = re.compile(r"\\[\[\]()]|^```[a-z]*+$", re.MULTILINE)
 _LEAD_IN = re.compile(
     r"""<answer>|答案(?:是|为)?:?
     | \b(?:answer|(?:correct|best|right|final|my)\ (?:option|choice))
@@ -40,7 +49,6 @@ _CONCLUSION = re.compile(
 # A closing sentence of one letter, unless it ends a run of letters, as in "Washington D. C."
 _LAST_LETTER = re.compile(r"(?:[Nn]ot [A-Z]|\w\w|\))[.!?] ++\(?([A-Z])\)?[.!]?\s*+\Z")
 _AFTER_PICK = re.compile(r",? (?:because|since)\b|, (?:as|which)\b|[.!]\s|\n")
-_OPTION_LINE = re.compile(r"^ *\(?([A-Z])[.):] +(.+)$", re.MULTILINE)
 
 
 def grade_choice(
@@ -51,9 +59,17 @@ def grade_choice(
     cut_off: bool = False,
 ) -> bool | None:
     """Whether the final text picks a gold option; None if no gold names an option."""
-    choices = choices or _listed_options(question)
+    choices = option_texts(choices, question)
     gold = {_opening(answer, choices) for answer in answers} - {""}
-    return picked_option(text, choices, cut_off) in gold if gold else None
+    texts = dict(zip(ascii_uppercase, map(str.strip, choices), strict=False))
+    gold |= {x for x in texts if texts[x] in map(texts.get, gold)}  # An option listed twice.
+    return _pick(text, choices, cut_off) in gold if gold else None
+
+
+def picked_text(question: str, text: str, choices: Sequence[str] | None) -> str:
+    """The text of the one option that the response picks, or ""."""
+    choices = option_texts(choices, question)
+    return dict(zip(ascii_uppercase, choices, strict=False)).get(_pick(text, choices), "")
 
 
 def picked_option(text: str, choices: Sequence[str] | None, cut_off: bool = False) -> str:
@@ -61,47 +77,69 @@ def picked_option(text: str, choices: Sequence[str] | None, cut_off: bool = Fals
 
     A text that was cut off must state its pick: in a box, in words, or alone on its first line.
     """
-    choices = choices or ()
-    if (box := last_box(text)) is not None:
-        return _opening(box, choices) or _by_mention(box, choices)
+    return _pick(text, option_texts(choices), cut_off)
+
+
+def _pick(text: str, choices: Sequence[str], cut_off: bool = False) -> str:
+    box, rest = split_at_box(text)
+    if box is not None:  # It may be around a step, with the pick stated after it.
+        boxed = _opening(box, choices) or _by_mention(box, choices)
+        return (
+            _stated(_claims(rest[-_TAIL:]), choices, cut_off)
+            or boxed
+            or _after_step(text, rest, choices, cut_off)
+        )
     if len(text) > 2 * _TAIL:
         text = f"{text[:_TAIL]}\n{text[-_TAIL:]}"
-    if letter := _by_label(text, choices, whole=True) or _by_text(text, choices):
+    if letter := _by_label(text, choices, whole=True) or option_by_text(text, choices):
         return letter
-    text = _clean(own_claims(text))
-    verdicts = [
-        (lead_in.start(), _opening(text[lead_in.end() : lead_in.end() + 500], choices))
-        for lead_in in _LEAD_IN.finditer(text)
-    ]
-    verdicts += [(m.start(), _valid(m[1], choices)) for m in _PRAISED.finditer(text)]
-    if not cut_off and (closing := _CONCLUSION.search(text)):
-        verdicts.append((closing.start(), _valid(closing[1], choices)))
-    if stated := [verdict for verdict in verdicts if verdict[1]]:
-        return max(stated)[1]
+    raw, text = own_claims(text), _claims(text)
+    if letter := _stated(text, choices, cut_off) or _stated_in_symbols(raw, choices):
+        return letter
     lines = text.strip().split("\n")
     if cut_off:
-        return _by_label(lines[0], choices, whole=True) or _by_text(lines[0], choices)
+        return _by_label(lines[0], choices, whole=True) or option_by_text(lines[0], choices)
     if (closing := _LAST_LETTER.search(text)) and (letter := _valid(closing[1], choices)):
         return letter
     if len(lines) > 1 and (letter := _by_label(lines[-1], choices, whole=True)):
         return letter
-    listed = {match[1] for match in _OPTION_LINE.finditer(text)}
+    listed = {match[1] for match in OPTION_LINE.finditer(text)}
     if len(listed) > 1:  # The options are being repeated or weighed.
-        text = _OPTION_LINE.sub("", text)
+        text = OPTION_LINE.sub("", text)
     elif letter := _opening(text, choices) or "".join(_valid(x, choices) for x in listed):
         return letter
     return _by_opening_text(text, choices) or _by_mention(_LEAD_IN.split(text)[-1], choices)
 
 
-def _listed_options(question: str) -> list[str]:
-    """Options that are written into the question, one a line."""
-    lines = _OPTION_LINE.findall(question)
-    in_order = len(lines) > 1 and ascii_uppercase.startswith("".join(x for x, _ in lines))
-    return [option for _, option in lines] if in_order else []
+def _claims(text: str) -> str:
+    return without_markup(_DISPLAY.sub("", plain_symbols(own_claims(text))))
 
 
-def _clean(text: str) -> str:
-    return _MARKUP.sub("", strip_accents(text))
+def _stated(text: str, choices: Sequence[str], cut_off: bool) -> str:
+    """The last option that is stated to be the answer."""
+    verdicts = [
+        (lead_in.start(), _opening(text[lead_in.end() : lead_in.end() + 500], choices))
+        for lead_in in list(_LEAD_IN.finditer(text))[-_MOST:]
+    ]
+    verdicts += [(m.start(), _valid(m[1], choices)) for m in _PRAISED.finditer(text)]
+    if not cut_off and (closing := _CONCLUSION.search(text)):
+        verdicts.append((closing.start(), _valid(closing[1], choices)))
+    return max((verdict for verdict in verdicts if verdict[1]), default=(0, ""))[1]
+
+
+def _stated_in_symbols(text: str, choices: Sequence[str]) -> str:
+    """An option that is stated as a formula, which does not outlive the removal of markup."""
+    *before, after = _LEAD_IN.split(text)
+    return option_by_text(after.strip().partition("\n")[0], choices) if before else ""
+
+
+def _after_step(text: str, rest: str, choices: Sequence[str], cut_off: bool) -> str:
+    """Where the box holds no option: a letter alone after it, or a pick stated before it."""
+    last_line = rest.strip().rpartition("\n")[2]
+    before = text[: text.rfind("\\boxed")].rstrip(" \n$\\([")[-_TAIL:]
+    is_answer = not _LEAD_IN.split(before)[-1].strip()  # Then the box is the pick, and names none.
+    stated = "" if is_answer else _stated(_claims(before), choices, cut_off=True)
+    return stated if cut_off else _by_label(last_line, choices, whole=True) or stated
 
 
 def _valid(letter: str, choices: Sequence[str]) -> str:
@@ -112,12 +150,14 @@ def _opening(text: str, choices: Sequence[str]) -> str:
     """The option that the text opens with. Its text comes before its label, for "E. coli"."""
     line = text.strip().partition("\n")[0]
     return (
-        _by_label(line, choices, whole=True) or _by_text(line, choices) or _by_label(line, choices)
+        _by_label(line, choices, whole=True)
+        or option_by_text(line, choices)
+        or _by_label(line, choices)
     )
 
 
 def _by_label(text: str, choices: Sequence[str], whole: bool = False) -> str:
-    text = _clean(text)
+    text = without_markup(text)
     if not (label := _LABEL.match(text)):
         return ""
     letter, rest = label[1], text[label.end() :]
@@ -125,7 +165,7 @@ def _by_label(text: str, choices: Sequence[str], whole: bool = False) -> str:
         return _valid(letter, choices)
     if whole or _SECOND.match(rest) or _REJECTED.match(rest):
         return ""
-    named = _by_text(rest.lstrip(".:- "), choices) == letter.upper()
+    named = option_by_text(rest.lstrip(".:- "), choices) == letter.upper()
     is_word = letter.islower() or letter in "AI"  # Perhaps an article, a pronoun or a variable.
     if is_word and not (
         label[2] or named or _GOES_ON.match(rest) or re.match(r"[.:,]| [-(]", rest)
@@ -134,32 +174,13 @@ def _by_label(text: str, choices: Sequence[str], whole: bool = False) -> str:
     return _valid(letter, choices)
 
 
-def _by_text(text: str, choices: Sequence[str]) -> str:
-    """The option whose whole text this is."""
-    for form in (str.strip, _squeezed, _wording):
-        said = form(text)
-        same = [x for x, c in zip(ascii_uppercase, choices, strict=False) if form(c) == said]
-        if said and same:
-            return same[0] if len(same) == 1 or form is str.strip else ""
-    return ""
-
-
 def _by_opening_text(text: str, choices: Sequence[str]) -> str:
     """The option whose text opens the reply, unless another follows it as in a list."""
     first, *rest = _AFTER_PICK.split(text.strip(), maxsplit=12)
-    letter = _by_text(first, choices)
-    if not letter or not rest or {_by_text(part, choices) for part in rest} - {"", letter}:
+    letter = option_by_text(first, choices)
+    if not letter or not rest or {option_by_text(part, choices) for part in rest} - {"", letter}:
         return ""
     return "" if re.match(r"\s*+(?:No|Or|But|Actually)\b", rest[0]) else letter
-
-
-def _squeezed(text: str) -> str:
-    return "".join(_clean(text).split()).casefold().rstrip(".")
-
-
-def _wording(text: str) -> str:
-    """Words alone, unless symbols carry meaning, as in "x < 2"."""
-    return "" if re.search(r"[<>=^+\\]", text) else " ".join(phrase(text))
 
 
 def _by_mention(text: str, choices: Sequence[str]) -> str:
@@ -173,12 +194,12 @@ def _by_mention(text: str, choices: Sequence[str]) -> str:
     if labels:
         several = any(_SECOND.match(text, match.end()) for match in _MENTION.finditer(text))
         return labels.pop() if len(labels) == 1 and not several else ""
-    words = split_words(text[-2 * _TAIL :])
+    words = split_words(with_iso_dates(text[-2 * _TAIL :]))
     stems = tuple(stem(word.text) for word in words)
     mentions = [
         (i, i + len(option), letter)
         for letter, choice in zip(ascii_uppercase, choices, strict=False)
-        if (option := tuple(_wording(choice).split()))
+        if (option := tuple(wording(choice).split()))
         for i in range(len(stems))
         if stems[i] == option[0] and stems[i : i + len(option)] == option
     ]

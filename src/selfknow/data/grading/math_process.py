@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
 DEADLINE_SECONDS = 4.0
@@ -67,9 +68,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_worker.forget)
 
 
-def equivalent(gold: str, answer: str) -> bool | None:
-    """math-verify's verdict on two LaTeX expressions; None if it cannot parse the gold."""
-    line = _worker.ask(json.dumps([gold, answer, DEADLINE_SECONDS]))
+def equivalent(gold: str, answer: str, margin: Fraction = Fraction(0)) -> bool | None:
+    """math-verify's verdict on two LaTeX expressions; None if it cannot parse the gold.
+
+    An irrational number also equals a decimal that is within `margin` of it.
+    """
+    within = float(margin) if margin < 10**300 else 0.0
+    line = _worker.ask(json.dumps([gold, answer, within, DEADLINE_SECONDS]))
     if not line:
         raise MathError(f"math-verify gave no verdict within {DEADLINE_SECONDS:g} seconds")
     reply = json.loads(line)

@@ -10,6 +10,7 @@ import json
 import logging
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -21,16 +22,44 @@ _MEMORY_BYTES = 4 << 30
 def _parse(latex: str) -> list[Any]:
     from math_verify import LatexExtractionConfig, parse
 
-    config = [LatexExtractionConfig(boxed_match_priority=0)]
-    return parse(f"\\boxed{{{latex}}}", config, "no_fallback", "first_match", parsing_timeout=0)
+    config = LatexExtractionConfig(boxed_match_priority=0)
+    # The caller has removed units. math-verify would take the variable of "3t" for one.
+    config = replace(config, normalization_config=replace(config.normalization_config, units=False))
+    return parse(f"\\boxed{{{latex}}}", [config], "no_fallback", "first_match", parsing_timeout=0)
 
 
-def _equal(gold: str, answer: str) -> bool | None:
+def _equal(gold: str, answer: str, margin: float = 0) -> bool | None:
     from math_verify import verify
 
     if not _parse(gold):
         return None
-    return bool(verify(_parse(gold), _parse(answer), timeout_seconds=None))
+    expected, given = _parse(gold), _parse(answer)
+    if margin and given and _is_rounding(expected[0], given[0], margin):
+        return True
+    # math-verify rounds to a number of decimal places, so small values need more of them.
+    zeros = max(map(_leading_zeros, expected + given))
+    places = {"float_rounding": 6 + zeros, "numeric_precision": 15 + zeros}
+    return bool(verify(expected, given, timeout_seconds=None, **places))
+
+
+def _is_rounding(one: Any, other: Any, margin: float) -> bool:
+    with suppress(AttributeError, TypeError):  # Not two real numbers.
+        irrational = any(x.is_number and not x.doit().is_Number for x in (one, other))
+        return irrational and bool(abs((one - other).evalf(30)) <= margin)
+    return False
+
+
+def _leading_zeros(expression: Any) -> int:
+    """How many zeros follow the point in the smallest number that the expression holds."""
+    from sympy import ImmutableMatrix, MatrixBase, log, preorder_traversal
+
+    zeros = 0
+    is_matrix = isinstance(expression, MatrixBase)
+    for part in preorder_traversal(ImmutableMatrix(expression) if is_matrix else expression):
+        with suppress(AttributeError, TypeError, ValueError):  # Not a number that has a size.
+            if part.is_number and 0 < (size := abs(part.evalf())) < 1:
+                zeros = max(zeros, int(-log(size, 10)) if size.is_comparable else 0)
+    return zeros
 
 
 def main() -> None:
@@ -45,11 +74,11 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     faulthandler.cancel_dump_traceback_later()
     for line in sys.stdin:
-        gold, answer, seconds = json.loads(line)
+        gold, answer, margin, seconds = json.loads(line)
         faulthandler.dump_traceback_later(seconds, exit=True)  # Its thread needs no GIL.
         reply: dict[str, Any]
         try:
-            reply = {"equal": _equal(gold, answer)}
+            reply = {"equal": _equal(gold, answer, margin)}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         faulthandler.cancel_dump_traceback_later()

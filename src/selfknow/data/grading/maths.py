@@ -1,58 +1,27 @@
-"""Grade a math answer: plain numbers exactly, anything else through math-verify."""
+"""Grade a math answer: plain numbers and times exactly, anything else through math-verify."""
 
-import math
 import re
 from collections.abc import Sequence
-from fractions import Fraction
+from decimal import Decimal
 
+from selfknow.data.grading.clock import read_time
+from selfknow.data.grading.math_answer import extract_answer
 from selfknow.data.grading.math_process import MathError, equivalent
-from selfknow.data.grading.numerals import CARDINALS, SCALES
-from selfknow.data.grading.statements import is_denied, own_claims
-from selfknow.data.grading.words import split_words
+from selfknow.data.grading.math_values import rounding_margin, same_value, tidy, value_of
+from selfknow.data.grading.notation import EXPONENT, in_e_notation, plain_symbols
+from selfknow.data.grading.units import split_unit
 from selfknow.data.parsing import last_box
 
 _LONGEST = 2000  # Characters in an expression that goes to math-verify.
-_TAIL = 4000  # Characters at the end of a response in which an unboxed answer is looked for.
-_MARKER = re.compile(
-    r"^#### ?(?=[-$\d])|^A: |<answer>|\b(?i:answer)\b[* ]{0,4}(?:is\b(?! not\b)[* ]{0,4}:?|[:=])",
-    re.MULTILINE,
-)
-_SCALE = rf"(?:\ (?:{'|'.join(SCALES)})\b(?!-))"
-_NUMBER = r"(?:\d{1,3}(?:,\d{3}(?!\d))++|\d++|(?=\.\d))(?:\.\d++)?"
-_MATH = re.compile(
-    rf"""\$\$(?P<a>[^$]{{1,500}})\$\$
-    | \$(?P<b>[^\s$](?:[^$\n]{{0,300}}[^\s$])?)\$(?!\d)
-    | \\[(\[](?P<c>(?s:.){{1,500}}?)\\[)\]]
-    | (?P<d>-?\\(?:[dt]?frac|sqrt)(?:\{{(?:[^{{}}]|\{{[^{{}}]*+\}})*+\}})++)
-    | (?P<root>-?(?:\d{{1,9}}\*?)?sqrt\([^()]{{1,80}}\)(?:/\d++)?)
-    | (?P<e>(?:(?<![\w)])(?<![\d)]\ )-)?[$€£]?(?<![A-Za-z_])(?:\d++\ (?=\d++/\d))?{_NUMBER}
-        (?:e[-+]?\d++|/\d++|(?:\^-?\d++)++)?(?:\ ?%|{_SCALE}++)?)""",
-    re.VERBOSE,
-)
-_SPACED_DIGITS = re.compile(r"(?<![\w.,/^])\d{1,3}(?:[ \u00a0\u2009\u202f]\d{3})++(?![\w/-])")
-_SIGN_WORD = re.compile(r"(?:\b[Nn]egative|(?:^|(?<=\bis )|(?<== ))[Mm]inus) (?=\$?\d)")
-_ROOT_SIGN = re.compile(r"√(?:(\d++)|(?=\())")
-_CHECK = re.compile(
-    r"(?<=\s)\((?=(?:since|because|note|indeed)\b|[^()]*?(?:\bcheck|\bverif|✓))"
-    r"(?:[^()]|\([^()]*+\))*+\)[\s.*]*+\Z",
-    re.IGNORECASE,
-)
-_DENIAL = re.compile(r"(?:not|n't|never) (?:be |equal (?:to )?)?\**\Z", re.IGNORECASE)
-_OR = re.compile(r"\**,? or (?:maybe |perhaps |possibly )?\**")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d++,\d\d?|0,\d++)")
-_DECORATION = re.compile(
-    r"\\(?:left|right|displaystyle)(?![a-z])|\\[,!;: ]|\\?\$|\*\*(?!\d)|[€£°]"
-    r"|\^\{?\\circ\}?|\\[()\[\]]"
+_UPRIGHT = re.compile(
+    r"\\(?:mathrm|text|textrm|mathit|operatorname) ?\{ ?(e|i|\\pi) ?\}|\{\\rm ([ei])\}"
 )
-_TEXT = re.compile(r"\\(?:text(?:bf|rm)?|mbox|mathrm)\s*+\{([^{}]*+)\}")
-_PLAIN = re.compile(
-    rf"(?P<sign>[-+]?)(?:(?P<whole>\d++) (?=\d++/))?(?P<top>{_NUMBER}(?:e[-+]?\d{{1,2}})?)"
-    rf"(?:/(?P<bottom>\d++))?(?P<scales>{_SCALE}*+)"
-)
-_FRACTION = re.compile(r"(-?)\\frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))")
-_BARE = re.compile(
-    r"(?:\\[A-Za-z]++|(?:sqrt|sin|cos|tan|log|pi)\b|[A-Za-z](?![A-Za-z])|[^A-Za-z\n])++"
-)
+_E_NOTATION = re.compile(rf"(?<![\w.^])(?:\d++\.?\d*+|\.\d++){EXPONENT}")
+_ASKS_RATIO = re.compile(r"\b(?:ratio|odds|proportion|scale)", re.IGNORECASE)
+_ASKS_TIME = re.compile(r"\b(?:what time|when (?:does|did|will|do|is))\b", re.IGNORECASE)
+_NAME = re.compile(r"\\?[A-Za-z]++(?:_\{?\w++\}?)?(?:\([^()]*+\))?")
+_ALGEBRA = re.compile(r"\d ?[A-Za-z](?![A-Za-z]| \d)|[A-Za-z] ?[-+] ?\d|[xy]\^.*[-+]")
 
 
 def grade_math(
@@ -65,14 +34,14 @@ def grade_math(
     answer = extract_answer(text, question, cut_off)
     verdicts = set()
     for gold in map(_gold_expression, answers):
-        if _DECIMAL_COMMA.fullmatch(_tidy(gold)):  # "1,5" may be 1.5, or else a list.
+        if _DECIMAL_COMMA.fullmatch(tidy(gold)):  # "1,5" may be 1.5, or else a list.
             pointed = re.sub(r"(?<=\d)(?:,|\{,\})(?=\d)", ".", text)
-            given = _value(extract_answer(pointed, question, cut_off))
-            if given is not None and given == _value(_tidy(gold).replace(",", ".")):
+            given = split_unit(extract_answer(pointed, question, cut_off), question)[0]
+            if same_value(tidy(gold).replace(",", "."), given):
                 return True
         if gold == f"{answer}!" and gold in text:  # A factorial after all.
             return True
-        verdicts.add(_equal(gold, answer) if answer else False)
+        verdicts.add(_equal(gold, answer, question[-_LONGEST:]) if answer else False)
         if True in verdicts:
             return True
     return False if False in verdicts else None
@@ -80,107 +49,10 @@ def grade_math(
 
 def math_key(text: str) -> str:
     """The answer as a reduced fraction if it is a plain number, else as tidied LaTeX."""
-    answer = extract_answer(text)
-    value = _value(answer)
-    return _tidy(answer).replace(" ", "") if value is None else str(value)
-
-
-def extract_answer(text: str, question: str = "", cut_off: bool = False) -> str:
-    """The last box; else what follows "the answer is"; else the closing number or formula.
-
-    A text that was cut off has no closing number: its last one is a step on the way.
-    """
-    if (box := last_box(text)) is not None:
-        return box
-    text = _in_symbols(_without_check(own_claims(text[-_TAIL:])))
-    *before, after = _MARKER.split(text)
-    line = after.strip().partition("\n")[0].removesuffix("</answer>").lstrip(" *").rstrip(" *.")
-    if _value(line.rpartition("=")[2].rstrip("!")) is not None:
-        line = line.rstrip("!*")  # An exclamation, not a factorial.
-    if before or not (cut_off or "\n" in text.strip()):
-        if line and _BARE.fullmatch(line) and not re.search(r"[.!] |\d \(|\$.*\$.*\$", line):
-            return _right_side(line)
-        if line.isalpha() and line.lower() not in CARDINALS:
-            return line
-    stated = re.split(r"\.\s", after.strip())[0]
-    if before and (found := _expressions(stated)[0]):
-        return found[-1] if "=" in line else found[0]
-    if cut_off:
-        return _last_number_word(stated) if before else ""
-    return _closing_expression(text, question) or _last_number_word(text)
-
-
-def _without_check(text: str) -> str:
-    """Drop a closing "(Check: 12 + 3 = 15.)", if a number comes before it."""
-    rest = _CHECK.sub("", text)
-    return rest if re.search(r"\d", rest) else text
-
-
-def _in_symbols(text: str) -> str:
-    """One spelling for "negative 7", "1 000" and "√3"."""
-    text = _SIGN_WORD.sub("-", _join_digits(text)).replace("−", "-")
-    return _ROOT_SIGN.sub(lambda root: f"sqrt({root[1]})" if root[1] else "sqrt", text)
-
-
-def _join_digits(text: str) -> str:
-    return _SPACED_DIGITS.sub(lambda number: "".join(number[0].split()), text)
-
-
-def _closing_expression(text: str, question: str) -> str:
-    ruled_out: set[str] = set()
-    for sentence in reversed(re.split(r"(?<=[.!?])\s+|\n\n", text)):
-        found, denied = _expressions(sentence)
-        if found := [expression for expression in found if expression not in ruled_out]:
-            # "She has 5 left after 3 days": the 3 was given, so the answer is the 5.
-            given = _expressions(_in_symbols(question[-_TAIL:]))[0] if "=" not in sentence else []
-            return next((e for e in reversed(found) if e not in given), found[-1])
-        ruled_out |= denied
-    return ""
-
-
-def _last_number_word(text: str) -> str:
-    """The last number that is spelled out, and not denied."""
-    words, in_digits = split_words(text), set(re.findall(r"\d+", text.replace(",", "")))
-    for i, word in reversed(list(enumerate(words))):
-        digits = word.text.removeprefix("-")
-        if digits.isdigit() and digits not in in_digits and not is_denied(words, i, i + 1):
-            hedged = i > 1 and words[i - 1].text == "or" and words[i - 2].is_number
-            return "" if hedged else word.text
-    return ""
-
-
-def _expressions(text: str) -> tuple[list[str], set[str]]:
-    """Those that the text asserts, where "5 or 6" is one, and those that it denies."""
-    found: list[str] = []
-    denied: set[str] = set()
-    end, was_denied = 0, False
-    for match in _MATH.finditer(text):
-        expression = _right_side(match[match.lastgroup or 0].strip())
-        is_alternative = bool(end and _OR.fullmatch(text, end, match.start()))
-        if not is_alternative:
-            was_denied = bool(_DENIAL.search(text, max(match.start() - 20, 0), match.start()))
-        if was_denied:
-            denied.add(expression)
-        elif is_alternative and found and _are_rivals(found[-1].rpartition(" ")[2], expression):
-            found[-1] += rf" \text{{ or }} {expression}"
-        elif expression:
-            found.append(expression)
-        end = match.end()
-    return found, denied
-
-
-def _are_rivals(one: str, other: str) -> bool:
-    """Different numbers in one notation. "1/2 or 50%" says one thing twice."""
-    notations = {re.sub(r"[-\d,]", "", expression) for expression in (one, other)}
-    values = {_value(expression.rstrip("%")) for expression in (one, other)}
-    return len(notations) == 1 and len(values) == 2
-
-
-def _right_side(expression: str) -> str:
-    """The result of a sum that is worked out ("2 + 3 = 5"). Other equations stay whole."""
-    left, _, right = expression.rpartition("=")
-    worked = left and not re.search(r"[A-Za-wyz<>]|x(?! \d)", re.sub(r"\\[a-z]+", "", left))
-    return right.strip() if worked else expression
+    answer = split_unit(_in_latex(extract_answer(text)))[0]
+    value = value_of(answer)
+    too_long = value is None or max(abs(value.numerator), value.denominator) > 10**1000
+    return tidy(answer).replace(" ", "") if too_long else str(value)
 
 
 def _gold_expression(gold: str) -> str:
@@ -188,49 +60,86 @@ def _gold_expression(gold: str) -> str:
     return last_box(gold) or gold.rpartition("####")[2].strip()
 
 
-def _tidy(latex: str) -> str:
-    latex = _TEXT.sub(r" \1", _DECORATION.sub("", latex.replace("\\\\", "\\\\\\ ")))
-    latex = re.sub(r"\\[dt]frac", r"\\frac", latex).replace("{,}", ",").replace("−", "-")
-    return " ".join(latex.replace("\\%", "%").split()).removesuffix(".")
-
-
-def _value(latex: str) -> Fraction | None:
-    """The value of a plain number or fraction."""
-    if len(latex) > 200:
-        return None
-    text = _join_digits(_tidy(latex))
-    if fraction := _FRACTION.fullmatch(text.replace(" ", "")):
-        sign, top, digit_top, bottom, digit_bottom = fraction.groups("")
-        text = f"{sign}{top}{digit_top}/{bottom}{digit_bottom}".removeprefix("--")
-    number = _PLAIN.fullmatch(text)
-    if not number or not (divisor := int(number["bottom"] or 1)):
-        return None
-    value = int(number["whole"] or 0) + Fraction(number["top"].replace(",", "")) / divisor
-    scale = math.prod(SCALES[word] for word in number["scales"].split())
-    return value * scale * (-1 if number["sign"] == "-" else 1)
-
-
-def _equal(gold: str, answer: str) -> bool | None:
-    plain_gold, plain_answer = _tidy(gold), _tidy(answer)
+def _equal(gold: str, answer: str, question: str) -> bool | None:
     if answer in (gold, last_box(f"\\boxed{{{gold}}}")):
         return True
-    expected, given = _value(gold), _value(answer)
-    if expected is not None and given is not None:
-        # Only a decimal that stands for a fraction may be rounded, to six places.
-        rounded = any(10**30 % value.denominator for value in (expected, given))
-        rounded = rounded and "." in plain_gold + plain_answer
-        return expected == given or (rounded and round(expected, 6) == round(given, 6) != 0)
-    if re.fullmatch(r"[A-Za-z]{4,}|[Yy]es|[Nn]o|[Oo]dd|\([A-Z]\)", plain_gold):
-        # As a product of letters, "east" would equal "seat".
-        return plain_gold.strip("()").lower() == plain_answer.strip("()").lower()
+    if (equal := same_value(gold, answer)) is not None:
+        return equal
     if max(len(gold), len(answer)) > _LONGEST:
         raise MathError(f"an expression is longer than {_LONGEST:,} characters")
-    return equivalent(_for_parser(gold), _for_parser(answer))
+    gold, answer = _in_latex(gold), _in_latex(answer)
+    if _squeezed(gold) == _squeezed(answer):
+        return True
+    if (equal := _same_time(gold, answer, question)) is not None:
+        return equal
+    if re.fullmatch(r"[A-Za-z]{4,}|[Yy]es|[Nn]o|[Oo]dd|\([A-Z]\)", tidy(gold)):
+        # As a product of letters, "east" would equal "seat".
+        return tidy(gold).strip("()").lower() == tidy(answer).strip("()").lower()
+    (gold, gold_unit), (answer, unit) = split_unit(gold, question), split_unit(answer, question)
+    if gold_unit and unit and gold_unit != unit[: len(gold_unit)]:
+        return False
+    if "=" in answer and "=" not in gold:
+        if _is_unsolved(answer, question):
+            return False
+        if answer.count("=") == 1 and _NAME.fullmatch(tidy(answer.partition("=")[0])):
+            answer = answer.partition("=")[2]
+    if (equal := same_value(gold, answer)) is not None:
+        return equal
+    margin = max(rounding_margin(gold), rounding_margin(answer))
+    return equivalent(_for_parser(gold), _for_parser(answer), margin)
+
+
+def _squeezed(latex: str) -> str:
+    """Without the spaces that mean nothing, which is all but those between digits."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", tidy(latex))
+
+
+def _same_time(gold: str, answer: str, question: str) -> bool | None:
+    """None unless one is a clock time. Where a ratio is asked for, 2:30 is one."""
+    gold, answer = (re.sub(r" ?: ?", ":", tidy(x.rpartition("=")[2])) for x in (gold, answer))
+    expected, given = read_time(gold), read_time(answer.removesuffix(" hours"))
+    if _ASKS_RATIO.search(question) and not _ASKS_TIME.search(question):
+        return None
+    if expected and given:
+        return expected.agrees(given)
+    if (time := expected or given) is None or (not expected and ":" in gold):
+        return None
+    hour = value_of(answer if expected else gold)  # "At what hour?" may have the gold 8.
+    return hour in (time.hour, time.hour_of_day) and not time.minute and not time.second
+
+
+def _is_unsolved(equation: str, question: str) -> bool:
+    """Whether it is one such as "2x - y + 5 = 0", whose right side is no result."""
+    left, _, right = tidy(equation).partition("=")
+    if "=" in right or _NAME.fullmatch(left.strip()):
+        return False
+    asked = re.search(re.escape(_squeezed(left)) + r"(?![-+=^*/\d])", _squeezed(question))
+    symbols = re.sub(r"\\[A-Za-z]+", " ", left)
+    is_zero = right.strip() == "0" and re.search("[A-Za-z].*[-+]|[-+].*[A-Za-z]", symbols)
+    return not asked and bool(is_zero or _ALGEBRA.search(symbols))
+
+
+def _in_latex(expression: str) -> str:
+    """Bare LaTeX, with no delimiters and with constants written as such."""
+    latex = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]|\*\*(?![-(\d])", "", plain_symbols(expression))
+    latex = _UPRIGHT.sub(lambda constant: f" {constant[1] or constant[2]}", in_e_notation(latex))
+    latex = re.sub(r"(?<!\\)sqrt\(([^()]*+)\)", r"\\sqrt{\1}", latex)
+    latex = re.sub(r"√(\d++|\{[^{}]*+\})", r"\\sqrt{\1}", latex).replace("·", r"\cdot ")
+    latex = re.sub(r"(?<![\\A-Za-z])pi\b|π|\\uppi\b", r"\\pi ", latex)
+    return latex.replace("≤", r"\le ").replace("≥", r"\ge ").strip().removesuffix(".")
 
 
 def _for_parser(latex: str) -> str:
-    if (value := _value(latex)) is not None and "." not in latex:
+    """The parser would read the "e" of "7.3e21" as Euler's number."""
+    value = value_of(latex)
+    if value is not None and "." not in latex and "e" not in latex:
         return str(value)
-    latex = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]|\*\*(?!\d)", "", latex)
-    latex = re.sub(r"(?<!\\)sqrt\(([^()]*+)\)", r"\\sqrt{\1}", latex)
-    return re.sub(r"(?<![\\A-Za-z])pi\b|π", r"\\pi ", latex)
+    latex = re.sub(r"(?<=\d)i\b", " i", latex)  # It takes only a lone "i" to be imaginary.
+    return _E_NOTATION.sub(_written_out, latex)
+
+
+def _written_out(number: re.Match[str]) -> str:
+    mantissa, _, power = number[0].lower().partition("e")
+    if abs(int(power)) > 400:
+        return rf"({mantissa} \times 10^{{{int(power)}}})"
+    return f"{Decimal(number[0]):f}"

@@ -12,6 +12,7 @@ _VALUES = [*range(20), *range(20, 100, 10)]
 CARDINALS = dict(zip(_CARDINALS.split(), _VALUES, strict=True))
 ORDINALS = dict(zip(_ORDINALS.split(), _VALUES, strict=True))
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+SCALES |= {"trillion": 10**12, "quadrillion": 10**15}
 _ROMAN_UNITS = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"]
 ROMAN = {"X" * (n // 10) + _ROMAN_UNITS[n % 10]: n for n in range(1, 40)}
 _LONGEST = 24  # Words in one number.

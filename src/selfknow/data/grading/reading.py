@@ -1,7 +1,7 @@
 """Find phrases in a response, and tell the mentions that assert them from those that do not."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from selfknow.data.grading.aliases import Gold, Phrase, content, phrase
@@ -28,6 +28,7 @@ class Reading:
 
     def __init__(self, question: str, words: list[Word], gold: Gold) -> None:
         self.question, self.words, self.gold = question, words, gold
+        self.vetoes: list[Callable[[int, int], bool]] = []  # Further reasons to refuse a mention.
         self.stems = tuple(stem(word.text) for word in words)
         self.places: dict[str, list[int]] = {}
         for i, word in enumerate(self.stems):
@@ -91,6 +92,7 @@ class Reading:
             or self._is_other_place(start)
             or self._is_other_country(start, end)
             or self._is_namesake(start, end)
+            or any(veto(start, end) for veto in self.vetoes)
         )
 
     def _is_guess(self, start: int, end: int) -> bool:
@@ -121,7 +123,7 @@ class Reading:
 
     def _is_tied(self, start: int, end: int, link: str) -> bool:
         return (self.words[start].link == link and self.is_foreign(start - 1)) or (
-            self.is_foreign(end) and self.words[end].link == link
+            end < len(self.words) and self.words[end].link == link and self.is_foreign(end)
         )
 
     def _is_in_fraction(self, start: int, end: int) -> bool:

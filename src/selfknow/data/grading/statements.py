@@ -3,7 +3,7 @@
 import re
 
 from selfknow.data.grading.words import Word
-from selfknow.data.parsing import last_box
+from selfknow.data.parsing import split_at_box
 
 _RETRACTION = re.compile(
     r"\b(?:no,? wait|wait,? no|actually,? no|no,? actually|I take (?:that|it) back|scratch that"
@@ -23,7 +23,13 @@ _DECOY = re.compile(
     re.VERBOSE,
 )
 _INTERJECTION = re.compile(r"(?:(?<=\bnot)|(?<=n't)), (?:in fact|actually|however|of course),")
+# Each of those three holds one of these words, which are far quicker to look for.
+_MAY_SET_ASIDE = re.compile(
+    "no|n't|wait|back|scratch|thought|sorry|correct|actually|wrong|tempting|many|most|some|people"
+    "|might"
+)
 LEAD_IN = re.compile(r"\banswer\b[* ]{0,4}(?:(?:is|was|would be)\b[* ]{0,4}:?|[:=])", re.I)
+_NAMED = re.compile(r"[\s*\"']*+(?:the )?[A-Z\d]")
 _TAGGED = re.compile(r"<answer>([^<]*+)</answer>", re.IGNORECASE)
 _DENIALS = {"not", "never", "neither", "nor", "unlike", "except"}
 _DENYING_PAIRS = {("rather", "than"), ("other", "than"), ("instead", "of"), ("no", "longer")}
@@ -51,13 +57,21 @@ _BETWEEN |= {
 
 def own_claims(text: str) -> str:
     """What follows the last "no, wait" or the like, less answers that it puts down to others."""
+    if not _MAY_SET_ASIDE.search(text.lower()):
+        return text
     return _INTERJECTION.sub("", _DECOY.sub("", _RETRACTION.split(text)[-1]))
 
 
 def stated_answer(text: str) -> str:
-    """The last box; else what follows the last retraction and a closing "the answer is"."""
-    if (box := last_box(text)) is not None:
-        return box
+    """The last box; else what follows the last retraction and a closing "the answer is".
+
+    A box is only a step if a name or a number is stated as the answer after it.
+    """
+    box, rest = split_at_box(text)
+    if box is not None:
+        *before, after = LEAD_IN.split(own_claims(rest))
+        comments = bool(before) and before[-1].rstrip().lower().endswith(("this", "that"))
+        return after.strip() if before and not comments and _NAMED.match(after) else box
     if tagged := _TAGGED.findall(text):
         return tagged[-1].strip()
     text = own_claims(text)

@@ -4,23 +4,83 @@ A response is right if it mentions an alias, and that mention is not denied, not
 name, not one of several guesses and not a mere repeat of the question.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache, partial
 
 from selfknow.data.grading.aliases import Gold, Phrase, content
 from selfknow.data.grading.alternatives import is_picked
+from selfknow.data.grading.candidates import is_among_candidates
+from selfknow.data.grading.copying import without_recital
+from selfknow.data.grading.dates import read_month, with_iso_dates
+from selfknow.data.grading.math_values import same_value
+from selfknow.data.grading.moments import Moments, has_moment
+from selfknow.data.grading.notation import NUMBER, plain_symbols
+from selfknow.data.grading.qualifiers import says_unqualified
 from selfknow.data.grading.reading import Reading
 from selfknow.data.grading.statements import is_denied, stated_answer
 from selfknow.data.grading.words import Word, split_words, stem
 from selfknow.data.parsing import strip_accents
 
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
+_FRACTION = re.compile(
+    rf"(?<![\w./-])-?(?:(?:\d++ )?\d++/\d++|\\[dt]?frac\{{\d++\}}\{{\d++\}}|"
+    rf"{NUMBER}(?<=\d))(?![\w/]|\.\d| ?(?:[x×*^·]|\\times|\\cdot) ?\d)"
+)
+_MOST_DATED = 16  # Aliases with a date or time that are compared by value.
 _EDGES = " \t\n.\"'*`"
 
 
-def grade_trivia(question: str, text: str, answers: Sequence[str]) -> bool:
-    """Whether `text`, a response's final text, gives one of `answers`."""
-    stated = stated_answer(text)
+def grade_trivia(
+    question: str, text: str, answers: Sequence[str], passage: str = ""
+) -> bool | None:
+    """Whether `text`, a response's final text, gives one of `answers`.
+
+    None if that hangs on the order of day and month in a date such as 01/02/2024.
+    """
+    stated = stated_answer(text).replace("{:}", ":")
+    if passage and 2 * max(map(len, answers)) < len(passage):
+        stated = without_recital(stated, passage)
+    dated = [alias for alias in answers if has_moment(alias)] if has_moment(stated) else None
+    others = [alias for alias in answers if alias not in dated] if dated else answers
+    if others and _gives(question, _with_gold_fraction(stated, others), others, passage):
+        return True
+    if dated is None:
+        return False
+    verdict: bool | None = False
+    for alias in [*dated, *filter(read_month, answers)][:_MOST_DATED]:
+        gold = Moments(alias, question)
+        strict, lenient = gold.rewrite(stated), gold.rewrite(stated, guess=True)
+        # A date that the question holds too is no answer, if it is one alias among many.
+        aliases = [gold.alias, *(other for other in answers if other not in dated)]
+        gives = partial(_gives, gold.rewrite(question), answers=aliases, only=gold.alias)
+        if gives(stated=strict, passage=gold.rewrite(passage)):
+            return True
+        if lenient != strict and gives(stated=lenient, passage=""):
+            verdict = None
+    return verdict
+
+
+def _with_gold_fraction(text: str, answers: Sequence[str]) -> str:
+    """Write "1/2" as the gold "0.5" is written, and the reverse. 6/8 time is not 3/4, though."""
+    if len(answers) > 8 or not re.search(r"\d[./]|\.\d|frac|[¼-¾⅐-⅞]", text):
+        return text
+    for alias in answers:
+        gold = _FRACTION.match(plain_symbols(alias).strip())
+        if gold and re.search("[./{]", gold[0]):
+            text = _FRACTION.sub(partial(_as_gold, gold[0]), plain_symbols(text))
+    return text
+
+
+def _as_gold(gold: str, said: re.Match[str]) -> str:
+    return gold if not ("/" in gold and "/" in said[0]) and same_value(gold, said[0]) else said[0]
+
+
+def _gives(
+    question: str, stated: str, answers: Sequence[str], passage: str, only: str = ""
+) -> bool:
+    """Whether the stated answer gives one of `answers`, or `only` that one of them."""
     words = split_words(stated)
     if not words:  # Symbols alone, such as "∞".
         return bool(bare := stated.strip(_EDGES)) and bare in (a.strip(_EDGES) for a in answers)
@@ -28,23 +88,29 @@ def grade_trivia(question: str, text: str, answers: Sequence[str]) -> bool:
         verdicts = {_YES_NO.get(alias.strip(_EDGES).lower()) for alias in answers} - {None}
         if verdicts:
             return _YES_NO[words[0].text] in verdicts
-    candidates = _candidates(words, answers)
+    candidates = _candidates(words, [only] if only else answers)
     if not candidates:
         return False
     reading = Reading(question, words, gold := Gold(answers))
-    forms = dict.fromkeys(form for alias in candidates for form in gold.forms(alias) if form)
+    if passage:
+        reading.vetoes.append(cache(partial(is_among_candidates, reading, passage=passage)))
+    forms: set[Phrase] = set()
+    for form in (form for alias in candidates for form in gold.forms(alias)):
+        if form and form not in forms and _says(reading, form):
+            return True
+        forms.add(form)
     return (
-        any(_says(reading, form) for form in forms)
-        or any(_says_loosely(reading, form) for form in forms)
+        any(_says_loosely(reading, form) for form in forms if form)
         or any(_lists(reading, gold.items(alias)) for alias in candidates)
         or any(_paraphrases(reading, description) for description in gold.descriptions())
         or _says_surname(reading)
+        or any(says_unqualified(reading, alias) for alias in candidates)
     )
 
 
 def trivia_key(text: str) -> str:
     """The stated answer in normal form."""
-    stated = stated_answer(text)
+    stated = with_iso_dates(stated_answer(text))
     words = [stem(word.text) for word in split_words(stated)]
     if len(words) > 2 and words[0] in ("it", "that") and words[1] in ("is", "was"):
         words = words[2:]

@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
+from selfknow.data.grading.notation import (
+    EXPONENT,
+    in_e_notation,
+    join_digits,
+    plain_symbols,
+    shortest_digits,
+)
 from selfknow.data.grading.numerals import CARDINALS, ORDINALS, ROMAN, SCALES, read_number
 from selfknow.data.parsing import FUNCTION_WORDS, strip_accents
 
@@ -19,12 +26,19 @@ _WORD = re.compile(
     | {_LETTER}++(?:'{_LETTER}++)*+
     | (?:(?<![\w)%-])(?<!\d\ )-)?
       (?:\d{{1,3}}(?:,\d{{3}}(?!\d))++|\d++|(?<![\w.])(?=\.\d))(?:[./:]\d++)*+
-      (?:(?:st|nd|rd|th|'?s)\b)?
+      (?:{EXPONENT}\b|(?:st|nd|rd|th|'?s)\b)?
     | [{_KATAKANA}]++ | [{_UNSPACED}%&♭]""",
     re.VERBOSE,
 )
 # LaTeX commands, citation marks, and the "or" of an aside, which gives a synonym and not a guess.
 _NOT_WORDS = re.compile(r"\\[A-Za-z]++(?=\{)|\\(?=\W)|\[\d{1,2}\]|(?<=\()or ")
+# A quick sign of a number that needs rewriting.
+_NOTATION = re.compile(r"[\^$€£\\{²³¹⁰-⁻¼-¾⅐-⅞—]|\d(?:[\s'’]\d|\*| ?[*Bb][*Nn])")
+_DECIMAL = re.compile(rf"-?(?:\d++|(?=\.))(?:\.\d++)?(?:{EXPONENT})?")
+_SHORT_SCALE = re.compile(r"([$€£] ?[\d.]{1,9}+ ?)(k|m|mn|b|bn|tn)\b|(?<=\d) ?(bn)\b", re.I)
+_SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "t": "trillion"}
+# A raised number is a power after "10". Elsewhere it is part of a word, as in "km²".
+_RAISED = re.compile(r"\^\{(-?\d++)\}")
 _STARRED = re.compile(r"\b([A-Z])\\?\*(?=(?:\*\*)?(?![*\w]))")
 _ITALICS = re.compile(r"(?<![\w*\\])\*(?:\*\*)?[^\s*]")
 _LIST_NUMBER = re.compile(r"^ {0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
@@ -73,7 +87,7 @@ def split_words(text: str) -> list[Word]:
     """The words of `text`, without articles and markup."""
     if "*" in text and not _ITALICS.search(text):  # Then the star of "A*" is not markup.
         text = _STARRED.sub(r"\1★", text)
-    text = _NOT_WORDS.sub(" ", strip_accents(text))
+    text = _NOT_WORDS.sub(" ", strip_accents(_with_plain_numbers(text)))
     if "\n" in text and len(_LIST_NUMBER.findall(text)) > 1:
         text = _LIST_NUMBER.sub("", text)
     found = list(_WORD.finditer(text))
@@ -93,8 +107,8 @@ def split_words(text: str) -> list[Word]:
         if (word in CARDINALS or word in ORDINALS or word in SCALES) and not (
             word == "one" and (lower[end] == "of" or last in ("no", "this", "that", "which"))
         ):
-            if word in SCALES and re.fullmatch(r"\d{1,9}(\.\d{1,9})?", last):
-                words[-1].text = f"{(Decimal(last) * SCALES[word]).normalize():f}"
+            if word in SCALES and re.fullmatch(r"-?\d{1,15}(\.\d{1,9})?", last):
+                words[-1].text = shortest_digits(Decimal(last) * SCALES[word])
                 i = end
                 continue
             word, end = read_number(lower, i)
@@ -118,6 +132,16 @@ def split_words(text: str) -> list[Word]:
     return words
 
 
+def _with_plain_numbers(text: str) -> str:
+    if not _NOTATION.search(text):
+        return text
+    text = in_e_notation(plain_symbols(text.replace("{,}", ",")))
+    text = _RAISED.sub(r"\1", join_digits(text, cautious=True))
+    return _SHORT_SCALE.sub(
+        lambda m: f"{m[1] or ''} {_SHORT_SCALES[(m[2] or m[3])[0].casefold()]}", text
+    )
+
+
 def _is_short(raw: str) -> bool:
     """Whether a full stop after this word marks an initial or an abbreviation."""
     return (len(raw) == 1 and raw.isupper()) or raw in ("St", "Mt", "Dr", "Mr", "Mrs")
@@ -138,10 +162,7 @@ def _is_article(text: str, found: list[re.Match[str]], i: int, opens_clause: boo
 def _plain(word: str, last: str) -> str:
     if word[0].isdigit() or word[0] in "-.":
         word = re.sub(r"(?:st|nd|rd)$", "th", word.replace(",", "").replace("'", ""))
-        if number := re.fullmatch(r"(-?)(\d*)(?:\.(\d+))?", word):
-            sign, whole, part = number.groups("")
-            return f"{sign}{whole.lstrip('0') or 0}.{part.rstrip('0')}".rstrip(".")
-        return word
+        return shortest_digits(Decimal(word)) if _DECIMAL.fullmatch(word) else word
     if not word.isalpha():
         word = word.removesuffix("'s").replace("'", "").replace(".", "")
     if word in _UNITS and last[-1:].isdigit():
