@@ -82,7 +82,12 @@ def runnable(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if p != "docs/results.md" and any(runnable(p))])
 def test_a_pages_examples_run(page, desk, capsys):
     lines, programs = runnable(page)
+    unread = {path.name for path in Path().glob("*.jsonl")}
     for arguments in commands(desk("\n".join(lines))):
+        for name in filter(unread.__contains__, arguments):
+            unread.remove(name)
+            if arguments[arguments.index(name) - 1] == "--out":  # this page makes its own
+                Path(name).unlink()
         assert main([*arguments, "--config", "quick.yaml"]) == 0, capsys.readouterr().err
     for program in programs:
         capsys.readouterr()
