@@ -110,7 +110,8 @@ def test_stdout_is_utf8_and_imports_are_light():
     code = (
         "import sys, selfknow.data.readers, selfknow.data.splits, selfknow.data.writers as r;"
         "r.write_records(None, [{'question': '\\u8c01'}]);"
-        "assert not {'torch', 'datasets', 'pyarrow', 'bs4', 'clevercsv'} & set(sys.modules)"
+        "assert not {'torch', 'datasets', 'pyarrow', 'bs4', 'clevercsv', 'openpyxl'}"
+        " & set(sys.modules)"
     )
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     out = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)

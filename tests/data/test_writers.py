@@ -135,6 +135,14 @@ def test_a_table_may_be_labelled_and_saved_again_in_a_spreadsheet(tmp_path):
     ]
 
 
+def test_a_header_may_be_restyled(tmp_path):
+    header, row = encoded([{"id": 7, "question": "=1"}], ".csv").split(b"\n", 1)
+    content = header.upper().replace(b"_", b" ") + b"\n" + row
+    assert read_back(tmp_path, content, ".csv") == [
+        {"id": 7, "question": "=1", "format_version": 1}
+    ]
+
+
 def test_what_a_sheet_cannot_hold_is_refused(tmp_path, monkeypatch):
     assert_round_trip(tmp_path, [{"id": 1, "question": "x" * 32_767}])
     for text in ("x" * 32_768, "🙂" * 16_384):

@@ -203,6 +203,11 @@ def test_decimal_commas_in_responses_and_options(read):
     assert gold(read("question;A;B;answer\nq;0,5;1,5;B\n")) == [["B"]]
 
 
+def test_a_response_may_have_decimal_commas_too(read):
+    table = "question;answer;response\nq;1,5;Es sind 1,5.\nq;1,5;Es sind 11,55.\nq;1,125;So 1,125\n"
+    assert [grade_response(record) for record in read(table)] == [True, False, True]
+
+
 def test_a_table_without_a_header():
     with pytest.raises(SelfKnowError, match=r"choices\.csv, line 1: the header is missing"):
         read_records(CASES / "headerless_choices.csv")

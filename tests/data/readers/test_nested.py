@@ -78,8 +78,10 @@ def test_sharegpt(read):
     assert read([{"id": "c1", **turns}]) == [expected]
 
 
-def test_lm_eval_samples():
-    (record,) = read_records(CASES / "lm_eval_samples.jsonl")
+def test_lm_eval_samples(caplog):
+    with caplog.at_level(logging.INFO, "selfknow"):
+        (record,) = read_records(CASES / "lm_eval_samples.jsonl")
+    assert "id from 'doc_id'" in caplog.text and "response from 'resps'" in caplog.text
     assert (record["id"], record["question"]) == (0, "What is 6 times 7?")
     assert (record["answers"], record["response"], record["task"]) == (["42"], "It is 42.", "math")
     assert grade_response(record) is True

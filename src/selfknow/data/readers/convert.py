@@ -55,7 +55,7 @@ def to_record(row: Any, columns: Columns, need: Sequence[str], task: str | None)
 
 
 def _apply_layouts(record: Record, origin: Origin, columns: Columns) -> str | None:
-    layouts.from_stem(record)
+    layouts.from_stem(record, origin)
     layouts.from_chat_columns(record, origin)
     task = layouts.from_gnosis(record, origin) if layouts.is_gnosis(record, origin) else None
     solved = gold.find_gold(record, origin, columns)

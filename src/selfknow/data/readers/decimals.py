@@ -17,14 +17,27 @@ _WITH_POINT = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[^\d.]\d{3})+)(?:\.\d+)?")
 
 
 def with_points(row: Mapping[Any, Any], columns: Columns) -> dict[Any, Any]:
-    """The row with a decimal point in its gold, and in a response that is only a number."""
-    row = dict(row)
-    for name, field in columns.fields_in(row).items():
-        match = _amount(row[name]) if field in ("answers", "response") else None
-        if match and _WITH_COMMA.fullmatch(match[2]) and re.search("[.,]", match[2]):
-            digits = re.sub(r"[^\d,]", "", match[2]).replace(",", ".")
-            row[name] = Number(match[1] + digits + (match[3] or ""))
+    """The row with a decimal point in its gold, and in a response that is only a number.
+
+    The gold keeps its own spelling as well if the response's text has the number spelled so.
+    """
+    names = {field: name for name, field in columns.fields_in(row).items()}
+    row, said = dict(row), ""
+    if "response" in names:
+        said = row[names["response"]] = _with_point(row[names["response"]])
+    if "answers" in names and (match := _amount(cell := row[names["answers"]])):
+        gold = _with_point(cell)
+        spelled = rf"(?<![\d.,]){re.escape(match[2])}(?![.,]?\d)"
+        echoed = gold != cell and type(said) is str and re.search(spelled, said)
+        row[names["answers"]] = [str(gold), cell] if echoed else gold
     return row
+
+
+def _with_point(cell: Any) -> Any:
+    match = _amount(cell)
+    if not match or not _WITH_COMMA.fullmatch(match[2]) or not re.search("[.,]", match[2]):
+        return cell
+    return Number(match[1] + re.sub(r"[^\d,]", "", match[2]).replace(",", ".") + (match[3] or ""))
 
 
 def has_options(row: Mapping[Any, Any], columns: Columns) -> bool:

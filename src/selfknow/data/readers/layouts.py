@@ -75,12 +75,13 @@ def _split_options(record: Record) -> bool:
     return True
 
 
-def from_stem(record: Record) -> None:
+def from_stem(record: Record, origin: Origin) -> None:
     """A question that is an object with a ``stem`` and ``choices``, as in AI2's downloads."""
     question = record.get("question")
     if isinstance(question, Mapping) and "stem" in question:
         record |= {key: value for key, value in question.items() if key not in record}
         record["question"] = record.pop("stem")
+        origin.setdefault("choices", origin["question"])
 
 
 def from_chat_columns(record: Record, origin: Origin) -> None:

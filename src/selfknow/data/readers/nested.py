@@ -59,19 +59,27 @@ def _members(where: str, row: Any, columns: Columns, depth: int = _GROUP_DEPTH) 
 
 def _from_lm_eval(sample: Mapping[str, Any], where: str, columns: Columns) -> Iterator[Any]:
     """The data set's own row is in ``doc``, and each request's outputs are in ``resps``."""
-    row = dict(sample["doc"])
+    row, stored_as = dict(sample["doc"]), columns.report.stored_as
     fields = {field: name for name, field in columns.fields_in(row).items()}
     for name, value in sample.items():
         if name != "doc":
             row.setdefault(name, value)
     if "id" not in fields and "doc_id" in row:
-        row["id"] = row.pop("doc_id")
+        row["id"], stored_as["id"] = row.pop("doc_id"), "doc_id"
     if not {"question", "messages", "prompt"} & fields.keys():
+        stored_as["question"] = "input" if row.get("input") else "arguments"
         row["question"] = row.pop("input", None) or _first_argument(sample.get("arguments"))
     if "target" in row and not any(columns.mapping.get(f) for f in ("answers", "answer_index")):
-        row["original_target" if "answers" in fields else "answer"] = row.pop("target")
+        if "answers" in fields:
+            row["original_target"] = row.pop("target")
+        else:
+            row["answer"], stored_as["answer"] = row.pop("target"), "target"
         if "choices" in fields and type(row.get(fields.get("answers"))) is int:
             row["answer_index"] = row.pop(fields["answers"])  # as lm-eval reads a number
+            stored_as["answer_index"] = fields["answers"]
+    if "response" in columns.mapping:
+        yield row
+        return
 
     outputs = sample["resps"][0] if len(sample["resps"]) == 1 else None
     if not isinstance(outputs, list) or not all(isinstance(text, str) for text in outputs):
@@ -80,6 +88,7 @@ def _from_lm_eval(sample: Mapping[str, Any], where: str, columns: Columns) -> It
         yield row
         return
     del row["resps"]
+    stored_as["response"] = "resps"
     if "response" in fields:
         row[f"original_{fields['response']}"] = row.pop(fields["response"])
     for number, text in enumerate(outputs):

@@ -31,15 +31,19 @@ class Report:
     Attributes:
         source: The source's name.
         where: The place of the row that is being read.
+        stored_as: The source's own name for each column that was made out of a nested one.
     """
 
     def __init__(self) -> None:
         self.source = self.where = ""
+        self.stored_as: dict[Any, str] = {}
         self._taken: dict[str, dict[Any, None]] = {}
         self._warnings: dict[Any, str] = {}
 
     def took(self, field: str, columns: Iterable[Any]) -> None:
-        self._taken.setdefault(field, {}).update(dict.fromkeys(columns))
+        taken = self._taken.setdefault(field, {})
+        for column in columns:
+            taken[self.stored_as.get(column, column)] = None
 
     def warn(self, kind: Any, message: str) -> None:
         """Keep the first warning of each kind."""
