@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from selfknow.data.grading import Grader, grade_records, resolve_grader
+from selfknow.data.grading.builtin import is_gradable
 from selfknow.data.readers import read_records
 from selfknow.data.records import FIELDS, Record
 from selfknow.errors import SelfKnowError
@@ -58,8 +59,7 @@ def check_gradable(records: Sequence[Record], options: GradeOptions) -> None:
             f"The rows have `correct` labels, but no `response` for them to be about. {columns} "
             "Map it with --columns response=NAME, or set the labels aside with --columns correct=."
         )
-    gold = any(r.get("answers") or r.get("answerable") is False for r in records)
-    if not labelled and options.grader is None and not gold:
+    if not labelled and options.grader is None and not any(map(is_gradable, records)):
         raise SelfKnowError(
             f"No row has gold `answers`, or a `response` with a `correct` label. {columns} Map one "
             "with --columns answers=NAME, or give --grader."
