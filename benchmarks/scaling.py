@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.timing import print_table
 from selfknow.data.grading import grade_records
 from selfknow.data.readers import read_records
-from selfknow.data.writers import write_records
+from selfknow.data.writers import record_line
 from selfknow.eval.summary import Method, summarise
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -38,7 +38,7 @@ for count in (20_000, 200_000):
             }
             for number, row in enumerate(islice(cycle(questions), count))
         )
-        write_records(Path(folder) / "rows.jsonl", made)
+        (Path(folder) / "rows.jsonl").write_bytes(b"".join(map(record_line, made)))
         start = time.process_time()
         records = read_records(Path(folder) / "rows.jsonl")
         grade_records(records)

@@ -7,6 +7,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from selfknow.data.files import write_whole
+from selfknow.data.writers import encode_records
+
 FAMILIES = ("qwen3", "gpt_oss", "llama", "qwen2")
 VOCABULARY = 384
 CHAT_TEMPLATE = (
@@ -117,6 +120,10 @@ def coin_grader(record):
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def write_records(path, records):
+    write_whole(path, encode_records(records, path))
 
 
 def read_jsonl(path):

@@ -8,9 +8,9 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from tiny import write_records
 
 from selfknow.data.records import question_key, question_mark, question_text, task_of
-from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 
 
@@ -109,7 +109,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_stdout_is_utf8_and_imports_are_light():
     code = (
         "import sys, selfknow.data.readers, selfknow.data.splits, selfknow.data.writers as r;"
-        "r.write_records(None, [{'question': '\\u8c01'}]);"
+        "r.print_records([{'question': '\\u8c01'}]);"
         "assert not {'torch', 'datasets', 'pyarrow', 'bs4', 'clevercsv', 'openpyxl'}"
         " & set(sys.modules)"
     )

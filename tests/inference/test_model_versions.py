@@ -3,7 +3,9 @@ import os
 import pytest
 import tiny
 from openai_server import chat, serve
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 import selfknow
 from selfknow.inference.model_versions import helper_version
@@ -41,3 +43,12 @@ def test_a_served_judges_verdicts_last_for_one_run(checkpoint, tmp_path):
     for verdict, accuracy in (("yes", 1), ("no", 0)):
         with serve(lambda *_, verdict=verdict: chat(verdict)) as server:
             assert selfknow.evaluate(**run, judge_endpoint=server.url)["accuracy"] == accuracy
+
+
+def test_an_adapter_put_beside_the_backbone_is_another_backbone(tmp_path):
+    backbone = tiny.save_backbone(tmp_path / "backbone")
+    head = selfknow.fit(model=backbone, data=tiny.graded_records(), out=tmp_path / "head", epochs=1)
+    lora = LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(backbone), lora).save_pretrained(backbone)
+    with pytest.raises(selfknow.SelfKnowError, match=r"another backbone.*lora_"):
+        selfknow.load(head)

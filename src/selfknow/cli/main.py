@@ -14,7 +14,7 @@ import selfknow
 from selfknow import options
 from selfknow.cli.parser import build_parser
 from selfknow.cli.terminal import PrintableFormatter, printable, show
-from selfknow.data.writers import write_records
+from selfknow.data.writers import print_records
 from selfknow.inference import processes
 
 _RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {
@@ -57,7 +57,7 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
         to_stdout = _RECORD_COMMANDS[command].build(**flags).out is None
         records = getattr(selfknow, command)(**flags)
         if to_stdout and speaks:
-            write_records(None, records)
+            print_records(records)
     elif command == "evaluate":
         summary = selfknow.evaluate(**flags)
         if speaks:
@@ -97,7 +97,7 @@ def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None
         isinstance(result, list)
         and options.DataOptions.build(flags["config"], out=flags["out"]).out is None
     ):
-        write_records(None, result)
+        print_records(result)
 
 
 def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:

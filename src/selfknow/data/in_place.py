@@ -19,6 +19,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from selfknow.data.cells import decode_row, is_encoded
 from selfknow.data.records import Record
 from selfknow.data.writers import encode_records
 
@@ -118,7 +119,11 @@ def _table(cells: Sequence[Sequence[Any]]) -> list[Row]:
     unnamed = (cell for line in lines for i, cell in enumerate(line) if i not in names)
     if len(set(names.values())) < len(names) or not all(map(_is_blank, unnamed)):
         raise LossError("its first row does not give each column a name of its own")
-    return [{name: line[i] for i, name in names.items() if i < len(line)} for line in lines]
+    rows = [{name: line[i] for i, name in names.items() if i < len(line)} for line in lines]
+    if not is_encoded(names.values()):
+        return rows
+    blank = dict.fromkeys(names.values())
+    return [decode_row(blank | {k: v for k, v in row.items() if v != ""}) for row in rows]
 
 
 def _sheet(content: bytes) -> list[list[Any]]:

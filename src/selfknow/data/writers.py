@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.files import write_whole
 from selfknow.data.records import FORMAT_VERSION, Record
 from selfknow.data.table_writers import encode_delimited, encode_parquet, encode_workbook
 from selfknow.errors import SelfKnowError
@@ -61,16 +60,6 @@ def print_records(records: Iterable[Mapping[str, Any]]) -> None:
     else:
         sys.stdout.writelines(line.decode() for line in lines)
     sys.stdout.flush()
-
-
-def write_records(
-    path: str | os.PathLike[str] | None, records: Iterable[Mapping[str, Any]]
-) -> None:
-    """Write the records to ``path``, all or nothing, or to standard output if it is None."""
-    if path is None:
-        print_records(records)
-    else:
-        write_whole(path, encode_records(records, path))
 
 
 def record_line(record: Mapping[str, Any]) -> bytes:

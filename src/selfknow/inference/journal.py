@@ -65,6 +65,7 @@ def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
     else:
         folder = Path(chosen or f"{Path(out).expanduser().resolve()}.work").expanduser()
     lock = FileLock(folder / _MARKER)
+    users_own = not temporary and folder.is_dir() and not any(folder.iterdir())
     ours = processes.on_first(lambda: _claim(folder, lock))
     finished = False
     try:
@@ -78,7 +79,11 @@ def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
             lock.release()
             unused = all(path.name in (_MARKER, _RUN) for path in folder.iterdir())
             if temporary or unused or (finished and ours and not keep and chosen is None):
-                shutil.rmtree(folder)
+                if users_own or folder.is_symlink():
+                    for path in list(folder.iterdir()):
+                        path.unlink()
+                else:
+                    shutil.rmtree(folder)
 
 
 def run_id(work: Path) -> str:

@@ -19,7 +19,7 @@ from selfknow.data.files import (
 )
 from selfknow.data.in_place import LossError, as_stored, check_nothing_lost
 from selfknow.data.readers import local_paths
-from selfknow.data.readers.files import _folder_files
+from selfknow.data.readers.files import folder_files
 from selfknow.data.records import Record
 from selfknow.data.writers import check_format, encode_records
 from selfknow.errors import SelfKnowError
@@ -157,5 +157,5 @@ def _reads(source: Path, target: Path) -> bool:
     if source.is_dir():
         files = list(source.rglob("*"))
         with suppress(SelfKnowError):
-            files = _folder_files(source)
+            files = folder_files(source)
     return any(file.is_file() and file.samefile(target) for file in files)

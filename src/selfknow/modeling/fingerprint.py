@@ -39,6 +39,9 @@ def take_fingerprint(model: Any) -> dict[str, str]:
 
 def first_difference(expected: dict[str, str], found: dict[str, str]) -> str | None:
     """A kind of tensor in which two fingerprints differ by more than rounding."""
+    for kind in sorted(expected.keys() ^ found.keys()):
+        if ".lora_" in kind:  # transformers attaches an adapter that lies beside the weights
+            return kind
     for kind in sorted(expected.keys() & found.keys()):
         a, b = _unpack(expected[kind]), _unpack(found[kind])
         if a.shape != b.shape or not torch.allclose(a, b, rtol=_BFLOAT16_ROUNDING, atol=1e-6):

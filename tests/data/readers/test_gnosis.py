@@ -3,9 +3,9 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tiny import write_records
 
 from selfknow.data.readers import read_records
-from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 
 RAW = {

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import datasets
 import pytest
+from tiny import write_records
 
 from selfknow.data.readers import local_paths, read_records, source_name
-from selfknow.data.writers import write_records
 from selfknow.errors import SelfKnowError
 
 ROWS = [{"question": f"q{i}"} for i in range(10)]

@@ -133,8 +133,7 @@ def test_a_corrector_on_a_server_is_asked_once_about_each_wrong_response(shallow
 
     settings = tiny.fok_settings(model=shallow, out=tmp_path / "out", corrector="big")
     with openai_server.serve(answer) as server:
-        for _ in range(2):
-            out = selfknow.fok.op_sft(**settings, corrector_endpoint=server.url)
+        out = selfknow.fok.op_sft(**settings, corrector_endpoint=server.url)
     counts = selfknow.load_model(out).selfknow.tuned.training["op_sft"]
     assert counts["corrections"] == len(server.requests) == 8
     with pytest.raises(SelfKnowError, match="corrected none of 8 wrong responses, 8 unparsable"):

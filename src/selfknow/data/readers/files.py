@@ -23,7 +23,7 @@ SUFFIXES = (*_JSON, *_TABLES, *WORKBOOKS, ".parquet")
 def path_rows(path: Path, encoding: str | None, columns: Columns, sheet: str | None) -> Rows:
     """The rows of a file, or of a folder's data files in order."""
     try:
-        for file in _folder_files(path) if path.is_dir() else [path]:
+        for file in folder_files(path) if path.is_dir() else [path]:
             suffix = file.suffix.lower()
             if suffix in _JSON or not suffix:  # a pipe has no extension
                 yield from json_rows(file, encoding, columns)
@@ -56,7 +56,7 @@ def _parquet_rows(path: Path) -> Rows:
         raise SelfKnowError(f"{path} is not a valid Parquet file: {error}") from error
 
 
-def _folder_files(folder: Path) -> list[Path]:
+def folder_files(folder: Path) -> list[Path]:
     """The furthest stage of a Gnosis run that the folder holds, else its only data file."""
     if (merged := folder / "merged_balanced.parquet").is_file():
         return [merged]
