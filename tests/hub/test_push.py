@@ -124,6 +124,14 @@ def test_a_card_is_pushed_again_after_edits_here_or_once_copied_from_the_hub(hub
     assert repo.titles[repo.refs["main"]] == COMMIT_MESSAGE
 
 
+def test_a_push_of_the_checkpoint_spares_a_card_that_was_pushed_edited(hub, checkpoint, light):
+    (light / "README.md").write_text((light / "README.md").read_text() + "My note.")
+    selfknow.push(model=light, out="me/head")
+    with pytest.raises(SelfKnowError, match=r"README\.md in me/head holds your edits"):
+        selfknow.push(model=checkpoint, out="me/head")
+    assert hub.repos["me/head"].files["README.md"].endswith(b"My note.")
+
+
 def test_a_push_without_digests_is_judged_by_the_history(hub, full, light):
     files = {path.name: path.read_bytes() for path in full.iterdir()}
     listed = {"format_version": 1, "files": sorted(files.keys() - {"selfknow_files.json"})}

@@ -54,3 +54,7 @@ def test_padding_between_prompt_and_response_goes():
 def test_a_true_mask_is_obeyed():
     assert own([2, *TEXT, 2], [0, *[1] * len(TEXT), 0]) == TEXT
     assert own(TEXT, [1, 1, 0, 1, 1, 1, 1, 1]) == [7, 8, 2, 7, 9, 60, 2]
+
+
+def test_the_prompts_mask_extended_with_ones():
+    assert own([3, *TEXT, 3, 3], [0, *[1] * (len(TEXT) + 2)]) == TEXT

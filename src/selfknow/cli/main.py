@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(PrintableFormatter())
     log.addHandler(handler)
+    level = log.level
     log.setLevel(logging.INFO if speaks else logging.ERROR)
     try:
         _run(command, flags, speaks)
@@ -47,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
     return 0
 
 

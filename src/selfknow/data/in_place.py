@@ -10,17 +10,14 @@ import csv
 import io
 import json
 import re
-import unicodedata
 import zipfile
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from selfknow.data.cells import decode_row, is_encoded
-from selfknow.data.records import Record
+from selfknow.data.records import FIELDS, Record
 from selfknow.data.writers import encode_records
 
 Row = dict[Any, Any]
@@ -49,13 +46,20 @@ def check_nothing_lost(path: Path, records: Sequence[Record]) -> None:
             if key not in new:
                 raise LossError(f"its column {key!r:.80} would be renamed or dropped")
             flag = isinstance(record.get(key), bool)  # "yes" and 1 are written as true
-            if not flag and not _holds(new[key], value):
+            if not flag and not _holds(key, new[key], value):
                 raise LossError(f"{key!r:.80} in row {number} would not keep its value")
 
 
 def _laid_over(rows: Sequence[Row], records: Sequence[Record]) -> list[Record]:
+    """A workbook's reader gives numbers as text, so those in other columns are put back."""
     return [
-        {key: value for key, value in row.items() if key in record or _is_blank(value)} | record
+        {key: value for key, value in row.items() if key in record or _is_blank(value)}
+        | record
+        | {
+            key: value
+            for key, value in row.items()
+            if key not in FIELDS and isinstance(value, int | float) and type(record.get(key)) is str
+        }
         for row, record in zip(rows, records, strict=True)
     ]
 
@@ -64,28 +68,20 @@ def _is_blank(value: Any) -> bool:
     return not value.strip() if isinstance(value, str) else value in (None, []) or value != value
 
 
-def _holds(new: Any, old: Any) -> bool:
-    """Whether `new` says all that `old` does. "Paris" may become ["Paris"], and 7 become "7"."""
-    if new == old or _is_blank(old):
-        return True
-    with suppress(ArithmeticError):  # 12.0 may become 12, but "007" not 7
-        if "." in f"{old}{new}" and Decimal(str(new)) == Decimal(str(old)):
-            return True
-    return _words(old) <= _words(new)
+def _holds(key: Any, new: Any, old: Any) -> bool:
+    """Whether `new` says all that `old` does. In a field, 7 may become "7", and that ["7"]."""
+    return new == old or _is_blank(old) or (key in FIELDS and _plain(new) == _plain(old))
 
 
-def _words(value: Any) -> Counter[str]:
+def _plain(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError):
             value = json.loads(value)
-    if isinstance(value, Mapping):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        words: Counter[str] = Counter()
-        for item in value:
-            words.update(_words(item))
-        return words
-    return Counter(re.findall(r"\w+", unicodedata.normalize("NFC", str(value)).casefold()))
+    if isinstance(value, list):
+        return _plain(value[0]) if len(value) == 1 else list(map(_plain, value))
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip() if isinstance(value, str | int | float) else value
 
 
 def _read(content: bytes, path: Path) -> tuple[str, list[Row]]:
@@ -120,10 +116,13 @@ def _table(cells: Sequence[Sequence[Any]]) -> list[Row]:
     if len(set(names.values())) < len(names) or not all(map(_is_blank, unnamed)):
         raise LossError("its first row does not give each column a name of its own")
     rows = [{name: line[i] for i, name in names.items() if i < len(line)} for line in lines]
-    if not is_encoded(names.values()):
-        return rows
     blank = dict.fromkeys(names.values())
-    return [decode_row(blank | {k: v for k, v in row.items() if v != ""}) for row in rows]
+    return _decoded([blank | {k: v for k, v in row.items() if v != ""} for row in rows]) or rows
+
+
+def _decoded(rows: list[Row]) -> list[Row] | None:
+    """The values in a table that selfknow wrote; None if it is another."""
+    return list(map(decode_row, rows)) if rows and is_encoded(rows[0]) else None
 
 
 def _sheet(content: bytes) -> list[list[Any]]:
@@ -136,6 +135,8 @@ def _sheet(content: bytes) -> list[list[Any]]:
     if len(book.sheetnames) > 1:
         raise LossError("its other sheets would be lost")
     sheet, parts = book.worksheets[0], zipfile.ZipFile(io.BytesIO(content)).namelist()
+    if not re.fullmatch(r"records|Sheet ?\d*", sheet.title):
+        raise LossError("the name of its sheet would be lost")
     cells = [cell for line in sheet.iter_rows(min_row=2) for cell in line]
     if any(cell.data_type == "f" for cell in cells):
         raise LossError("its formulas would be lost")
@@ -157,4 +158,5 @@ def _parquet(content: bytes) -> list[Row]:
     table = pyarrow.parquet.ParquetFile(io.BytesIO(content)).read()
     if b"ClassLabel" in (table.schema.metadata or {}).get(b"huggingface", b""):
         raise LossError("the names of its class labels would be lost")
-    return table.to_pylist()
+    rows = table.to_pylist()
+    return _decoded(rows) or rows

@@ -21,12 +21,14 @@ class Manifest:
     Attributes:
         replaces: The earlier digest of each file that is replaced on its own. The manifest is
             written first, so after a kill such a file may still have it.
+        edited: The files that a push sent with a user's edits in them.
     """
 
     files: list[str]
     command: str | None = None
     sha256: dict[str, str | None] = field(default_factory=dict)
     replaces: dict[str, str | None] = field(default_factory=dict)
+    edited: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, command: str, digests: Mapping[str, str | None]) -> Manifest:
@@ -52,8 +54,9 @@ def read_manifest(folder: Path) -> Manifest | None:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] <= FORMAT_VERSION:
-            digests = (dict(stored.get(key, {})) for key in ("sha256", "replaces"))
-            return Manifest(list(stored["files"]), stored.get("command"), *digests)
+            sha256, replaces = (dict(stored.get(key, {})) for key in ("sha256", "replaces"))
+            files, edited = list(stored["files"]), list(stored.get("edited", ()))
+            return Manifest(files, stored.get("command"), sha256, replaces, edited)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SelfKnowError(f"{path} is damaged ({error}). Write to a new folder.") from error
     raise SelfKnowError(f"{path} has a newer format version. Upgrade selfknow.")

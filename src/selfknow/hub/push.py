@@ -45,16 +45,18 @@ def push(options: PushOptions) -> str:
         folder, light = _ready_export(options)
         if folder is None:
             with _explained(repo, api.endpoint):  # exporting is slow, so refuse what we can first
-                _open(api, options, scratch).check(dict.fromkeys((CARD, CONFIG_NAME)))
+                _open(api, options, scratch).check(
+                    Manifest.of("push", dict.fromkeys((CARD, CONFIG_NAME)))
+                )
             packing = {name: getattr(options, name) for name in ("model", "revision", "metrics")}
             folder = export(ExportOptions(**packing, light=light, out=Path(scratch, "export")))
         _check_backbone(_block_of(folder), repo)
-        files, digests = _files_of(folder, repo)
+        files, manifest = _files_of(folder, repo)
         with _explained(repo, api.endpoint):
             url = api.create_repo(repo, private=options.private or None, exist_ok=True)
             present = _open(api, options, scratch)
             operations: list[CommitOperationAdd | CommitOperationDelete] = [
-                *(CommitOperationDelete(name) for name in present.check(digests)),
+                *(CommitOperationDelete(name) for name in present.check(manifest)),
                 *(CommitOperationAdd(name, content) for name, content in files.items()),
             ]
             # Not upload_folder, which may split a large folder over several commits. With the
@@ -118,9 +120,10 @@ def _check_backbone(block: Block, repo: str) -> None:
         )
 
 
-def _files_of(folder: Path, repo: str) -> tuple[dict[str, Path | bytes], dict[str, str | None]]:
-    """What the export wrote, whatever else has been put beside it, and the digests of that."""
-    names = (read_manifest(folder) or Manifest([])).files
+def _files_of(folder: Path, repo: str) -> tuple[dict[str, Path | bytes], Manifest]:
+    """What the export wrote, whatever else has been put beside it, and the manifest of that."""
+    exported = read_manifest(folder) or Manifest([])
+    names = exported.files
     files: dict[str, Path | bytes] = {name: folder / name for name in names}
     try:
         for name in names:
@@ -129,8 +132,10 @@ def _files_of(folder: Path, repo: str) -> tuple[dict[str, Path | bytes], dict[st
         files[CARD] = card = rename_in_card((folder / CARD).read_bytes().decode(), repo).encode()
     except (OSError, UnicodeError) as error:
         raise SelfKnowError(f"The export {folder} is damaged ({error}). Export again.") from error
-    digests[CARD] = content_digest(card)
-    return files | {MANIFEST: Manifest.of("push", digests).encode()}, digests
+    changed = [n for n in names if exported.command and not exported.wrote(n, digests[n])]
+    manifest = Manifest.of("push", digests | {CARD: content_digest(card)})
+    manifest.edited = sorted({*exported.edited, *changed})
+    return files | {MANIFEST: manifest.encode()}, manifest
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from huggingface_hub import HfApi, RepoFile
@@ -33,9 +32,9 @@ class Repository:
         self._earlier = found if found and f"{ENTRY}.py" in found.files else Manifest([])
         self._as_pushed = self._last_push() if self._earlier.files else {}
 
-    def check(self, new: Mapping[str, str | None]) -> list[str]:
-        """Refuse to send files with these digests over a user's. Returns the files to delete."""
-        listed = self._earlier.files
+    def check(self, sent: Manifest) -> list[str]:
+        """Refuse to send these files over a user's. Returns the files to delete."""
+        listed, new = self._earlier.files, sent.sha256
         if not listed and {CONFIG_NAME, MANIFEST} & self._files.keys():
             raise SelfKnowError(
                 f"{self._name} holds a model that is not a selfknow export, so nothing was "
@@ -45,9 +44,11 @@ class Repository:
         hiding = [ADAPTER_CONFIG] + [SAFE_WEIGHTS_NAME] * (SAFE_WEIGHTS_INDEX_NAME in new)
         for name in sorted({*new, *listed, *hiding} & self._files.keys()):
             digest = self._digest(name)
-            if digest == new.get(name) or self._is_ours(name, digest):
+            drops_edits = name in self._earlier.edited and name not in sent.edited
+            if digest == new.get(name) or (self._is_ours(name, digest) and not drops_edits):
                 continue
             cause = "has been edited on the Hub" if name in listed else "is not from a push"
+            cause = "holds your edits" if drops_edits else cause
             raise SelfKnowError(
                 f"{name} in {self._name} {cause}, and is in the way, so nothing was uploaded. "
                 "Rename or delete it there, or choose another --out."

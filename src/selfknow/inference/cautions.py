@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from selfknow.data.records import Record, context_text
 from selfknow.inference.prompting import is_prompt_of
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("selfknow")
 _PROMPTS_CHECKED = 100
+_WARNED: WeakSet[object] = WeakSet()  # of passages, or a server would warn on every request
 
 
 def warn_if_cut_off(records: Sequence[Record]) -> None:
@@ -33,7 +35,12 @@ def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:
 
     results = runner.model.selfknow.results
     closed_book = "rows_fitted" in results and not results.get("rows_with_context")
-    if closed_book and any(context_text(row.record) for row in rows):
+    if (
+        closed_book
+        and runner.model not in _WARNED
+        and any(context_text(row.record) for row in rows)
+    ):
+        _WARNED.add(runner.model)
         log.warning("The head was trained without passages, so p_correct may be off with one.")
 
     def is_own(row: Row) -> bool:

@@ -66,6 +66,8 @@ def run_job(
     generated = [row for row in rows if not row.answered]
     author = runner.author(work) if generated else ""
     _recall(author, generated, journal)
+    if runner.engine_name and any(row.answered for row in generated):
+        log.warning("Resuming an unfinished run. If the server's model is new, delete %s.", work)
 
     def pending(row: Row) -> bool:
         return not row.answered or (sink is not None and text_key(runner, row) not in sink)

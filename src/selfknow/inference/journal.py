@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.inference import processes
 
 _MARKER, _RUN = "selfknow.lock", "selfknow.unfinished"
+_JOURNAL = re.compile(r"[a-z]+(-\w+)?-v1\.\d+\.jsonl")
 
 
 def digest(*values: Any) -> str:
@@ -65,7 +67,7 @@ def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
     else:
         folder = Path(chosen or f"{Path(out).expanduser().resolve()}.work").expanduser()
     lock = FileLock(folder / _MARKER)
-    users_own = not temporary and folder.is_dir() and not any(folder.iterdir())
+    users_own = chosen is not None and folder.is_dir()
     ours = processes.on_first(lambda: _claim(folder, lock))
     finished = False
     try:
@@ -107,7 +109,7 @@ def _claim(folder: Path, lock: FileLock) -> bool:
         ) from None
     if not (folder / _RUN).is_file() or not run_id(folder):
         (folder / _RUN).write_text(uuid4().hex)
-    return all(p.name in (_MARKER, _RUN) or p.match("*-v1.*.jsonl") for p in folder.iterdir())
+    return all(p.name in (_MARKER, _RUN) or _JOURNAL.fullmatch(p.name) for p in folder.iterdir())
 
 
 def _is_device(path: Path) -> bool:

@@ -107,8 +107,9 @@ class Output:
             self._check(file)  # the user may have been there in the meantime
             before, earlier = file_digest(file), load_run(run_path(file))
             command: str | None = self._command
-            if self._input_digest:  # whose file it is does not change
-                command = earlier.get("command") if _is_untouched(earlier, before) else None
+            if self._input_digest:  # a file that holds others' work too is no command's own
+                own = earlier.get("command") == command and _is_untouched(earlier, before)
+                command = command if own else None
                 records, run = as_stored(file, records), read_run(file) | run
             with draft.open("wb") as binary:
                 binary.writelines(encode_records(records, file))

@@ -8,7 +8,7 @@ from typing import Any
 from selfknow.data.parsing import continues_prompt
 from selfknow.data.records import Record, context_text, message_text, question_text
 from selfknow.errors import SelfKnowError
-from selfknow.modeling.control_tokens import escape_message
+from selfknow.modeling.control_tokens import JOINER, escape_message
 from selfknow.modeling.prompts import TaskSettings, as_final_answer
 from selfknow.modeling.questions import Message
 from selfknow.modeling.thoughts import escape_response
@@ -38,6 +38,29 @@ def stored_prompt(tokenizer: Any, record: Record) -> str:
             )
         prompt = prompt.replace(text, escaped)
     return prompt
+
+
+def shows_passage(record: Record) -> bool:
+    """Whether the record has a passage, and its prompt quotes the start of one at least."""
+    context, prompt = record.get("context") or (), " ".join(record["prompt"].split())
+    passages = [context] if isinstance(context, str) else context
+    starts = (" ".join(passage.split())[:24] for passage in passages)
+    return any(start and start in prompt.replace(JOINER, "") for start in starts)
+
+
+def is_mistaken_for_thought(record: Record, *, own_prompt: bool, own_ids: bool) -> bool:
+    """Whether a plain response looks like raw output, though no model wrote it after this prompt.
+
+    Args:
+        own_prompt: Whether the record brought the prompt.
+        own_ids: Whether its `response_ids` spell the response in this model's tokens.
+    """
+    response = record["response"]
+    if not continues_prompt(record) or as_final_answer(record["prompt"], response) == response:
+        return False
+    if record.get("response_ids") and not own_ids:
+        return True
+    return not own_prompt and record.get("finish_reason") not in ("length", "hopeless")
 
 
 def stored_response(model: Any, tokenizer: Any, record: Record) -> str:

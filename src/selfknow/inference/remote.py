@@ -10,7 +10,7 @@ from selfknow.heads.signals import SignalSpec
 from selfknow.inference.client import Client, Form, Reply, chat_forms
 from selfknow.inference.engine import Completion, Request
 from selfknow.inference.local import decode
-from selfknow.modeling.control_tokens import find_escaped
+from selfknow.modeling.control_tokens import encode, find_escaped
 from selfknow.modeling.thoughts import ANALYSIS, ASSISTANT, FINAL, NEXT_CHANNEL
 
 _BASE_SECONDS, _SECONDS_A_TOKEN = 120.0, 0.25  # a request's timeout
@@ -90,7 +90,10 @@ class RemoteEngine:
             "min_p": settings.min_p,
             "repetition_penalty": 1.0,
         }
-        exact = {**sampling, "prompt": request.prompt, "max_tokens": settings.max_new_tokens}
+        text = request.prompt
+        if request.prompt_ids[0] == self.tokenizer.bos_token_id:  # added, if there is no template
+            text = self._added_bos + text.removeprefix(self._added_bos)
+        exact = {**sampling, "prompt": text, "max_tokens": settings.max_new_tokens}
         verbatim = {
             "add_special_tokens": False,
             "skip_special_tokens": False,
@@ -115,8 +118,12 @@ class RemoteEngine:
         forms["text"] = Form(exact | {"prompt": bare})
         if escaped:
             forms = {name: form for name, form in forms.items() if form.fields is tokens}
-        count = len(request.prompt_ids)
-        return {name: form._replace(prompt_tokens=count) for name, form in forms.items()}
+        # Tokens that were written one by one may merge when their text is read whole.
+        counts = len(encode(self.tokenizer, text)), len(request.prompt_ids)
+        return {
+            name: form._replace(prompt_tokens=counts[form.fields is tokens])
+            for name, form in forms.items()
+        }
 
     def _completion(self, request: Request, reply: Reply) -> Completion:
         text = _with_reasoning(request.prompt, reply) if reply.from_chat else reply.text

@@ -10,14 +10,20 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from selfknow.data.records import Record, task_of
+from selfknow.data.records import Record, context_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.inference.engine import Completion, Engine, Request
 from selfknow.inference.journal import digest, run_id
 from selfknow.inference.local import LocalEngine, decode
 from selfknow.inference.model_versions import weights_version
-from selfknow.inference.prompting import messages_of, stored_prompt, stored_response
+from selfknow.inference.prompting import (
+    is_mistaken_for_thought,
+    messages_of,
+    shows_passage,
+    stored_prompt,
+    stored_response,
+)
 from selfknow.inference.remote import UnfinishedBatchError
 from selfknow.modeling.collect import check_fits, collect_signals
 from selfknow.modeling.control_tokens import encode, encode_document
@@ -109,6 +115,15 @@ class Runner:
         settings = self.settings(record["task"])
         if record.get("prompt"):
             messages, prompt = None, stored_prompt(self.tokenizer, record)
+            if (
+                record.get("response") is None
+                and context_text(record)
+                and not shows_passage(record)
+            ):
+                raise SelfKnowError(
+                    "The row's `prompt` does not hold its passage. Have the prompt built afresh "
+                    "with --columns prompt=, or leave the passage out with --columns context=."
+                )
         else:
             messages = messages_of(record, settings)
             prompt = record["prompt"] = settings.render(self.tokenizer, messages)
@@ -127,8 +142,12 @@ class Runner:
             digest(prompt_ids, asdict(settings), draw),
         )
         if row.answered:
+            own_ids = self._written_ids(record) is not None
+            if is_mistaken_for_thought(record, own_prompt=messages is None, own_ids=own_ids):
+                record["plain_response"] = True
             check_fits(self.model.config, self.text(row).ids)
         else:
+            record.pop("plain_response", None)
             row.request = self._within_context(row.request)
         return row
 
@@ -138,19 +157,23 @@ class Runner:
 
     def text(self, row: Row) -> Text:
         """An answered row's tokens: the very ones that were generated, if they are known."""
-        response, ids = row.record["response"], row.record.get("response_ids") or []
-        known = ids and min(ids) >= 0 and max(ids) < len(self.tokenizer)
         prompt = row.request.prompt_ids
         if self.joins_channels:  # tokenised with its prompt, as the Gnosis authors' scorer does
             joined = join_channels(stored_response(self.model, self.tokenizer, row.record))
             whole = encode_document(self.tokenizer, row.request.prompt + joined)
             return Text(whole, common_length([prompt, whole]), len(whole))
-        if not known or decode(self.tokenizer, ids) != response:
+        ids = self._written_ids(row.record)
+        if ids is None or row.record.get("plain_response"):
             ids = self.encode(stored_response(self.model, self.tokenizer, row.record))
         whole = prompt + list(ids)
         ends = self.model.end_tokens(self.tokenizer)
         end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
         return Text(whole[:end], len(prompt), end)
+
+    def _written_ids(self, record: Record) -> list[int] | None:
+        ids = record.get("response_ids") or []
+        known = ids and min(ids) >= 0 and max(ids) < len(self.tokenizer)
+        return ids if known and decode(self.tokenizer, ids) == record["response"] else None
 
     def batches(self, rows: Sequence[Row]) -> list[list[int]]:
         """Indices, grouped by task and length, so that prefixes are shared and padding is small."""

@@ -39,7 +39,7 @@ def take_fingerprint(model: Any) -> dict[str, str]:
 
 def first_difference(expected: dict[str, str], found: dict[str, str]) -> str | None:
     """A kind of tensor in which two fingerprints differ by more than rounding."""
-    for kind in sorted(expected.keys() ^ found.keys()):
+    for kind in sorted(expected.keys() ^ found.keys()) if expected and found else ():
         if ".lora_" in kind:  # transformers attaches an adapter that lies beside the weights
             return kind
     for kind in sorted(expected.keys() & found.keys()):

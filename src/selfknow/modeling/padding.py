@@ -32,14 +32,13 @@ class SpecialTokens:
 
     def own_tokens(self, ids: list[int], mask: list[int] | None) -> list[int]:
         """1 on each token that the row would have alone."""
-        if mask is None or all(mask):
-            mask = [1] * len(ids)
-            start, end = self._start(ids), self._end(ids)
-            return [int(start <= i < end) for i in range(len(ids))] if start < end else mask
+        mask = [1] * len(ids) if mask is None else mask
         hidden = {token for token, kept in zip(ids, mask, strict=True) if not kept}
-        token = hidden.pop()
-        if hidden or any(kept and t == token for t, kept in zip(ids, mask, strict=True)):
-            return mask
+        places = [i for i, kept in enumerate(mask) if kept]
+        shown = [ids[i] for i in places]
+        if len(hidden) != 1 or not hidden.isdisjoint(shown):
+            return self._trimmed(len(ids), places, shown, left=not hidden)
+        [token] = hidden
         # It is `ids != pad_token_id`, which also hides a template's own uses of that token.
         own, place = [], 0
         for kept, run in groupby(mask):
@@ -47,6 +46,15 @@ class SpecialTokens:
             used = kept or self._is_used(token, ids[:place], ids[place + size : place + size + 1])
             own += [int(bool(kept))] * size if kept or not used else [1] + [0] * (size - 1)
             place += size
+        return own
+
+    def _trimmed(self, size: int, places: list[int], shown: list[int], left: bool) -> list[int]:
+        """A prompt's mask that was extended with ones still shows what `generate` padded."""
+        if shown:
+            places = places[self._start(shown) if left else 0 : self._end(shown)] or places
+        own = [0] * size
+        for place in places:
+            own[place] = 1
         return own
 
     def _is_used(self, token: int, before: list[int], after: list[int]) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record, context_text
+from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
@@ -19,6 +19,7 @@ from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
 from selfknow.inference import processes
+from selfknow.inference.prompting import shows_passage
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.options import TrainOptions
 from selfknow.train.calibration import fit_calibrator
@@ -83,7 +84,7 @@ def describe_training(
     return {
         "data": options.data_name or source_name(options.data, options.columns),
         "rows_by_task": dict(Counter(record["task"] for record in records)),
-        "rows_with_context": sum(bool(context_text(record)) for record in records),
+        "rows_with_context": sum(map(shows_passage, records)),
         "rows_fitted": fitted,
         "grader": grader,
         "rebalance": options.rebalance,
