@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from selfknow.data.column_names import canonical
 from selfknow.data.records import FIELDS
 
 JSON_CELLS = "json_cells"
@@ -43,7 +44,7 @@ def to_json(value: Any) -> str:
 def encode_name(name: str) -> str:
     """A column's name for the header: as it is, or as a JSON string where that would be misread."""
     plain = name.isprintable() and name == name.strip() and not name.startswith('"')
-    if plain and _folded(name) != JSON_CELLS and not is_fragile(name) and not is_formula(name):
+    if plain and canonical(name) != JSON_CELLS and not is_fragile(name) and not is_formula(name):
         return name
     return to_json(name)
 
@@ -73,17 +74,19 @@ def encode_row(
 
 def is_encoded(names: Collection[Any]) -> bool:
     """Whether a table with this header was written as above."""
-    return {JSON_CELLS, "format_version"} <= set(map(_folded, names))
+    return {JSON_CELLS, "format_version"} <= set(map(canonical, names))
 
 
 def decode_row(cells: Mapping[str, Any]) -> dict[str, Any]:
     """Undo :func:`encode_row` and :func:`encode_name`. An empty cell is given as None."""
-    last = JSON_CELLS if JSON_CELLS in cells else next(h for h in cells if _folded(h) == JSON_CELLS)
+    last = (
+        JSON_CELLS if JSON_CELLS in cells else next(h for h in cells if canonical(h) == JSON_CELLS)
+    )
     listed = _from_json(cells[last] or "[]")
     if not isinstance(listed, list):
         raise ValueError(f"{JSON_CELLS} must be empty or a JSON list of column names.")
-    spelling = str if last == JSON_CELLS else _folded  # someone may have restyled the header
-    listed = set(map(spelling, listed))
+    spelling = str if last == JSON_CELLS else canonical  # someone may have restyled the header
+    listed = {spelling(str(name)) for name in listed}
     row = {}
     for header, cell in cells.items():
         name = str(_from_json(header)) if header.startswith('"') else header
@@ -94,10 +97,6 @@ def decode_row(cells: Mapping[str, Any]) -> dict[str, Any]:
         elif cell is not None:
             row[name] = cell
     return row
-
-
-def _folded(name: Any) -> str:
-    return "_".join(str(name).casefold().split())
 
 
 def _from_json(text: Any) -> Any:

@@ -77,7 +77,7 @@ def test_labels():
         ({"a": "x", "b": "y", "c": "", "answer": "y"}, "B"),
         ({"Option A": "x", "option_b": "y", "answer": "Option B"}, "B"),
         ({"ChoiceA": "x", "ChoiceB": "y", "answer": "x"}, "A"),
-        ({"choices": ["1", "2"], "answer": "1"}, "A"),
+        ({"choices": ["1", "2"], "answer": "2"}, "B"),
     ],
 )
 def test_choice_gold_becomes_a_letter(row, gold):
@@ -141,6 +141,7 @@ def test_parse_columns():
         ({"question": None, "messages": [ASSISTANT]}, {}, "question is empty"),
         ({"question": None, "prompt": "<|user|>p"}, {}, "question is empty"),
         ({"choices": ["1", "2", "3", "4"], "answer": 2}, {}, "text or a position"),
+        ({"choices": ["1", "2"], "answer": "1"}, {}, "text or a position"),
         ({"choices": ["1", "0"], "answers": [0]}, {}, "text or a position"),
         ({"response": None}, {"need": ["response"]}, "the response is empty"),
         ({"response": None}, {"need_columns": ["response"]}, "'response' is empty in every row"),

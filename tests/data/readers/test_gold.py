@@ -1,5 +1,6 @@
 """Which column is the gold, and what its cell means."""
 
+from itertools import repeat
 from pathlib import Path
 
 import pytest
@@ -86,7 +87,12 @@ def test_two_gold_columns_are_both_named(offers):
 
 
 @pytest.mark.parametrize(
-    "name", ["ground_truth", "Expected Answer", "gold", "target", "correctAnswer", "final_answer"]
+    "name",
+    [
+        *("ground_truth", "Expected Answer", "gold", "target", "correctAnswer", "final_answer"),
+        *("Correct answer(s)", "Correct Answer:", "Answer (correct)", "Actual Answer", "gt_answer"),
+        *("Target Answer", "Gold Standard", "The right answer?", "True answer (in English)"),
+    ],
 )
 def test_any_rival_that_differs_is_refused(offers, name):
     rows = [{"question": "q", "answer": cell, name: "Rome"} for cell in ("rome", "Milan")]
@@ -98,6 +104,11 @@ def test_any_rival_that_differs_is_refused(offers, name):
 @pytest.mark.parametrize(
     ("row", "expected"),
     [
+        ({"answer": "Rome", "label": "city", "solution": "Think of Milan."}, ["Rome"]),
+        ({"answer": "Rome", "answer_correct": False, "Incorrect Answer": "Pisa"}, ["Rome"]),
+        ({"answer": "Rome", "gold_answer_id": 7, "Answer #": 3, "gold": "#N/A"}, ["Rome"]),
+        ({"Correct answer(s):": "Rome"}, ["Rome"]),
+        ({"gt_answer": "Rome"}, ["Rome"]),
         ({"answer": "", "Correct Answer": "Rome"}, ["Rome"]),
         ({"answer": "Rome", "possible_answers": ["Roma", "Rome"]}, ["Rome"]),
         ({"choices": ["x", "y"], "answer": "B", "correct_answer": "y"}, ["B"]),
@@ -144,6 +155,7 @@ def test_semicolons_separate_the_answers_of_a_plural_column(columns):
         ("a\r\nb;", {}, ["a", "b"]),
         ("AT&amp;T; Bell (US; Canada)", {}, ["AT&amp;T", "Bell (US; Canada)"]),
         ("|x|", {}, ["|x|"]),
+        ("a || b", {}, ["a || b"]),
         ('["a; b"]', {}, ["a; b"]),
         ("x=1; y=2", {"task": "math"}, ["x=1; y=2"]),
         ("a; b", {"columns": "answer_text=answers"}, ["a; b"]),
@@ -151,8 +163,16 @@ def test_semicolons_separate_the_answers_of_a_plural_column(columns):
         ("a, b; c", {"columns": "answer_list=answers", "task": "math"}, ["a, b", "c"]),
     ],
 )
-def test_lists_in_a_cell(cell, options, expected):
-    assert gold(read_records([{"question": "q", "answers": cell}], **options)) == [expected]
+def test_lists_in_a_cell(read, cell, options, expected):
+    quoted = cell.replace('"', '""')
+    assert gold(read(f'question,answers\nq,"{quoted}"\n', **options)) == [expected]
+
+
+@pytest.mark.parametrize("text", ["hydrogen; oxygen", "x = 1\ny = 2", "a | b"])
+def test_only_a_table_has_lists_in_text(read, text):
+    rows = [{"question": "q", "answers": text}]
+    assert gold(read(rows)) == gold(read_records(rows)) == [[text]]
+    assert len(gold(read(rows, columns="answer_list=answers"))[0]) == 2
 
 
 def test_decimal_commas():
@@ -196,9 +216,7 @@ def test_an_unclear_decimal_mark_is_refused(read, offers, delimiter, cells, conv
     }
 
 
-def test_decimal_commas_in_responses_and_options(read):
-    records = read("question;answer;response\nq;1,5;1,5\nq;2;It is 1,5\n")
-    assert [record["response"] for record in records] == ["1.5", "It is 1,5"]
+def test_decimal_commas_in_options(read):
     assert gold(read("question;A;B;C;answer\nq;0,5;1,5;2,5;1,5\n")) == [["B"]]
     assert gold(read("question;A;B;answer\nq;0,5;1,5;B\n")) == [["B"]]
 
@@ -211,3 +229,90 @@ def test_a_response_may_have_decimal_commas_too(read):
 def test_a_table_without_a_header():
     with pytest.raises(SelfKnowError, match=r"choices\.csv, line 1: the header is missing"):
         read_records(CASES / "headerless_choices.csv")
+
+
+@pytest.mark.parametrize("columns", [None, "answer_decimal_comma=answer"])
+def test_a_response_is_never_rewritten(read, columns):
+    said = {"3.500": True, "3,5": True, " 3,50": True, "3.5": True, "35": False, "3.500,0": False}
+    table = "question;answer;response\n" + "".join(f"q;3,5;{response}\n" for response in said)
+    records = read(table, task="math", columns=columns)
+    assert {record["response"]: grade_response(record) for record in records} == said
+
+
+@pytest.mark.parametrize(
+    ("header", "options"), [("A,B,C,D", "2,3,1,4"), ("choices", '"[2, 3, 1, 4]"')]
+)
+def test_a_digit_that_is_a_text_and_a_position(read, offers, header, options):
+    table = f"question,{header},answer\nq,{options},1\n"
+    assert offers(read, table, "line 2: .* text or a position") == {
+        "answer_text=answer": [["C"]],
+        "answer_index=answer": [["B"]],
+        "answer_position=answer": [["A"]],
+    }
+    text_only = f"q,{options.replace('4', '42')},42\n"
+    assert gold(read(table + text_only)) == [["C"], ["D"]]
+    assert gold(read(table + text_only, limit=1)) == [["C"]]
+    for unsettling in (f"q,{options},B\n", f"{text_only}q,{options.replace('2', '9')},2\n"):
+        with pytest.raises(SelfKnowError, match=r"line 2: .* text or a position"):
+            read(table + unsettling)
+
+
+def test_a_digit_in_our_own_record_is_text():
+    row = {"question": "q", "choices": ["2", "1"], "answers": ["1"], "format_version": 1}
+    assert gold(read_records([row])) == [["B"]]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "question,A,B,answer\nWhat is A-B?,5,3,2\n",
+        "question,A,B,C,answer\nWhat is A-B-C?,9,4,3,2\n",
+        "question,A,B,answer\nDifference?,5,3,2\nSum?,5,3,8\n",
+        "question,answer1,answer2,answer3,answer\nq,Rome,Pisa,Bari,Rome\nr,Ulm,Ulm,Bonn,Ulm\n",
+        "question,answer1,answer2,answer\nVitamin?,A,C,A\nq,x,y,x\nr,x,y,z\n",
+    ],
+)
+def test_vague_columns_are_options_in_no_row(read, table):
+    for limit in (None, 1):
+        assert not any("choices" in record for record in read(table, limit=limit))
+
+
+def test_vague_columns_are_options_in_every_row(read):
+    assert gold(read("question,A,B,answer\nq,x,y,y\nq,x,y,A\nq,x,y,B\nq,x,y,\n")) == [
+        *(["B"], ["A"], ["B"], [])
+    ]
+    with pytest.raises(SelfKnowError, match=r"If 'A', 'B' are not options, use --columns choices="):
+        read("question,A,B,answer\nWhich is larger?,5,3,1\n")
+
+
+@pytest.mark.parametrize("name", ["Answer", "answers"])
+@pytest.mark.parametrize("cells", ["q,,Rome\nr,Milan,", "q,Milan,\nr,,Rome"])
+def test_the_gold_column_is_the_same_in_every_row(read, offers, name, cells):
+    found = offers(read, f"question,{name},Correct Answer\n{cells}", "line 3: both")
+    assert sorted(found[f"answers={name}"]) == [[], ["Milan"]]
+    assert sorted(found["answers=Correct Answer"]) == [[], ["Rome"]]
+
+
+def test_rows_may_not_name_their_gold_differently():
+    with pytest.raises(SelfKnowError, match="Row 2: both 'answer' and 'ground_truth'"):
+        read_records([{"question": "q", name: "a"} for name in ("answer", "ground_truth")])
+
+
+def test_a_final_answer_is_the_gold_of_every_row(read):
+    table = "question,Answer,Final Answer\nq,9,9\nr,It is 2 and not 9,2\n"
+    assert gold(read(table)) == [["9"], ["2"]]
+
+
+def test_a_solution_does_not_fill_a_gap_in_the_gold(read, caplog):
+    assert gold(read("question,answer,solution\nq,,So 3\nr,2,So 2\n")) == [[], ["2"]]
+    assert "line 2: there is no gold in 'answer'" in caplog.text
+    assert gold(read("question,answer,solution\nq,,3\nr,,2\n")) == [["3"], ["2"]]
+
+
+def test_looking_ahead_raises_a_fault_only_in_its_turn(read):
+    table = "question,A,B,answer\nq,x,y,B\nr,x,y,B,surplus\n"
+    assert gold(read(table, limit=1)) == [["B"]]
+    with pytest.raises(SelfKnowError, match=r"^\S+, line 3: 5 cells"):
+        read(table)
+    endless = repeat({"question": "q", "A": "x", "B": "y", "answer": "B"})
+    assert gold(read_records(endless, limit=1)) == [["B"]]

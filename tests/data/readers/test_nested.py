@@ -111,7 +111,7 @@ def test_a_task_of_another_meaning_stops_only_rows_that_need_one(caplog):
 
 def test_each_source_says_which_columns_it_took(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    Path("a.csv").write_text("Prompt,Body,A,B,Gold\x1b[2J\n" + "q,c,x,y,B\n" * 3)
+    Path("a.csv").write_text("Prompt,Body,A,B,Gold\x1b[2J\n" + "q,It is so.,x,y,B\n" * 3)
     Path("b.json").write_bytes((CASES / "sharegpt.json").read_bytes())
     data = [{"path": "a.csv", "columns": {"answers": "gold\x1b[2j"}}, "b.json"]
     with caplog.at_level(logging.INFO, "selfknow"):

@@ -31,7 +31,7 @@ def test_the_cases():
     "context Passage passages body contexts documents paragraph retrieved_contexts article story "  # noqa: SIM905
     "retrieval_context source_documents ctxs Reading-Passage context_text".split(),
 )
-@pytest.mark.parametrize("value", ["a b", ["a", "b"]])
+@pytest.mark.parametrize("value", [PROSE, ["a", "b"]])
 def test_names(caplog, name, value):
     assert one({name: value}) == {"id": "1", "question": "q", "context": value}
     assert not caplog.text
@@ -77,11 +77,11 @@ def test_what_is_no_passage_stays_as_it_is(caplog, row):
 @pytest.mark.parametrize(
     ("row", "unused"),
     [
-        ({"body": "other", "passage": "a"}, "body"),
+        ({"body": PROSE, "passage": "a"}, "body"),
         ({"context": "a", "retrieved_contexts": ["b"]}, "retrieved_contexts"),
         ({"support": PROSE}, "support"),
         ({"gold_passage": PROSE}, "gold_passage"),
-        ({"body": "a", "format_version": 1}, "body"),
+        ({"body": PROSE, "format_version": 1}, "body"),
     ],
 )
 def test_a_passage_is_not_left_out_in_silence(caplog, row, unused):
@@ -141,3 +141,24 @@ def test_ragas_rows():
     assert record == {"id": "1", "question": "q", "context": ["c"], "response": "r"} | {
         "answers": ["a"]
     }
+
+
+@pytest.mark.parametrize("name", ["Body", "article", "story", "Document", "paragraph_1"])
+def test_a_loose_name_needs_prose(caplog, name):
+    for cell in ("Mars", "der", "Royal Society of Chemistry", "火星"):
+        assert one({name: cell}) == {"id": "1", "question": "q", name: cell}
+    for cell in ("Paco had 26 cookies.", "I tried x and it failed", "渡船的烟囱是白色的。"):
+        assert one({name: cell})["context"] == cell
+    assert one({name: "Mars"}, columns=f"context={name}")["context"] == "Mars"
+    assert not caplog.text
+
+
+def test_a_loose_column_is_a_passage_in_every_row_or_in_none(caplog):
+    def contexts(*cells, **options):
+        rows = [{"question": "q", "Body": cell} for cell in cells]
+        return [record.get("context") for record in read_records(rows, **options)]
+
+    assert contexts("Ahoy", PROSE, PROSE) == ["Ahoy", PROSE, PROSE] and not caplog.text
+    assert contexts("Ahoy", PROSE, PROSE, limit=1) == ["Ahoy"]
+    assert contexts("Mars", PROSE, "Venus") == [None] * 3
+    assert "Row 2: 'Body' is not used" in caplog.text

@@ -95,7 +95,7 @@ def test_unnamed_and_repeated_other_columns_survive(read):
         ("Quiz\n\n2+2;4\n3+3;6\n", "line 3: the header is missing"),
         ("What is another word for issue?,problem\nWhy?,because\n", "header is missing"),
         ("Name the largest planet of the solar system\n", "header is missing"),
-        ("question,answer\nq,#N/A\n", "line 2: 'answer' holds the spreadsheet error #N/A"),
+        ("question,answer\n#BEZUG!,a\n", "line 2: 'question' holds the spreadsheet error #BEZUG!"),
         ("question,answer\n", "is empty"),
         ("", "is empty"),
         (",,,,\n", "is empty"),

@@ -85,16 +85,19 @@ def test_a_workbook_and_its_csv_as_libreoffice_saved_them():
         (0.1 + 0.2, "0.3"),
         (1e21, "1000000000000000000000"),
         (-1e-7, "-0.0000001"),
-        ((1234.567, "#,##0.0"), "1234.567"),
-        ((0.125, "0%"), "12.5%"),
-        ((5, '0"%"'), "5"),
+        ((1234.567, "#,##0.0"), "1,234.6"),
+        ((0.285 * 100, "0"), "29"),
+        ((1e40, "0.00"), "1E+40"),
+        ((5, '0"%"'), "5%"),
         ((7, "000"), "007"),
         ((1 / 3, "# ?/?"), "1/3"),
-        ((dt.date(1969, 7, 20), "mm-dd-yy"), "1969-07-20"),
-        ((dt.date(1969, 7, 1), "[$-409]mmm\\-yy;@"), "July 1969"),
-        ((dt.date(2024, 7, 4), "d-mmm"), "4 July"),
+        ((dt.date(1969, 7, 2), "mm-dd-yy"), "1969-07-02"),
+        ((dt.date(1969, 7, 2), "dd/mm/yyyy"), "1969-07-02"),
+        ((dt.date(1969, 7, 2), "d-mmm-yy"), "1969-07-02"),
+        ((dt.datetime(1969, 7, 2, 20, 17), "m/d/yy h:mm"), "1969-07-02 20:17"),
+        ((dt.date(1822, 3, 4), "d/m/yy"), "1822-03-04"),
+        ((dt.date(1822, 3, 4), "dddd, d mmmm yyyy"), "Monday, 4 March 1822"),
         (dt.datetime(1969, 7, 20, 20, 17, 40), "1969-07-20 20:17:40"),
-        ((dt.time(9, 30), "h:mm AM/PM"), "09:30"),
         ((dt.time(0, 3, 59, 400000), "mm:ss.0"), "03:59.4"),
         (dt.timedelta(hours=26, minutes=5), "26:05:00"),
         (True, "TRUE"),
@@ -104,6 +107,15 @@ def test_a_workbook_and_its_csv_as_libreoffice_saved_them():
 def test_values(read, cell, text):
     (record,) = read(workbook([["question", "answer"], ["q", cell]]), "t.xlsx")
     assert record["answers"] == [text] and type(record["answers"][0]) is str
+
+
+def test_cells_read_as_libreoffice_shows_them():
+    saved = Path(__file__).parent / "cases" / "number_formats"
+    records = read_records(saved.with_suffix(".xlsx"))
+    assert records == read_records(saved.with_suffix(".csv"))
+    assert [record["answers"][0] for record in records[:7]] == [
+        *("3.33", "66.7%", "March", "Monday", "5 km", "1 1/2", "$3.33")
+    ]
 
 
 def test_a_number_is_never_regrouped(read):
@@ -127,8 +139,8 @@ def test_formulas_need_their_saved_result(read):
 def test_an_error_cell_matters_only_in_a_column_that_is_used(read):
     content = workbook([["question", "note", "sum"], ["q", "#DIV/0!", "=1+1"]])
     assert read(content, "t.xlsx")[0]["note"] == "#DIV/0!"
-    with pytest.raises(SelfKnowError, match=r"row 2: 'note' \(B2\) holds the spreadsheet error"):
-        read(content, "t.xlsx", columns="response=note")
+    with pytest.raises(SelfKnowError, match=r"row 2: 'note' holds the spreadsheet error"):
+        read(content, "t.xlsx", columns="context=note")
 
 
 def test_rows_share_a_merged_cell(read):

@@ -1,11 +1,11 @@
 """Decide which column of a row holds which field of a record."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 
+from selfknow.data.column_names import canonical
+from selfknow.data.readers.gold_names import RECORD_GOLD_NAMES, gold_rank
 from selfknow.data.readers.report import Report
 from selfknow.data.records import FIELDS, Record
 from selfknow.errors import SelfKnowError
@@ -15,27 +15,17 @@ _ALIASES = {
     "id": ("question_id",),
     "question": ("problem",),
     "choices": ("options",),
-    "answers": ("answer", "possible_answers", "answerkey", "ground_truth"),
+    "answers": RECORD_GOLD_NAMES[1:],
     "response": ("completion",),
     "correct": ("is_correct", "correctness_label"),
 }
-_GOLD_KINDS = (
-    *("final", "short", "correct", "right", "true", "gold", "golden", "expected"),
-    *("reference", "accepted", "acceptable", "ground_truth", "best"),
-)
 NEGATED = ("is_impossible", "unanswerable", "is_unanswerable")
 # These count only in a row without format_version. In a record they are columns carried along.
 _FOREIGN_ALIASES = {
     "question": ("question_stem", "question_text", "user_input", "query"),
     "messages": ("conversations", "conversation"),
     "answerable": ("is_answerable", *NEGATED),
-    "answers": (
-        *(f"{kind}{noun}" for kind in _GOLD_KINDS for noun in ("_answers", "_answer", "answer")),
-        *("answer_key", "ground_truths", "groundtruth", "correct_option", "correct_choice"),
-        "expected_output",
-    ),
 }
-GOLD_NAMES = ("answers", *_ALIASES["answers"], *_FOREIGN_ALIASES["answers"])
 # Each names the gold column, in --columns, and says how to read it.
 GOLD_READINGS = ("answer_position", "answer_text", "answer_list", "answer_decimal_comma")
 
@@ -93,18 +83,15 @@ def _field(name: str) -> str:
     return field
 
 
-@lru_cache(maxsize=4096, typed=True)
-def canonical(name: Any) -> str:
-    """A column's name without regard to case or spacing: " Finish reason" is "finish_reason"."""
-    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("-", " ").split())
-
-
 class Columns:
     """Renames the columns of one source, by the user's mapping first and by known names second.
 
     Attributes:
         mapping: The column of each field that the user named; empty for none.
         reading: The one of ``GOLD_READINGS`` under which the user named the gold, if any.
+        gold: The canonical name of the source's gold column. It is None until that is chosen, and
+            empty if the rows did not show one.
+        in_table: Whether the rows are a table's, whose cells can hold only text.
     """
 
     def __init__(self, mapping: Mapping[str, str]) -> None:
@@ -115,15 +102,23 @@ class Columns:
         self.reading = next((field for field in readings if field in GOLD_READINGS), None)
         if readings:
             self.mapping["answers"] = mapping[self.reading] if self.reading else ""
+        self.gold: str | None = None
+        self.in_table = False
         self.report = Report()
         self._mapped = {canonical(name): field for field, name in self.mapping.items() if name}
         self._plans: dict[tuple[Any, ...], tuple[list[tuple[Any, Any]], Origin]] = {}
+        self._seen: dict[Any, None] = {}
         self._spellings: dict[str, Any] = {}
 
     def field_of(self, name: Any) -> str | None:
         """The field that a column of this name could hold."""
-        name = canonical(name)
-        return self._mapped.get(name) or _ALL_NAMES.get(name)
+        field = self._mapped.get(canonical(name)) or _ALL_NAMES.get(canonical(name))
+        return field or (None if gold_rank(name) is None else "answers")
+
+    def choose_gold(self, name: str) -> None:
+        """From now on, take the column of this canonical name over any other gold column."""
+        self.gold = name
+        self._plans.clear()
 
     def knows(self, name: Any) -> bool:
         """Whether a column of this name could hold a field."""
@@ -149,15 +144,16 @@ class Columns:
 
     def seen(self) -> list[Any]:
         """The columns of the rows so far, as the source names them."""
-        return list(dict.fromkeys(name for names in self._plans for name in names))
+        return list(self._seen)
 
-    def unmatched(self) -> list[str]:
-        """The mapped fields whose column was in no row so far."""
-        found = {field for _, origin in self._plans.values() for field in origin}
+    def unmatched(self, names: Iterable[Any]) -> list[str]:
+        """The mapped fields whose column is not among these."""
+        _, found = self._plan(tuple(names))
         return [field for field, column in self.mapping.items() if column and field not in found]
 
     def _plan(self, names: tuple[Any, ...]) -> tuple[list[tuple[Any, Any]], Origin]:
         if names not in self._plans:
+            self._seen |= dict.fromkeys(names)
             source = self._sources(names)
             moves = []
             for name in names:
@@ -177,6 +173,8 @@ class Columns:
 
         source = {field: find(column) for field, column in self.mapping.items() if column}
         taken = set(source.values())
+        if "answers" not in self.mapping and "format_version" not in spelled:
+            source["answers"] = self._gold_among([name for name in names if name not in taken])
         for name, field in (_RECORD_NAMES if "format_version" in spelled else _ALL_NAMES).items():
             if field in self.mapping or source.get(field) is not None or find(name) in taken:
                 continue
@@ -184,3 +182,11 @@ class Columns:
             if not (asked and field in _ASKING and name not in _RECORD_NAMES):
                 source[field] = find(name)
         return {field: name for field, name in source.items() if name is not None}
+
+    def _gold_among(self, names: list[Any]) -> Any:
+        ranks = {name: rank for name in names if (rank := gold_rank(name)) is not None}
+        own = self.gold not in ("", "solution")  # a solution stays beside the gold taken from it
+        chosen = [name for name in names if own and canonical(name) == self.gold]
+        return min(
+            chosen or ranks, key=lambda n: (ranks.get(n, 0), n != canonical(n)), default=None
+        )

@@ -4,17 +4,21 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from selfknow.data.readers import choices, decimals, gold, layouts, values
+from selfknow.data.readers import choices, decimals, gold, gold_column, layouts, options, values
 from selfknow.data.readers.columns import NEGATED, Columns, Origin
+from selfknow.data.readers.error_values import has_failed_gold, is_error_value, warn_of_error_values
 from selfknow.data.readers.passages import find_passages
 from selfknow.data.readers.report import flag, listed
 from selfknow.data.readers.rows import Number, check_limits
+from selfknow.data.readers.survey import Survey
 from selfknow.data.readers.values import is_blank, plain
 from selfknow.data.records import FIELDS, Record, question_text
 from selfknow.errors import SelfKnowError
 
 
-def to_record(row: Any, columns: Columns, need: Sequence[str], task: str | None) -> Record:
+def to_record(
+    row: Any, columns: Columns, survey: Survey, need: Sequence[str], task: str | None
+) -> Record:
     """A new record. ``task`` is for a row without one; failing both, the layout may imply one."""
     if not isinstance(row, Mapping):
         raise SelfKnowError(
@@ -23,26 +27,27 @@ def to_record(row: Any, columns: Columns, need: Sequence[str], task: str | None)
     check_limits(row)
     if columns.reading == "answer_decimal_comma" and not decimals.has_options(row, columns):
         row = decimals.with_points(row, columns)
+    gold_column.choose_column(row, columns, survey)
     record, origin = columns.rename(row)
     record |= {name: str(value) for name, value in record.items() if isinstance(value, Number)}
     has_gold_column = any(name in record for name in ("answers", "answer_index", "solution"))
     settled = origin.get("answers") == "answers" and isinstance(record["answers"], list)
     if foreign := is_blank(plain(record.get("format_version"))):
-        implied = _apply_layouts(record, origin, columns)
+        implied = _apply_layouts(record, origin, columns, survey)
     else:  # our own output: its other columns are only passengers
         values.check_version(record["format_version"])
         implied = None
         _set_aside("answerable", record, columns)
-    find_passages(record, origin, columns, foreign)
+    find_passages(record, origin, columns, survey, foreign)
     if "response" in record and not has_gold_column:  # no task is needed to answer or to grade it
         _set_aside("task", record, columns)
-    stored_gold = plain(record.get("answers"))
     _convert_fields(record, origin, columns, task or implied)
     layouts.from_conversation(record, origin)
-    _letter_gold(record, origin, columns, stored_gold)
+    _letter_gold(record, origin, columns, survey, foreign)
+    warn_of_error_values(record, columns.report)
     if foreign:
         layouts.from_plain_prompt(record, origin)
-        gold.check_gold(record, origin, columns, settled)
+        gold_column.check_gold(row, record, origin, columns, settled)
     if has_gold_column:
         record.setdefault("answers", [])
     for field in need:
@@ -54,13 +59,14 @@ def to_record(row: Any, columns: Columns, need: Sequence[str], task: str | None)
     return record
 
 
-def _apply_layouts(record: Record, origin: Origin, columns: Columns) -> str | None:
+def _apply_layouts(record: Record, origin: Origin, columns: Columns, survey: Survey) -> str | None:
     layouts.from_stem(record, origin)
     layouts.from_chat_columns(record, origin)
-    task = layouts.from_gnosis(record, origin) if layouts.is_gnosis(record, origin) else None
-    solved = gold.find_gold(record, origin, columns)
-    choices.find_options(record, origin, columns)
-    if "answerable" not in {*record, *columns.mapping} and gold.is_unanswerable(record):
+    gnosis = layouts.is_gnosis(record, origin)
+    task = layouts.from_gnosis(record, origin) if gnosis else None
+    solved = gold.find_gold(record, origin, columns, gnosis)
+    options.find_options(record, origin, columns, survey)
+    if "answerable" not in {*record, *columns.mapping} and gold.has_no_spans(record):
         record["answerable"], origin["answerable"] = False, origin["answers"]
     return task or (None if "choices" in record else solved)
 
@@ -106,13 +112,29 @@ def _convert_fields(record: Record, origin: Origin, columns: Columns, task: str 
             del record[field]
 
 
-def _letter_gold(record: Record, origin: Origin, columns: Columns, stored: Any) -> None:
+def _letter_gold(
+    record: Record, origin: Origin, columns: Columns, survey: Survey, foreign: bool
+) -> None:
     if "choices" in record and record.get("task", "choice") == "choice":
         if "answers" not in record and "answer_index" in origin:
             origin["answers"] = origin["answer_index"]
+            if is_error_value(record.get("answer_index")):
+                record["answers"] = [record["answer_index"]]
+        if has_failed_gold(record):
+            return
         column = columns.spelled(origin.get("answers", ""))
-        if letters := choices.gold_letters(record, stored, column, columns.reading):
-            record["answers"] = letters
+        try:
+            if foreign and columns.reading not in ("answer_text", "answer_position"):
+                choices.check_numbers(record, column, survey)
+            if letters := choices.gold_letters(record, column, columns.reading):
+                record["answers"] = letters
+        except SelfKnowError as error:
+            if len(names := origin.get("choices", "").split()) < 2:
+                raise
+            raise SelfKnowError(
+                f"{error} If {listed(map(columns.spelled, names))} are not options, use "
+                f"{flag('choices')}"
+            ) from None
     elif columns.reading == "answer_position" or columns.mapping.get("answer_index"):
         raise SelfKnowError(
             "the gold is a position, but the row is not multiple choice. Name its options with "

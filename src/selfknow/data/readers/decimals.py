@@ -2,42 +2,63 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
-from selfknow.data.readers.choices import option_columns
 from selfknow.data.readers.columns import Columns
+from selfknow.data.readers.options import option_columns
 from selfknow.data.readers.report import flag
 from selfknow.data.readers.rows import Number, Rows
 from selfknow.errors import SelfKnowError
 
 _UNIT = r"\s?(?:[%€$£°]|[^\W\d])[^\d]{0,11}|[eE][-+]?\d+"
 _AMOUNT = re.compile(rf"([-+−]?(?:[€$£]\s?)?)(\d(?:[\d.,'’ \u00a0\u202f]{{0,40}}\d)?)({_UNIT})?")
+_NUMBER = re.compile(r"\d++(?:[.,]\d++)*+")
+_SPACED_NUMBER = re.compile(r"(?<![\d.,])\d{1,3}(?:['’ \u00a0\u202f]\d{3}){1,6},\d++")
 _WITH_COMMA = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[^\d,]\d{3})+)(?:,\d+)?")
 _WITH_POINT = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[^\d.]\d{3})+)(?:\.\d+)?")
 
 
 def with_points(row: Mapping[Any, Any], columns: Columns) -> dict[Any, Any]:
-    """The row with a decimal point in its gold, and in a response that is only a number.
+    """The row with a decimal point in its gold.
 
-    The gold keeps its own spelling as well if the response's text has the number spelled so.
+    The response is never changed, since it is what gets scored. If it spells the gold's value as
+    the table would, that spelling is accepted too.
     """
-    names = {field: name for name, field in columns.fields_in(row).items()}
-    row, said = dict(row), ""
-    if "response" in names:
-        said = row[names["response"]] = _with_point(row[names["response"]])
-    if "answers" in names and (match := _amount(cell := row[names["answers"]])):
-        gold = _with_point(cell)
-        spelled = rf"(?<![\d.,]){re.escape(match[2])}(?![.,]?\d)"
-        echoed = gold != cell and type(said) is str and re.search(spelled, said)
-        row[names["answers"]] = [str(gold), cell] if echoed else gold
-    return row
+    said = next((row[n] for n, field in columns.fields_in(row).items() if field == "response"), "")
+    return dict(row) | {name: _accepted(row[name], said) for name in _gold_columns(row, columns)}
+
+
+def _accepted(cell: Any, said: Any) -> Any:
+    gold, match = _with_point(cell), _amount(cell)
+    if not match or type(said) is not str or (value := _value(match[2])) is None:
+        return gold
+    numbers = (*_NUMBER.findall(said), *_SPACED_NUMBER.findall(said))
+    same = (number for number in numbers if re.search("[.,]", number) and _value(number) == value)
+    spellings = [match[1] + number + (match[3] or "") for number in dict.fromkeys(same)]
+    return [str(gold), *spellings] if spellings else gold
+
+
+def _gold_columns(row: Mapping[Any, Any], columns: Columns) -> list[Any]:
+    if "answers" in columns.mapping:
+        return [name for name, field in columns.fields_in(row).items() if field == "answers"]
+    return [name for name in row if columns.field_of(name) == "answers"]
+
+
+def _value(digits: str) -> Decimal | None:
+    """What they are worth with a decimal comma; None if they cannot be read so."""
+    return Decimal(_pointed(digits)) if _WITH_COMMA.fullmatch(digits) else None
+
+
+def _pointed(digits: str) -> str:
+    return re.sub(r"[^\d,]", "", digits).replace(",", ".")
 
 
 def _with_point(cell: Any) -> Any:
     match = _amount(cell)
     if not match or not _WITH_COMMA.fullmatch(match[2]) or not re.search("[.,]", match[2]):
         return cell
-    return Number(match[1] + re.sub(r"[^\d,]", "", match[2]).replace(",", ".") + (match[3] or ""))
+    return Number(match[1] + _pointed(match[2]) + (match[3] or ""))
 
 
 def has_options(row: Mapping[Any, Any], columns: Columns) -> bool:
@@ -57,8 +78,8 @@ def settle_decimals(rows: Rows, columns: Columns, semicolons: bool) -> Rows:
     seen: dict[str, tuple[str, Any, str]] = {}  # of each kind, the first: place, column and cell
     held = []
     for where, row in rows:
-        for name, field in columns.fields_in(row).items():
-            if field == "answers" and (kind := _kind(row[name])) and not has_options(row, columns):
+        for name in _gold_columns(row, columns):
+            if (kind := _kind(row[name])) and not has_options(row, columns):
                 seen.setdefault(kind, (where, name, row[name]))
         held.append((where, row))
         if seen.keys() <= {"point"}:  # so far, later rows can change nothing

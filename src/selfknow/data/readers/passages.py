@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
+from selfknow.data.column_names import canonical
 from selfknow.data.readers import values
-from selfknow.data.readers.columns import Columns, Origin, canonical
+from selfknow.data.readers.columns import Columns, Origin
 from selfknow.data.readers.report import flag, listed
+from selfknow.data.readers.survey import Sample, Survey
 from selfknow.data.readers.values import is_blank, plain, unpack
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
@@ -17,6 +20,8 @@ _NAME = re.compile(
     r"(?:context|passage|paragraph|document|article|chunk|ctx)(?:s|_?text)?"
     r"|body|story|docs|retrieved_docs|source_nodes)(?:_?(\d{1,3}))?"
 )
+# Of those, the ones that may as well hold a word or a title: a planet, "der", a file's heading.
+_LOOSE_NAME = re.compile(r"(?:body|story|docs|(?:article|document|paragraph|chunk)s?)(?:_?\d+)?")
 # These often hold a passage, and as often an explanation or something else.
 _VAGUE_NAME = re.compile(
     r"text|content|support|evidence|background|knowledge|excerpt|source_text"
@@ -29,7 +34,10 @@ _TEXT_KEYS = (
 )
 # A paragraph's number or a document's address is no passage.
 _POINTER = re.compile(r"[\d.,]++|https?://\S++|[!-~]+\.(?:pdf|docx?|txt|md|html?)", re.IGNORECASE)
-_PROSE = 40  # characters
+_SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’»)]*$")
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_PROSE_WORDS, _SENTENCE_WORDS = 6, 3
+_JUDGED_CELLS = 100
 
 
 def is_passage_column(name: Any, columns: Columns) -> bool:
@@ -37,7 +45,9 @@ def is_passage_column(name: Any, columns: Columns) -> bool:
     return columns.field_of(name) == "context" or bool(_NAME.fullmatch(canonical(name)))
 
 
-def find_passages(record: Record, origin: Origin, columns: Columns, foreign: bool) -> None:
+def find_passages(
+    record: Record, origin: Origin, columns: Columns, survey: Survey, foreign: bool
+) -> None:
     """Bring ``context`` to a text or a list of texts, and warn of any passage that is left out.
 
     Args:
@@ -52,12 +62,27 @@ def find_passages(record: Record, origin: Origin, columns: Columns, foreign: boo
     if "context" in columns.mapping:
         return
     for names in groups:
-        if foreign and "context" not in record:
+        if foreign and "context" not in record and _are_passages(names, survey):
             _take(list(names), record, origin, columns, foreign)
     unused = [name for names in groups for name in names]
     for name in unused if "context" in record else [*unused, *vague]:
         if name in record and name not in origin:
-            _warn_if_passage(name, record, columns, named=name in unused)
+            named = name in unused and not _LOOSE_NAME.fullmatch(canonical(name))
+            _warn_if_passage(name, record, columns, named)
+
+
+def _are_passages(names: tuple[Any, ...], survey: Survey) -> bool:
+    name = names[0]
+    loose = _LOOSE_NAME.fullmatch(canonical(name))
+    return not loose or survey.decide(("passage", name), partial(_is_mostly_prose, name))
+
+
+def _is_mostly_prose(name: Any, sample: Sample) -> bool:
+    """A list or an object counts, since it is judged by its shape."""
+    cells = (unpack(record.get(name)) for record, _ in sample)
+    filled = islice((cell for cell in cells if not is_blank(cell)), _JUDGED_CELLS)
+    votes = [not isinstance(cell, str | int | float) or _has_prose(cell) for cell in filled]
+    return 2 * sum(votes) >= len(votes)
 
 
 @lru_cache(maxsize=64)
@@ -167,7 +192,11 @@ def _has_prose(value: Any) -> bool:
     value = plain(value)
     if isinstance(value, Mapping | list | tuple):
         return any(map(_has_prose, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, str) and len(value) >= _PROSE and (" " in value or not value.isascii())
+    if not isinstance(value, str):
+        return False
+    start = value.strip()[:1000]
+    words = len(start.split()) + len(_UNSPACED.findall(start)) // 2
+    return words >= (_SENTENCE_WORDS if _SENTENCE_END.search(start) else _PROSE_WORDS)
 
 
 def _warn_if_passage(name: Any, record: Record, columns: Columns, named: bool) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 logger = logging.getLogger("selfknow")
 
+_NAMED = 10  # further rows in one warning
+
 
 def listed(names: Iterable[Any]) -> str:
     """Column names for a message, with control characters escaped."""
@@ -39,6 +41,7 @@ class Report:
         self.stored_as: dict[Any, str] = {}
         self._taken: dict[str, dict[Any, None]] = {}
         self._warnings: dict[Any, str] = {}
+        self._places: dict[Any, list[str]] = {}
 
     def took(self, field: str, columns: Iterable[Any]) -> None:
         taken = self._taken.setdefault(field, {})
@@ -49,9 +52,17 @@ class Report:
         """Keep the first warning of each kind."""
         self._warnings.setdefault(kind, f"{self.where}: {message}")
 
+    def warn_of_row(self, kind: Any, message: str) -> None:
+        """As :meth:`warn`, and name the further rows of that kind after it."""
+        self.warn(kind, message)
+        self._places.setdefault(kind, []).append(self.where.removeprefix(f"{self.source}, "))
+
     def log(self) -> None:
         if self._taken:
             fields = (f"{field} from {listed(names)}" for field, names in self._taken.items())
             logger.info("%s: %s.", printable(self.source), "; ".join(fields))
-        for warning in self._warnings.values():
+        for kind, warning in self._warnings.items():
+            if further := self._places.get(kind, [])[1:]:
+                rest = f" and {len(further) - _NAMED:,} more" * (len(further) > _NAMED)
+                warning += f" Likewise {'; '.join(further[:_NAMED])}{rest}."
             logger.warning("%s", printable(warning))

@@ -16,10 +16,10 @@ TOO_DEEP = f"the row is nested deeper than the limit of {MAX_DEPTH} levels."
 
 
 class Number(str):
-    """A cell that is known to be a number, written with a decimal point and no grouping.
+    """A cell that is known to be a number, as it shows with a decimal point.
 
     Attributes:
-        exact: All its digits, where the text has only the 15 that a spreadsheet shows.
+        exact: All its digits, whatever its format shows.
     """
 
     exact = ""

@@ -16,6 +16,7 @@ from selfknow.data.readers.convert import missing_column, to_record
 from selfknow.data.readers.files import WORKBOOKS, path_rows
 from selfknow.data.readers.nested import flat_rows
 from selfknow.data.readers.rows import Rows
+from selfknow.data.readers.survey import Survey
 from selfknow.data.readers.values import BadValueError, to_task
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
@@ -194,7 +195,8 @@ def _read(
         raise SelfKnowError(f"The task {error}.") from None
     name, rows, preset_task = _open(source, columns)
     columns.report.source = name
-    numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(flat_rows(rows, columns), 1)
+    survey = Survey(flat_rows(rows, columns), columns)
+    numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(survey.rows(), 1)
     if source.shuffle:
         numbered = list(numbered)
         random.Random(seed).shuffle(numbered)
@@ -204,8 +206,8 @@ def _read(
     for number, (where, row) in islice(numbered, source.skip, stop):
         columns.report.where = where
         try:
-            record = to_record(row, columns, need, task or preset_task)
-            if first and (unmatched := columns.unmatched()):
+            record = to_record(row, columns, survey, need, task or preset_task)
+            if first and (unmatched := columns.unmatched(row)):
                 raise SelfKnowError(missing_column(unmatched[0], row, columns))
         except SelfKnowError as error:
             raise SelfKnowError(f"{where}: {error}") from None

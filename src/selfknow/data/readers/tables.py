@@ -7,9 +7,11 @@ from itertools import chain
 from typing import Any
 
 from selfknow.data.cells import decode_row, is_encoded
-from selfknow.data.readers.choices import option_columns
-from selfknow.data.readers.columns import Columns, canonical
+from selfknow.data.column_names import canonical
+from selfknow.data.readers.columns import Columns
 from selfknow.data.readers.decimals import settle_decimals
+from selfknow.data.readers.error_values import is_error_value
+from selfknow.data.readers.options import option_columns
 from selfknow.data.readers.passages import is_passage_column
 from selfknow.data.readers.report import flag, listed
 from selfknow.data.readers.rows import Number, Rows
@@ -21,10 +23,6 @@ Grid = Iterator[tuple[str, list[str]]]
 
 HEADER_WITHIN = 50  # lines
 
-# What a spreadsheet saves for a formula that failed. It takes "- item" for a formula, too.
-_ERROR = re.compile(
-    r"#(?:N/A|NV|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|WERT!|SPILL!|CALC!)|Err:5\d\d"
-)
 _SENTENCE = re.compile(r".{6,}[?？؟]|(?:\S+\s+){6}.*|-?\d+[.,]?\d*", re.DOTALL)
 
 
@@ -54,6 +52,7 @@ def table_rows(grid: Grid, columns: Columns, delimiter: str = "") -> Rows:
     where, header = next(grid, ("", []))
     names = _names(where, [cell.strip() for cell in header], columns)
     rows = _named(grid, header, names, delimiter)
+    columns.in_table = True
     if is_encoded(names):
         return decoded((where, _exact(where, row)) for where, row in rows)
     _check_header(where, names, columns)
@@ -122,7 +121,7 @@ def _named(grid: Grid, header: list[str], names: list[str], delimiter: str) -> R
 def _exact(where: str, row: dict[str, str]) -> dict[str, Any]:
     for name, cell in row.items():
         if name in FIELDS:
-            _check_cell(where, name, cell, as_text=True)
+            _check_cell(where, name, cell, may_fail=True)
     return {n: c.exact if isinstance(c, Number) else str(c) or None for n, c in row.items()}
 
 
@@ -130,23 +129,26 @@ def _tidied(rows: Rows, names: list[str], columns: Columns) -> Rows:
     fields = columns.fields_in(name for name in names if name)
     # A leading space or a decomposed accent changes the tokens that a model is scored on.
     verbatim = {name for name in names if columns.field_of(name) in ("prompt", "response")}
+    # An error value in these spoils only its own row, which gets a warning.
+    spared = ("answers", "answer_index", "solution", "response")
+    may_fail = {name for name in names if columns.field_of(name) in spared}
     used = {name for name in names if name in fields or is_passage_column(name, columns)}
     if options := option_columns(tuple(names)):
         used |= set(options.names)
     for where, row in rows:
         for name, cell in row.items():
             if name in used:
-                _check_cell(where, name, cell, as_text=name in verbatim)
+                _check_cell(where, name, cell, name in may_fail)
             if not isinstance(cell, Number):
                 tidy = cell if name in verbatim else unicodedata.normalize("NFC", cell.strip())
                 row[name] = str(tidy)
         yield where, row
 
 
-def _check_cell(where: str, name: str, cell: str, as_text: bool) -> None:
+def _check_cell(where: str, name: str, cell: str, may_fail: bool) -> None:
     if isinstance(cell, Unreadable):
         raise SelfKnowError(f"{where}: {listed([name])} {cell.fault}")
-    if not as_text and _ERROR.fullmatch(cell.strip()):
+    if not may_fail and is_error_value(cell):
         raise SelfKnowError(
             f"{where}: {listed([name])} holds the spreadsheet error {cell.strip()}. Mend the cell."
         )

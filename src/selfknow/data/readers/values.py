@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from selfknow.data.column_names import canonical
 from selfknow.data.records import FORMAT_VERSION, TASKS, message_text
 from selfknow.errors import SelfKnowError
 
@@ -111,7 +112,7 @@ def to_label(value: Any) -> bool | None:
 
 def to_task(value: Any) -> str:
     """One of ``TASKS``, also from other names for them, such as Gnosis's."""
-    name = "_".join(str(value).casefold().replace("-", " ").split())
+    name = canonical(str(value))
     name = _TASK_ALIASES.get(name, name)
     if name not in TASKS:
         raise BadValueError(f"a known task ({', '.join(TASKS)})", value)

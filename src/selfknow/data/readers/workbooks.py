@@ -158,11 +158,9 @@ def _lines(path: Path, sheet: Any, markup: _Markup) -> Iterator[tuple[int, list[
 
 def _text(cell: Any, markup: _Markup) -> str:
     if markup.uncalculated and cell.coordinate in markup.uncalculated:
-        text, fault = Unreadable("#N/A"), _UNCALCULATED
-    elif cell.data_type == "e":
-        text = Unreadable(cell.value or "#N/A")
-        fault = f"holds the spreadsheet error {printable(text)}. Mend the cell."
-    else:
-        return cell_text(cell.value, None if cell.data_type == "s" else cell.number_format)
-    text.fault = f"({cell.coordinate}) {fault}"
-    return text
+        text = Unreadable("#N/A")
+        text.fault = f"({cell.coordinate}) {_UNCALCULATED}"
+        return text
+    if cell.data_type == "e":
+        return str(cell.value or "#N/A")
+    return cell_text(cell.value, cell.number_format)
