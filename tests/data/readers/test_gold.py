@@ -293,9 +293,9 @@ def test_the_gold_column_is_the_same_in_every_row(read, offers, name, cells):
     assert sorted(found["answers=Correct Answer"]) == [[], ["Rome"]]
 
 
-def test_rows_may_not_name_their_gold_differently():
-    with pytest.raises(SelfKnowError, match="Row 2: both 'answer' and 'ground_truth'"):
-        read_records([{"question": "q", name: "a"} for name in ("answer", "ground_truth")])
+def test_rows_that_were_joined_from_two_sets_each_keep_their_one_gold():
+    rows = [{"question": "q", name: name} for name in ("answer", "ground_truth")]
+    assert gold(read_records(rows)) == [["answer"], ["ground_truth"]]
 
 
 def test_a_final_answer_is_the_gold_of_every_row(read):

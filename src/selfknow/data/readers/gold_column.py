@@ -89,8 +89,6 @@ def check_gold(
             f"all of {listed([column])} is taken as the gold, since it has no \\boxed{{…}}. If "
             "another column has the final answer, name it with --columns answers=COLUMN.",
         )
-    if golds and columns.gold and not settled and _is_other_column(taken, columns.gold):
-        raise SelfKnowError(_two_golds(columns.spelled(columns.gold), column, origin))
     for name in [
         name for name in row if could_be_gold(name) and name not in columns.fields_in(row)
     ]:
@@ -104,12 +102,6 @@ def check_gold(
         if not settled and canonical(name) != "reference":  # which may be a citation
             raise SelfKnowError(doubt)
         columns.report.warn(name, f"{doubt} {listed([column])} is used.")
-
-
-def _is_other_column(taken: str, chosen: str) -> bool:
-    """In JSON, one row may have an ``answer`` and the next ``answers``."""
-    same = bare(taken).removesuffix("s") == bare(chosen).removesuffix("s")
-    return gold_rank(taken) is not None and not same
 
 
 def _two_golds(column: Any, other: Any, origin: Origin) -> str:
