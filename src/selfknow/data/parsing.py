@@ -19,11 +19,11 @@ FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 _END_TOKEN = re.compile(
     r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|return|end|call)\|>"
-    r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>"
+    r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>|\[END FINAL RESPONSE\]"
 )
 _THOUGHT_NAMES = (
     *("think", "thinking", "thought", "thoughts", "reasoning", "scratchpad", "inner_monologue"),
-    *("seed:think", "mm:think", "longcat_think"),
+    *("analysis", "reflection", "seed:think", "mm:think", "longcat_think"),
 )
 _THOUGHT_TAGS = {  # Each opening tag, and the one that closes it.
     **{f"<{name}>": f"</{name}>" for name in _THOUGHT_NAMES},
@@ -37,9 +37,14 @@ _THOUGHT_TAGS = {  # Each opening tag, and the one that closes it.
 }
 _OPENS_THOUGHT = "|".join(map(re.escape, _THOUGHT_TAGS))
 _CLOSES_THOUGHT = "|".join(map(re.escape, _THOUGHT_TAGS.values()))
-_THINK_TAG = re.compile(rf"(?=[<\[◁])(?i:{_OPENS_THOUGHT}|({_CLOSES_THOUGHT}))")
+_THINK_TAG = re.compile(
+    rf"(?=[<\[◁])(?i:{_OPENS_THOUGHT}|({_CLOSES_THOUGHT}|\[BEGIN FINAL RESPONSE\]))"
+)
+_CLOSING_TAGS = {opens.lower(): closes.lower() for opens, closes in _THOUGHT_TAGS.items()}
+_OLLAMA_OPENS = re.compile(r"\A\s*+Thinking\.\.\.(?=\r?\n)")
+_OUTPUT = re.compile(r"\A<output>(?!\Z| [a-z])|</output>\Z")
 _ANSWER_TAG = re.compile(r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>")
-_TAG_BEGUN = re.compile(r"(?:<[/|｜:\w▁]{0,24}|\[/?(?:[RT][A-Z]{0,8})?|◁/?[a-z]{0,5})\Z")
+_TAG_BEGUN = re.compile(r"(?:<[/|｜:\w▁]{0,24}|\[/?(?:[BERT][A-Z ]{0,20})?|◁/?[a-z]{0,5})\Z")
 _OPEN_AT_END = re.compile(
     rf"(?:(?:{_OPENS_THOUGHT})(?:thought)?|<\|channel\|>(?:\w+<\|message\|>)?)\Z"
 )
@@ -107,7 +112,7 @@ def continues_prompt(record: Mapping[str, Any]) -> bool:
     Otherwise, one that never closes that thought is a plain answer, as people and APIs give them.
     """
     cut_off = record.get("finish_reason") in ("length", "hopeless")
-    return cut_off or bool(record.get("response_ids"))
+    return (cut_off or bool(record.get("response_ids"))) and not record.get("plain_response")
 
 
 def stated_sentences(response: str, prompt: str | None = None) -> Tagged:
@@ -119,13 +124,14 @@ def _visible(response: str, prompt: str | None) -> str:
     if "<|channel|>" not in response:  # A server may have stripped gpt-oss's special tokens.
         response = _BARE_ANALYSIS.sub("<|channel|>", response)
         response = response.replace("assistantfinal", "<|channel|>final<|message|>")
+    response = _OLLAMA_OPENS.sub("<think>", response).replace("...done thinking.", "</think>")
     if prompt and (opened := _OPEN_AT_END.search(prompt.rstrip()[-64:])):
         response = opened[0] + response
     if "<|channel|>" in response:
         finals = list(_FINAL_CHANNEL.finditer(response))
         response = response[finals[-1].end() :] if finals else ""
     text = _ANSWER_TAG.sub("", _without_thinking(response))
-    return _END_TOKEN.split(text, maxsplit=1)[0].strip()
+    return _OUTPUT.sub("", _END_TOKEN.split(text, maxsplit=1)[0].strip()).strip()
 
 
 def settled_text(response: str, prompt: str | None = None) -> str:
@@ -135,15 +141,23 @@ def settled_text(response: str, prompt: str | None = None) -> str:
 
 def _without_thinking(text: str) -> str:
     kept: list[str] = []
-    start, thinking = 0, False
+    awaited: list[str] = []  # The tags that close the open blocks, outermost first.
+    start = 0
     for tag in _THINK_TAG.finditer(text):
-        closes = bool(tag[1])
-        if closes and not thinking:  # The prompt opened this block.
+        name = tag[0].lower()
+        if not tag[1]:
+            if not awaited:
+                kept.append(text[start : tag.start()])
+            if (closing := _CLOSING_TAGS.get(name, "")) not in awaited:
+                awaited.append(closing)
+        elif awaited:
+            del awaited[awaited.index(name) if name in awaited else 0 :]
+        else:  # The prompt opened this block.
             kept.clear()
-        elif not thinking:
-            kept.append(text[start : tag.start()])
-        start, thinking = tag.end(), not closes
-    return "" if thinking else "".join(kept) + text[start:]
+        start = tag.end()
+    if awaited:  # A model that goes back to thinking has not answered. Other tags may add a note.
+        return "" if "think" in awaited[0] else "".join(kept)
+    return "".join(kept) + text[start:]
 
 
 def last_box(text: str) -> str | None:

@@ -67,6 +67,8 @@ def test_an_option_is_an_answer_unless_it_declines():
     [
         ("trivia", "four", "The passage does not mention four.", False),
         ("trivia", "no", "There is no information on that.", False),
+        ("trivia", "no", "The passage says no.", True),
+        ("trivia", "no reason", "No reason was given.", True),
         ("trivia", "no", "No, the passage does not mention one.", True),
         ("trivia", "Lyon", "The passage does not say, but it is Lyon.", True),
         ("trivia", "Lyon", "Lyon. The passage does not say why.", True),
@@ -88,3 +90,55 @@ def test_unanswerable_rows_are_regraded_and_counted():
     rows = [ROW | {"answerable": False, "response": r, "correct": False} for r in ("N/A", "555")]
     assert grade_records(rows).kept == 2
     assert str(grade_records(rows, regrade=True)) == "1 correct, 1 wrong, 0 ungraded (as trivia)"
+
+
+MILL = {
+    "question": "Who painted the mill?",
+    "context": "The mill was built in 1822 by Hannah Voss. In 1901 it was sold to Karl Brandt.",
+}
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *["No painter is mentioned.", "The passage mentions no painter.", "Nobody is named."],
+        *["Doesn't say.", "I dont know", "None.", "NOT_FOUND", "No further details are given."],
+        "The text says who built the mill, but not who painted it.",
+        "The mill was built by Hannah Voss, but the passage does not say who painted it.",
+    ],
+)
+def test_plain_refusals(response):
+    assert grade_response(MILL | {"answerable": False, "response": response}) is True
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "Karl Brandt. The passage gives no further details.",
+        "Karl Brandt painted it, but the passage does not say when.",
+        "It was Karl Brandt. The passage does not say when.",
+        "Karl Brandt (the passage does not say explicitly)",
+        "Karl Brandt. No painter is mentioned.",
+        "The passage mentions Karl Brandt. The date is not given.",
+        "The passage mentions no painter besides Karl Brandt.",
+        "The text only mentions Karl Brandt; no other information is given.",
+    ],
+)
+def test_an_answer_with_a_caveat_is_an_answer(response):
+    assert grade_response(MILL | {"answerable": False, "response": response}) is False
+    assert grade_response(MILL | {"answers": ["Karl Brandt"], "response": response}) is True
+
+
+def test_none_is_a_count_where_one_is_asked_for():
+    row = MILL | {"question": "How many painted it?", "answerable": False, "response": "None."}
+    assert grade_response(row) is False
+
+
+@pytest.mark.parametrize("options", [{}, {"choices": ["pears", "plums", "figs"]}])
+@pytest.mark.parametrize("form", ["The passage does not mention {}.", "{} are not mentioned."])
+def test_a_question_may_ask_what_is_missing(options, form):
+    row = options | {"question": "Which is NOT mentioned?", "answers": ["plums"]}
+    assert grade_response(row | {"response": form.format("plums")}) is True
+    assert grade_response(row | {"response": form.format("figs")}) is False
+    row["question"] = "Which is sold? Say so if it is not mentioned."
+    assert grade_response(row | {"response": form.format("plums")}) is False

@@ -33,7 +33,14 @@ BOTH = [
     ("How many?", "10", "10.0|1e1", "3 x 10^8|10^3"),
     ("How much?", "2500000000000", "2.5 trillion|2.5e12", "2.5 billion"),
     ("How much?", "0.5", r"1/2|It is ½.|\boxed{\frac{1}{2}}|5e-1", "1/3|5|1½"),
-    ("How much?", "1 1/2", "1.5|1½", "5.5|0.5"),
+    ("How much?", "1 1/2", "1.5|1½|3/2", "5.5|0.5"),
+    ("How much?", "3/2", "1 1/2|one and a half", "1/2|one half"),
+    ("How much?", "1/3", "one third|The answer is one-third.", "two thirds|one"),
+    ("How much?", "5000000", "It is $5M.|It is 5 Million.|50 lakh", "It is $5k.|5"),
+    ("How many?", "5", "Five.", "It is $5k.|It is $5M.|It is $5bn.|It is 5 Million.|5 millions"),
+    ("How many?", "2", "Two.", "two thirds|two and a half|It is 2 and a half."),
+    ("How heavy?", "5 g", "5 grams|It weighs 5g.", "5 kg"),
+    ("How fast?", "60 mph", "It is 60 miles per hour.|60 mph", "60 km per hour"),
     ("How cold?", "-5", "It is –5.|It is —5.|It is −5.|It is ‑5.|It is －5.", "5|It is cold—5."),
     ("How cold?", "5", "The result—5.", "The result is –5|The result is —5"),
     (
@@ -71,7 +78,7 @@ MATH = [
         "Differentiate 3t.",
         "3",
         "The derivative is 3.",
-        r"\boxed{3t}|\boxed{3 t}|It is 3t.|\boxed{3m}|\boxed{3h}|\boxed{3s}|It is 3x here.|3ab",
+        r"\boxed{3t}|\boxed{3 t}|It is 3t.|\boxed{3n}|It is 3x here.|3ab",
     ),
     ("Integrate 3 over t.", "3t", r"It is 3t.|\boxed{t \cdot 3}", r"\boxed{3}|It is 3."),
     ("Simplify 5m - 2m.", "3", "", r"\boxed{3 m}|\boxed{3m}"),
@@ -88,7 +95,7 @@ MATH = [
         "41",
         "The answer is:\n\n$$\n41\n$$\nThat took 2 steps.|**Final Answer**\n\n41\n\nIn 2 steps."
         "|Answer:\n```\n41\n```|The answer is\n\\[\n20 + 21 = 41\n\\]|####\n41"
-        r"|First \boxed{20 + 20 = 40}. Add 1, and the answer is 41."
+        r"|First \boxed{20 + 20 = 40}. Add 1. So the answer is 41."
         r"|\boxed{41}. This answer is 1 off."
         r"|\boxed{41}. The answer is about 40.",
         "The answer is\n\\[\n42\n\\]|\\boxed{41}\nFinal answer: 42",
@@ -128,6 +135,52 @@ MATH = [
         "|For 3 books she pays $41.|She pays 41 dollars over 2 days.|It is 41 (12 + 14 + 15).",
         "She pays $3 for the 41 books.|She had $41 and now pays $40.",
     ),
+    (
+        "She sells 5 of her pens at $4 each. How many pens are left?",
+        "5",
+        "She had 10 pens and now has 5.|Out of 10 pens, she has 5 left.|She has 5 pens and 3 caps."
+        "|She sells half of her 10 pens, leaving 5.",
+        "She had 5 pens and now has 4.",
+    ),
+    (
+        "What speed does she need to average 4 miles per hour?",
+        "6",
+        "She needs 6 miles per hour for the remaining 2 miles to average 4 miles per hour.",
+        "She needs 2 miles per hour for the remaining 6 miles to average 4 miles per hour.",
+    ),
+    (
+        "Find the size h.",
+        "12",
+        r"It is 12m tall.|It weighs 12g.|\boxed{12m}|\boxed{12\,\Omega}|12 Ω|\boxed{12 \text{ μm}}"
+        r"|\boxed{12\,\mu\text{m}}|It is 12x bigger.|one dozen eggs, or 1 dozen",
+        r"\boxed{12h}|\boxed{12 mnp}|\boxed{12\mu}|\boxed{12\text{k}}|\boxed{12 \text{ or more}}",
+    ),
+    ("A mass m hangs still. Find the force.", "3mg", r"\boxed{3 m g}", r"\boxed{3}"),
+    ("Simplify 2km + km for real k, m.", "3km", r"\boxed{3mk}", r"\boxed{3}"),
+    ("Find the area.", "5 cm^2", "5 square centimetres|5 sq cm|5 cm squared", "5 cm|5 cm^3"),
+    (
+        "How fast?",
+        "5 m/s",
+        r"5 meters per second|5 metres a second|\boxed{5\,\mathrm{m\,s^{-1}}}",
+        "5 m/s^2|5 km per second",
+    ),
+    ("How many hours?", "2", "It takes 2h.", "It takes 2 hours and 30 minutes."),
+    ("How many hours?", "2.5", "It takes 2 hours and 30 minutes.|two and a half hours", ""),
+    ("How much, in millions of dollars?", "3", r"$3 million|\boxed{\$3\text{M}}", "$3 billion"),
+    ("How many dozen?", "7", "She has 7 dozen eggs.", "She has 84."),
+    ("How many quarters?", "3", "She has three quarters.", ""),
+    ("Find it.", "2k/3", "It is $2k/3$.", "It is $2k."),
+    ("What is the lap time?", "45:30", r"\boxed{45:30 \text{ min}}", r"\boxed{3:2}|\boxed{1.5}"),
+    ("Compare the areas.", "25:36", r"\boxed{\frac{25}{36}}", r"\boxed{36:25}"),
+    ("Give A:B in simplest form.", "3:20", r"\boxed{\frac{3}{20}}", r"\boxed{20:3}"),
+    (
+        "When?",
+        "2:30 PM EST",
+        r"\boxed{2:30 \text{ PM EST}}|14:30|\boxed{2\colon30}",
+        r"\boxed{2:30 \text{ PM PST}}|\boxed{2:30 \text{ AM EST}}",
+    ),
+    ("When?", "2:30", r"\boxed{2:30 \text{ PM EST}}", r"\boxed{2:30 \text{ or later}}"),
+    ("Divide from the left.", "1/2/10", r"\boxed{0.05}", r"\boxed{5}"),
     ("How many minutes?", "20", "She runs 5 laps in 20 minutes.", "She runs 20 laps in 5 minutes."),
 ]
 

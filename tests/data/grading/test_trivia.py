@@ -173,6 +173,24 @@ KINDS = {
     "an institution": ("Who won?", "Royal Bank of Scotland", "", "Royal Bank of Canada|Royal Bank"),
     "a style": ("Who won?", "Arthur Wellesley, 1st Duke of Wellington", "Arthur Wellesley", "Duke"),
     "a region": ("Where?", "Paris, Texas", "Paris|In Paris. Few go.", "Paris, France|Texas"),
+    "another region": (
+        "Where?",
+        "Portland, Maine",
+        "portland|He was born in Portland.|Probably Portland",
+        "Portland, OR|Portland, a city in Oregon|Oregon's Portland|portland, oregon"
+        "|Portland. It is in Oregon.",
+    ),
+    "a son": (
+        "Who won?",
+        "Martin Luther King Jr.",
+        "Martin Luther King|Dr. Martin Luther King",
+        "Martin Luther King Sr.|Martin Luther King III|Martin Luther",
+    ),
+    "a year in a date": ("When?", "1945", "25/12/1945|8.5.1945|1945/12/25", "25/12/1946|1945 BC"),
+    "an era": ("When?", "44 BC", "44 BCE|44 B.C.", "AD 44|44 CE"),
+    "an era that is asked for": ("In which year BC?", "44", "44 BC|44 BCE", "45 BC"),
+    "a unit": ("Which unit?", "Hz", "It is 50 Hz.|50 hertz", "It is 50 kHz."),
+    "no unit": ("Who wrote it?", "H. G. Wells", "In 1898 H. G. Wells wrote it.", "Jules Verne"),
     "a company": ("Which firm?", "Acme Inc.", "Acme", "Inc."),
     "boxed steps": (
         PERU,
@@ -245,6 +263,7 @@ def test_any_text_gets_a_label(question, alias, response):
     [
         *["not Lima ", "one ", "hundred ", "1,", "a.", "(", "answer: ", " ", "1", "1 ", "1/", "x+"],
         *["May 1 ", "1:30 ", "10^", "²", "\nQ:", "\n", "?", "Context: ", "not known, ", "1e9"],
+        *["$5k ", "one and ", "1 hour ", "\nQ1: 3", "<analysis>"],
     ],
 )
 def test_looping_responses_finish(piece):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
+from selfknow.data.grading.unit_names import UNIT_NAMES
 from selfknow.data.grading.words import Word, split_words, stem
 from selfknow.data.parsing import FUNCTION_WORDS, strip_accents
 
@@ -35,6 +36,7 @@ class Gold:
 
     def __init__(self, aliases: Sequence[str]) -> None:
         self.aliases = aliases
+        self.is_short = len(aliases) <= _FEW
 
     @cached_property
     def phrases(self) -> list[Phrase]:
@@ -48,6 +50,10 @@ class Gold:
         """The share of aliases that hold all these words: high for the answer's usual name."""
         return sum(map(set(words).issubset, self.phrases)) / len(self.aliases)
 
+    def is_usual(self, words: Phrase) -> bool:
+        """Whether words of an alias name the answer, and are not one of many stray redirects."""
+        return self.is_short or self.share(words) >= 0.5
+
     def forms(self, alias: str) -> Iterator[Phrase]:
         """The alias, then the alias less parts that an answer may leave out."""
         yield phrase(alias)
@@ -57,15 +63,17 @@ class Gold:
             # "Change (mathematics)" is a topic within the answer, not a name for it.
             # Nor is a lone "The City (band)" in a long list a reason to accept any "city".
             share = self.share(bare := phrase(alias))
-            stray = len(bare) == 1 and len(self.aliases) > _FEW and share * len(self.aliases) < 1.5
+            stray = len(bare) == 1 and not self.is_short and share * len(self.aliases) < 1.5
             if not stray and self.share(phrase(asides[0]) or ("",)) < share:
                 yield bare
             yield from map(phrase, _other_names(alias, asides[0]))
         if alias.endswith("+") and alias[:-1].isalpha():
             yield phrase(alias[:-1] + " plus")
+        if len(alias) > 1 and (alias in UNIT_NAMES or alias.lower() in UNIT_NAMES):
+            yield phrase(f"1 {alias}")[1:]  # After a number, "Hz" is read as "hertz".
         if title := _TITLE.match(alias):
             yield phrase(alias[title.end() :])
-        if len(self.aliases) <= _FEW:
+        if self.is_short:
             if owner := _OWNER.match(alias):
                 yield phrase(alias[owner.end() :])
             if (author := _AUTHOR.search(alias)) and alias.count(" ", 0, author.start()) > 1:
@@ -83,7 +91,7 @@ class Gold:
 
     def descriptions(self) -> Iterator[list[Word]]:
         """The content words of each alias that describes the answer rather than naming it."""
-        for alias in self.aliases if len(self.aliases) <= _FEW else ():
+        for alias in self.aliases if self.is_short else ():
             if alias.count(" ") >= 3 and not _ITEMS.search(alias):
                 words = split_words(_BRACKETS.sub(" ", alias))
                 yield [word for word in words if word.is_content]

@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from selfknow.data.grading.choice import grade_choice, picked_option, picked_text
 from selfknow.data.grading.cut_off import is_unfinished, without_musing
 from selfknow.data.grading.dates import find_dates
-from selfknow.data.grading.declining import declines, without_refusals
+from selfknow.data.grading.declining import (
+    asks_what_is_missing,
+    declines,
+    without_absence,
+    without_refusals,
+)
 from selfknow.data.grading.math_process import MathError
 from selfknow.data.grading.maths import grade_math, math_key
 from selfknow.data.grading.run_on import before_next_question
@@ -84,29 +89,31 @@ def grade_or_raise(record: Record, task: str | None) -> bool | None:
 
 
 def _grade_answerable(record: Record, task: str, whole: str, answers: list[str]) -> bool | None:
-    choices, text = record.get("choices"), without_refusals(whole)
+    choices, text, question = record.get("choices"), without_refusals(whole), question_text(record)
+    if about_absence := asks_what_is_missing(question):
+        text = without_absence(text)
     cut_off = record.get("finish_reason") == "length" or is_unfinished(whole)
     if task == "choice":
-        question = question_text(record)
         right = grade_choice(question, text, answers, choices, cut_off)
         golds = [picked_text(question, text, choices)] if right else []
     elif task == "math" and not all(map(_is_date, answers)):
-        right, golds = grade_math(question_text(record), text, answers, cut_off), answers
+        right, golds = grade_math(question, text, answers, cut_off), answers
     else:
         question, passage = question_and_passage(record, answers)
         said = without_musing(text, passage) if cut_off else text
         right, golds = grade_trivia(question, said, answers, passage), answers
-    # "The passage does not mention Lyon" holds the gold. But the gold may be "unknown".
-    if right and declines(whole) and not _OPENS_WITH_NO.match(whole):
-        return any(map(declines, golds))
+    # "The passage does not mention Lyon" holds the gold. But the gold may be "unknown" itself.
+    if right and not (about_absence or _OPENS_WITH_NO.match(whole)) and declines(whole, question):
+        return any(declines(gold) or gold.lower().startswith("no ") for gold in golds)
     return right
 
 
 def _is_date(gold: str) -> bool:
-    """As arithmetic, 1969-07-20 would be 1942. A fraction such as 5/2024 is no date."""
+    """As arithmetic, 1969-07-20 would be 1942. But 5/2024 and 1/2/10 are divisions."""
     return any(
-        end - start >= len(gold.strip(" .")) and (all(readings[0]) or re.search("[A-Za-z]", gold))
-        for start, end, readings in find_dates(gold[:60])
+        end - start >= len(gold.strip(" ."))
+        and ((date.day and date.year >= 100) or re.search("[A-Za-z]", gold))
+        for start, end, (date, *_) in find_dates(gold[:60])
     )
 
 

@@ -13,7 +13,7 @@ from selfknow.data.grading.options import (
     without_markup,
     wording,
 )
-from selfknow.data.grading.statements import is_denied, own_claims
+from selfknow.data.grading.statements import is_denied, own_claims, stated_after_box
 from selfknow.data.grading.words import split_words, stem
 from selfknow.data.parsing import split_at_box
 
@@ -83,10 +83,11 @@ def picked_option(text: str, choices: Sequence[str] | None, cut_off: bool = Fals
 def _pick(text: str, choices: Sequence[str], cut_off: bool = False) -> str:
     box, rest = split_at_box(text)
     if box is not None:  # It may be around a step, with the pick stated after it.
-        boxed = _opening(box, choices) or _by_mention(box, choices)
         return (
-            _stated(_claims(rest[-_TAIL:]), choices, cut_off)
-            or boxed
+            _opening(_claims(stated_after_box(rest)), choices)
+            or _opening(box, choices)
+            or _by_mention(box, choices)
+            or _stated(_claims(rest[-_TAIL:]), choices, cut_off)
             or _after_step(text, rest, choices, cut_off)
         )
     if len(text) > 2 * _TAIL:

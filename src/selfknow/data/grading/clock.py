@@ -12,6 +12,7 @@ _TIME = re.compile(
     | \b(?:12(?::00)?\ )?(?P<name>[Nn]oon|[Mm]idday|[Mm]idnight)\b""",
     re.VERBOSE,
 )
+_NOTE = re.compile(r"(?:,? (?!(?:or|and|to|night)\b)[A-Za-z()]++){0,4}")
 
 
 class Time(NamedTuple):
@@ -36,10 +37,11 @@ def find_times(text: str) -> list[tuple[int, int, Time]]:
     return [(match.start(), match.end(), _time(match)) for match in _TIME.finditer(text)]
 
 
-def read_time(text: str) -> Time | None:
-    """The time that the whole text is."""
-    match = _TIME.fullmatch(text)
-    return _time(match) if match else None
+def split_time(text: str) -> tuple[Time | None, str]:
+    """The time that the text is, and the words that go with it, such as "est" or "on monday"."""
+    match = _TIME.match(text)
+    note = match and _NOTE.fullmatch(text, match.end())
+    return (_time(match), note[0].strip(" ,").lower()) if match and note else (None, "")
 
 
 def _time(match: re.Match[str]) -> Time:

@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from selfknow.data.grading.numerals import ORDINALS, read_number
@@ -91,11 +92,30 @@ def read_month(text: str) -> Date | None:
 
 def with_iso_dates(text: str) -> str:
     """The text with each whole, unambiguous date written as 1969-07-20."""
+    changes = (
+        (start, end, f"{date.year:04}-{date.month:02}-{date.day:02} ")
+        for start, end, (date, *others) in find_dates(text)
+        if all(date) and not others
+    )
+    return replace_spans(text, changes)
+
+
+def with_years_apart(text: str) -> str:
+    """Write "25/12 1945" for "25/12/1945", so that the year is a word of its own."""
+    changes = (
+        (start, end, re.sub(r"[./](?=\d{4})|(?<=\d{4})[./]", " ", text[start:end]))
+        for start, end, (date, *_) in find_dates(text)
+        if all(date)
+    )
+    return replace_spans(text, changes)
+
+
+def replace_spans(text: str, changes: Iterable[tuple[int, int, str]]) -> str:
+    """Put each text in place of the span that it comes with. The spans must be in order."""
     pieces, done = [], 0
-    for start, end, (date, *others) in find_dates(text):
-        if all(date) and not others:
-            pieces += [text[done:start], f"{date.year:04}-{date.month:02}-{date.day:02} "]
-            done = end
+    for start, end, new in changes:
+        pieces += [text[done:start], new]
+        done = end
     return "".join(pieces) + text[done:]
 
 

@@ -6,7 +6,7 @@ from selfknow.data.grading.aliases import content, phrase
 from selfknow.data.grading.statements import stated_answer
 from selfknow.data.grading.words import split_words, stem
 from selfknow.data.parsing import strip_accents
-from selfknow.data.passages import sentences
+from selfknow.data.passages import sentences, split_question
 
 _SOURCE = (
     r"(?:passage|context|text|document|article|paragraph|excerpt|source|information|question"
@@ -20,13 +20,17 @@ _TOLD = r"""(?:said|told|stated|mentioned|specified|provided|given|contained|inc
     |available|known|clear|present|determined|determinable|inferred|deduced|solved|calculated
     |computed|answerable|solvable|disclosed|ascertained|established)"""
 _ADVERBS = r"(?:(?:\w{3,12}ly|seem\ to|appear\ to|even|quite)\ ){0,2}"
+_NAMED = r"(?:mentioned|named|stated|specified|given|provided|listed|identified|indicated)"
 _FACTS = r"(?:information|info|data|details?|context|evidence|mention|indication|reference|answer)"
 _DECLINES = re.compile(
     rf"""\b(?:
       {_SOURCE}(?:\ [\w,]++){{0,4}}?\ {_ADVERBS}
         (?:(?:does|do|did)\ not|fails?\ to|never)\ {_ADVERBS}{_TELL}s?
-    | (?:it|they|this)\ {_ADVERBS}(?:does|do|did)\ not\ {_ADVERBS}
+    | (?:(?:it|they|this)\ |\A(?:but\ )?){_ADVERBS}(?:does|do|did)\ not\ {_ADVERBS}
         (?:{_SAY}|{_TELL}\ (?:\w++\ ){{0,3}}?{_FACTS}|(?:provide|give|list|name)(?=\ (?:an?|the)\ ))
+    | {_SOURCE}\ (?:mention|name|give|provide|list|identifie|specifie|contain|offer)s?\ no
+    | \Abut\ not\ (?:wh[a-z]++|how)
+    | no(?:body|thing|(?:\ (?-i:[a-z']++)){{1,3}}?)\ (?:is|are|was|were)\ {_ADVERBS}{_NAMED}
     | not\ something\ (?:that\ )?(?:i|the\ {_SOURCE})
     | {_SOURCE}(?:\ \w++){{0,2}}?\ (?:is\ silent|(?:says|states|mentions|tells\ us)\ nothing|lacks)
     | (?:i|we|one|you)(?:\ am|\ are|\ was)?\ {_ADVERBS}
@@ -45,18 +49,30 @@ _DECLINES = re.compile(
     | not\ (?:sure|certain|aware) | no\ (?:idea|clue) | do\ not\ know | unsure | unanswerable
     | (?:unknown|unclear|unspecified|undetermined)
         (?=\W*+\Z|\ (?:from|in|based|whether|if|wh\w++|how|given|according)\b)
-    )\b | \A\W*+(?:n/a|no_?answer|idk|can\ ?not_?answer|not\ applicable)\W*+\Z""",
+    )\b | \A\W*+(?:n/a|none|no\ ?answer|idk|can\ ?not\ ?answer|not\ applicable)\W*+\Z""",
     re.IGNORECASE | re.VERBOSE,
 )
 _MAY_DECLINE = re.compile(
-    r"\b(?:no(?:t?\b|ne|thing|where|_?answer)|cannot|never|neither|un(?:able|sure|ans|known|clear)"
-    r"|unspec|undet|insuff|imposs|fail|silent|lacks|missing|need more|n/a|idk)|n['’]t"
+    r"\b(?:no(?:t?\b|t_|ne|body|thing|where|_?answer)|cannot|never|neither|n/a|idk|need more"
+    r"|un(?:able|sure|ans|known|clear|spec|det)|insuff|imposs|fail|silent|lacks|missing"
+    r"|(?:ca|do|does|did|is|are|could)nt)|n['’]t"
 )
+# A refusal of more than was asked: "no further details".
+_FURTHER = re.compile(r"\b(?:further|other|(?<!need )more|additional|else)\b", re.IGNORECASE)
+_ASKS_FOR = {"when", "where", "why", "who", "whom"}
+_ASKS_MISSING = re.compile(
+    rf"""\b(?:which|what|who)\b(?:(?!\ if\ )[^.?!\n]){{0,100}}?
+    (?:\bnot|\bnever|n['’]t)\**\ {_ADVERBS}(?:{_NAMED}|mention|appear|list|discussed|included)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_IS_MISSING = re.compile(rf" (?:is|are|was|were)(?: not|n['’]t| never) {_NAMED}\b")
+_BARE_CONTRACTION = re.compile(r"\b(ca|do|does|did|is|are|could)nt\b", re.IGNORECASE)
 _CONTRACTIONS = {"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not"}
-_CONTRACTIONS |= {"'m": " am", "'re": " are", "\\text{": "", "\\ ": " ", "*": ""}
+_CONTRACTIONS |= {"'m": " am", "'re": " are", "\\text{": "", "\\ ": " ", "*": "", "_": " "}
 _NUMBERED_SOURCE = re.compile(r"\b([Pp]assage|[Dd]ocument)s? \d\d?(?:(?:,| and) \d\d?\b){0,9}")
 _CLAUSE_END = re.compile(
-    r"""[;:(—]|\ -\ |(?<![\w-])(?=(?:but|however|although|though|yet|except)\b)
+    r"""[;:(—]|\ -\ |(?<![\w-])(?=(?:but|however|although|though|yet|except|besides|apart\ from
+        |other\ than)\b)
     | ,\ (?=(?:so|and\ (?:it|the|i)|it|its|i|the|this|that|there|which|as|since|because|my|maybe
         |probably|perhaps|likely|possibly)\b|(?-i:[A-Z\d]))
     | \ (?=(?:so|because|since|and)\ (?:it|the|i|there|my)\b)""",
@@ -107,11 +123,33 @@ def declines(text: str, question: str = "", passage: str = "") -> bool:
     refusals = [_is_refusal(clause, question, asked) for clause in clauses]
     if not any(refusals) or re.fullmatch(_LINK, clauses[-1].lower() + " ", re.VERBOSE):
         return False
-    last = len(refusals) - refusals[::-1].index(True)
-    return all(
-        refused or _gives_nothing(clause, asked, passage, precedes=i < last)
-        for i, (clause, refused) in enumerate(zip(clauses, refusals, strict=True))
+    if clauses[0].lower().strip(".!") == "none" and re.search("(?i)how m(?:any|uch)", question):
+        return False
+    refused = [
+        (i, set(phrase(clause)))
+        for i, clause in enumerate(clauses)
+        if refusals[i] and not _is_caveat(clause, asked)
+    ]
+    source = set(phrase(passage))
+    for i, clause in enumerate(clauses):
+        if refusals[i] or _gives_nothing(clause, asked, precedes=any(refusals[i:])):
+            continue
+        later = {word for at, words in refused if at > i for word in words}
+        if not refused or not _is_aside(clause, asked, source, later):
+            return False
+    return True
+
+
+def asks_what_is_missing(question: str) -> bool:
+    """To "Which is not mentioned?", the words of a refusal are an answer."""
+    return bool(
+        _ASKS_MISSING.search(question) and _ASKS_MISSING.search(split_question(question).question)
     )
+
+
+def without_absence(text: str) -> str:
+    """Write "Plums" for "Plums are not mentioned", which would otherwise deny them."""
+    return _IS_MISSING.sub("", text)
 
 
 def without_refusals(text: str) -> str:
@@ -131,7 +169,7 @@ def without_refusals(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    text = _NUMBERED_SOURCE.sub(r"\1", strip_accents(text))
+    text = _BARE_CONTRACTION.sub(r"\1n't", _NUMBERED_SOURCE.sub(r"\1", strip_accents(text)))
     for short, long in _CONTRACTIONS.items():
         text = re.sub(re.escape(short), long, text, flags=re.IGNORECASE)
     return text
@@ -160,24 +198,42 @@ def _is_new(word: str, asked: set[str]) -> bool:
     return stem(word) not in asked and not _SOURCE_WORD.fullmatch(word)
 
 
-def _gives_nothing(clause: str, asked: set[str], passage: str, precedes: bool) -> bool:
-    """Whether a clause beside a refusal offers no answer. It `precedes` the last refusal or not."""
-    if _GUESS.search(clause) and not _COURTESY.match(clause):
-        return False
-    said = set(content(phrase(clause)))
-    new = {word for word in said if _is_new(word, asked)}
-    if not new:  # "Venus" may be one of the question's options, and "It does" a verdict.
-        restates = len(said - _FILLER_STEMS) > 0 and not any(map(_SOURCE_WORD.fullmatch, said))
-        is_verdict = re.fullmatch(r"(?i:but |so )?(?:[Nn]o|it (?:is|does)(?: not)?|A|I)\W*", clause)
-        return not (restates or (is_verdict and not precedes))
-    known = set(phrase(passage))
+def _is_caveat(refusal: str, asked: set[str]) -> bool:
+    """Whether it refuses only what was not asked: "no further details", or "when" after "Who?"."""
+    words = set(phrase(refusal))
+    if any(word.lower() not in asked for word in _FURTHER.findall(refusal)):
+        return True
+    is_on_subject = (asked - _FILLER_STEMS).intersection(content(tuple(words)))
+    return not is_on_subject and bool((words & _ASKS_FOR) - asked)
+
+
+def _gives_nothing(clause: str, asked: set[str], precedes: bool) -> bool:
+    """Whether a clause is only filler or courtesy. It `precedes` a refusal or not."""
     if _COURTESY.match(clause):
         return not any(w.is_number and w.text not in asked for w in split_words(clause))
+    said = set(content(phrase(clause)))
+    if _GUESS.search(clause) or any(_is_new(word, asked) for word in said):
+        return False
+    # "Venus" may be one of the question's options, and "It does" a verdict.
+    restates = len(said - _FILLER_STEMS) > 0 and not any(map(_SOURCE_WORD.fullmatch, said))
+    is_verdict = re.fullmatch(r"(?i:but |so )?(?:[Nn]o|it (?:is|does)(?: not)?|A|I)\W*", clause)
+    return not (restates or (is_verdict and not precedes))
+
+
+def _is_aside(clause: str, asked: set[str], source: set[str], refused: set[str]) -> bool:
+    """Whether a clause tells what the passage does say, and does not offer that as the answer.
+
+    `refused` has the words of the refusals that follow it.
+    """
+    if _GUESS.search(clause):
+        return False
     report = _REPORT.match(clause)
-    rest = set(content(phrase(clause[report.end() :]))) if report else said
+    said = set(content(phrase(clause[report.end() :] if report else clause)))
     if report and (report["only"] or report["topic"]):
-        return not any(word[0].isdigit() for word in rest - known - asked) or not passage
-    # A fact of the passage that is beside the point, as in "It has four ports, but does not say".
-    restates = len(rest & (asked - _FILLER_STEMS)) >= max(2, len(asked - _FILLER_STEMS) // 3)
-    is_fact = rest - asked <= known and len(rest) > 1 and not restates
-    return is_fact and (bool(report) or precedes)
+        return not source or not any(word[0].isdigit() for word in said - source - asked)
+    subject = asked - _FILLER_STEMS
+    restates = len(said & subject) >= max(2, len(subject) // 3)
+    if restates or not said - asked or not said - _FILLER_STEMS <= source:
+        return False
+    # "The X2 has four ports, but its price is not given": the refusal names what is still open.
+    return bool(said & subject and (report or content(tuple(refused & subject - said))))

@@ -13,10 +13,11 @@ from selfknow.data.grading.notation import (
     in_e_notation,
     join_digits,
     plain_symbols,
+    with_scale_words,
 )
-from selfknow.data.grading.numerals import CARDINALS
-from selfknow.data.grading.statements import is_denied, own_claims
-from selfknow.data.grading.units import UNIT, split_unit
+from selfknow.data.grading.numerals import CARDINALS, with_fractions, with_mixed_numbers
+from selfknow.data.grading.statements import is_denied, own_claims, stated_after_box
+from selfknow.data.grading.units import UNIT, in_one_unit, split_unit
 from selfknow.data.grading.words import split_words, stem
 from selfknow.data.parsing import split_at_box
 
@@ -29,7 +30,7 @@ _MARKER = re.compile(
 )
 _DISPLAY = re.compile(r"\\\[(?s:.){1,500}?\\\]|\$\$[^$]{1,500}\$\$|```[a-z]*+\n[^`]{1,500}```")
 _FENCE = re.compile(r"```[a-z]*+|\\(?:begin|end)\{(?:equation|align|gather)(?:ed|\*)?\}|&(?==)")
-_APPROXIMATE = re.compile(r"\b(?:about|approx|roughly|around|nearly|rounded)|≈", re.IGNORECASE)
+_NOT_A_RESULT = re.compile(r"\b(?i:about|approx|roughly|around|nearly|rounded)|≈|% (?!of )[a-z]")
 # A formula in plain text. "a" and "I" before a word are words, and "x" between numbers is "times".
 _SYMBOL = r"""(?:π|\\pi\b|(?<![A-Za-z])(?:pi|xyz?|xz|yz|abc?|bc|ac)\b
     | (?<![A-Za-z'’])(?![aAI]\ [a-z]{2}|x\ ?[$\d])[A-Za-z](?![A-Za-z'’]|-[A-Za-z]{2}|\.[a-z]))"""
@@ -71,9 +72,12 @@ _CLOSING_PHRASE = re.compile(
     r"\b(?:for|after|in|over|across|during|within|from|on|among|between|per|with|by|out of"
     r"|(?:in|ex)cluding|(?:each|all) of|(?:at|to|of)(?= the))"
     r"(?: (?:the|all|those|these|his|her|their|its|every|each|first|last|next"
-    r"|whole|entire|day|week|month|year)){0,3} \Z"
+    r"|whole|entire|remaining|other|day|week|month|year)){0,3} \Z"
 )
 _REASON = re.compile(r",? (?:because|since) (?!.{0,200}(?:=| so ))")
+_CLAUSE_BREAK = re.compile(r"[,;:]\s|\n|\b(?:and(?! \$?\d)|but|so|then|now|leaving)\b")
+_NO_NOUN = {"", "left", "remaining", "remain", "now", "total", "altogether", "all"}
+_TIMES = re.compile(r"(?<=\d)x(?= (?:as|more|less|(?!over|after|under)[a-z]{3,9}er)\b)")
 _WANTED = re.compile(r"\b[Hh]ow many (?:more |total )?([a-z]++)")
 
 
@@ -84,13 +88,13 @@ class _Mention(NamedTuple):
 
 
 def extract_answer(text: str, question: str = "", cut_off: bool = False) -> str:
-    """The last box or stated answer, whichever comes later; else the closing number or formula.
+    """The last box, unless a later sentence states another answer; else the stated or closing one.
 
     A text that was cut off has no closing number: its last one is a step on the way.
     """
     box, rest = split_at_box(text)
     if box is not None:
-        return _stated_after_box(rest) or box
+        return _lone_expression(stated_after_box(rest)) or box
     text = _without_check(own_claims(plain_symbols(text[-_TAIL:])))
     *before, after = _MARKER.split(text)
     after = _in_symbols(after.lstrip(" "))
@@ -104,20 +108,21 @@ def extract_answer(text: str, question: str = "", cut_off: bool = False) -> str:
     if before and (found := _mentions(stated)[0]):
         return (_after_equals(stated, found) if "=" in line else found)[0].text
     if cut_off:
-        return _last_number_word(stated) if before else ""
+        return _last_number_word(stated, question) if before else ""
+    is_one_word = before and len(split_words(with_fractions(line, question))) == 1
+    if is_one_word and (spelled := _last_number_word(line, question)):
+        return spelled
     text = _in_symbols(text)
-    return _closing_expression(text, question) or _last_number_word(text)
+    return _closing_expression(text, question) or _last_number_word(text, question)
 
 
-def _stated_after_box(rest: str) -> str:
-    """One exact expression that is given as the answer: the box was then around a step."""
-    *before, after = _MARKER.split(_in_symbols(own_claims(rest[-_TAIL:])))
-    if not before or before[-1].rstrip().lower().endswith(("this", "that")):
-        return ""
-    line = re.split(r"\.\s", _first_line(after))[0]
+def _lone_expression(stated: str) -> str:
+    """The one exact expression that a statement gives, but not the "100%" of "100% correct"."""
+    line = re.split(r"\.\s", _first_line(_in_symbols(stated)))[0]
     found = _mentions(line)[0]
     opens = len(found) == 1 and not line[: found[0].start].strip("$\\([ ")
-    return found[0].text if opens and not _APPROXIMATE.search(line) else ""
+    is_alone = opens and len(line[found[0].end :].strip("$\\)] ").split()) <= 1  # Or with a noun.
+    return found[0].text if is_alone and not _NOT_A_RESULT.search(line) else ""
 
 
 def _first_line(text: str) -> str:
@@ -139,8 +144,9 @@ def _without_check(text: str) -> str:
 
 
 def _in_symbols(text: str) -> str:
-    """One spelling for "negative 7", "1 000", "7 x 10^3" and "√3"."""
+    """One spelling for "negative 7", "1 000", "7 x 10^3", "$5k", "2 and a half" and "√3"."""
     text = _SIGN_WORD.sub("-", join_digits(in_e_notation(plain_symbols(text))))
+    text = in_one_unit(with_mixed_numbers(with_scale_words(_TIMES.sub(" times", text))))
     return _ROOT_SIGN.sub(lambda root: f"sqrt({root[1]})" if root[1] else "sqrt", text)
 
 
@@ -164,17 +170,22 @@ def _result(sentence: str, found: list[_Mention], question: str) -> _Mention:
     if reason and any(reason.start() - 30 < m.end <= reason.start() for m in outside):
         outside = [m for m in outside if m.end <= reason.start()]
     found = _after_equals(sentence, outside)
-    # "She has 5 left after 3 days": the 3 was given, or stands in a closing phrase.
-    given = _given_values(question)
-    new = [m for m in found if _quantity(m.text) not in given]
-    if "=" in sentence and found[0] not in new:
-        new.insert(0, found[0])
-    found = new or found
+    result = found[0] if "=" in sentence else None
     wanted = {stem(noun) for noun in _WANTED.findall(question)}
-    counted = [m for m in found if _noun(sentence, m) in wanted]
-    found = counted or found
+    if counted := [m for m in found if _noun(sentence, m) in wanted]:
+        bare = [m for m in found if m.start > counted[-1].start and _noun(sentence, m) in _NO_NOUN]
+        found = counted + bare
+    # "She has 5 left after 3 days": the 3 stands in a closing phrase.
     main = [m for m in found if not _CLOSING_PHRASE.search(sentence, max(m.start - 50, 0), m.start)]
-    return (main or found)[-1]
+    found = main or found
+    # Numbers of one clause are tied, and there the question's own yield.
+    last = found[-1].start
+    tied = [m for m in found if not _CLAUSE_BREAK.search(sentence, m.end, last + 2)]
+    if len(tied) == 1:
+        return tied[0]
+    given = _given_values(question)
+    new = [m for m in tied if m is result or _quantity(m.text) not in given]
+    return (new or tied)[-1]
 
 
 def _in_parentheses(sentence: str, mention: _Mention, first: _Mention) -> bool:
@@ -205,16 +216,18 @@ def _quantity(expression: str) -> Fraction | str:
 
 def _noun(sentence: str, mention: _Mention) -> str:
     """What the number counts."""
-    words = re.findall(r"[a-z]{3,}", sentence[mention.start : mention.end + 20])
+    words = re.findall(r"\b(?!more\b)[a-z]{3,}", sentence[mention.start : mention.end + 20])
     return stem(words[0]) if words else ""
 
 
-def _last_number_word(text: str) -> str:
+def _last_number_word(text: str, question: str) -> str:
     """The last number that is spelled out, and not denied."""
-    words, in_digits = split_words(text), set(re.findall(r"\d+", text.replace(",", "")))
+    words = split_words(with_fractions(text, question))
+    in_digits = set(re.findall(r"\d++(?:/\d++)?", text.replace(",", "")))
     for i, word in reversed(list(enumerate(words))):
         digits = word.text.removeprefix("-")
-        if digits.isdigit() and digits not in in_digits and not is_denied(words, i, i + 1):
+        is_spelled = digits.replace("/", "", 1).isdigit() and digits not in in_digits
+        if is_spelled and not is_denied(words, i, i + 1):
             hedged = i > 1 and words[i - 1].text == "or" and words[i - 2].is_number
             return "" if hedged else word.text
     return ""

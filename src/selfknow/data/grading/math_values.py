@@ -11,10 +11,12 @@ from selfknow.data.grading.notation import (
     in_e_notation,
     join_digits,
     plain_symbols,
+    with_scale_words,
 )
 from selfknow.data.grading.numerals import SCALES
 
-SCALE = rf"(?:\ (?:{'|'.join(SCALES)})\b(?!-))"
+MULTIPLES = SCALES | {"dozen": 12}  # In a sum, that is. In trivia it may be a baker's.
+SCALE = rf"(?:\ (?:{'|'.join(MULTIPLES)})\b(?!-))"
 _DECORATION = re.compile(
     r"\\(?:left|right|displaystyle)(?![a-z])|\\[,!;: ]|\\?\$|(?<!10)\*\*|\*\*(?![-(\d])|[€£¥₹°]"
     r"|\^\{?\\circ\}?|\\[()\[\]]"
@@ -35,6 +37,7 @@ def tidy(latex: str) -> str:
     latex = re.sub(r"(?<=\d)\*\*(?=\d)", "^", plain_symbols(latex))
     latex = _TEXT.sub(r" \1", _DECORATION.sub("", latex.replace("\\\\", "\\\\\\ ")))
     latex = re.sub(r"\\[dt]frac", r"\\frac", latex).replace("{,}", ",").replace("{:}", ":")
+    latex = latex.replace("\\colon", ":")
     return " ".join(latex.replace("\\%", "%").split()).removesuffix(".")
 
 
@@ -76,7 +79,7 @@ def same_value(one: str, other: str) -> bool | None:
 def _plain_number(latex: str) -> re.Match[str] | None:
     if len(latex) > _LONGEST:
         return None
-    text = join_digits(in_e_notation(tidy(in_e_notation(latex))))
+    text = join_digits(in_e_notation(tidy(with_scale_words(in_e_notation(latex)))))
     if fraction := _FRACTION.fullmatch(text.replace(" ", "")):
         sign, top, digit_top, bottom, digit_bottom = fraction.groups("")
         text = f"{sign}{top}{digit_top}/{bottom}{digit_bottom}".removeprefix("--")
@@ -84,7 +87,7 @@ def _plain_number(latex: str) -> re.Match[str] | None:
 
 
 def _scale(number: re.Match[str]) -> int:
-    return math.prod(SCALES[word] for word in number["scales"].split())
+    return math.prod(MULTIPLES[word] for word in number["scales"].split())
 
 
 def _precision(latex: str) -> tuple[int, Fraction]:

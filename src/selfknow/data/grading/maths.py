@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from selfknow.data.grading.clock import read_time
+from selfknow.data.grading.clock import split_time
 from selfknow.data.grading.math_answer import extract_answer
 from selfknow.data.grading.math_process import MathError, equivalent
-from selfknow.data.grading.math_values import rounding_margin, same_value, tidy, value_of
-from selfknow.data.grading.notation import EXPONENT, in_e_notation, plain_symbols
-from selfknow.data.grading.units import split_unit
+from selfknow.data.grading.math_values import MULTIPLES, rounding_margin, same_value, tidy, value_of
+from selfknow.data.grading.notation import EXPONENT, in_e_notation, plain_symbols, with_scale_words
+from selfknow.data.grading.units import in_one_unit, split_unit
 from selfknow.data.parsing import last_box
 
 _LONGEST = 2000  # Characters in an expression that goes to math-verify.
@@ -18,8 +18,16 @@ _UPRIGHT = re.compile(
     r"\\(?:mathrm|text|textrm|mathit|operatorname) ?\{ ?(e|i|\\pi) ?\}|\{\\rm ([ei])\}"
 )
 _E_NOTATION = re.compile(rf"(?<![\w.^])(?:\d++\.?\d*+|\.\d++){EXPONENT}")
-_ASKS_RATIO = re.compile(r"\b(?:ratio|odds|proportion|scale)", re.IGNORECASE)
-_ASKS_TIME = re.compile(r"\b(?:what time|when (?:does|did|will|do|is))\b", re.IGNORECASE)
+_ASKS_RATIO = re.compile(
+    r"\b(?i:ratio|odds|proportion|scale|simpl(?:est|if)|lowest terms)|\b[A-Za-z] ?: ?[A-Za-z]\b"
+    r"(?! [a-z]{3})|\b[A-Z]{2} ?: ?[A-Z]{2}\b(?<!MM|SS)"
+)
+_ASKS_TIME = re.compile(r"\b(?:[Ww]hat time|(?:When|(?<=, )when) (?:does|did|will|do|is))\b")
+_SPEAKS_OF_TIME = re.compile(r"\b(?i:time|long|duration|pace|hour|minute|second)")
+_DURATION = re.compile(r"\d{1,9}(?::[0-5]\d){1,2}")
+_ASKS_MULTIPLE = re.compile(
+    rf"\b(?:in|many|number of) (?:\\?[$€£] ?)?({'|'.join(MULTIPLES)})s?\b", re.IGNORECASE
+)
 _NAME = re.compile(r"\\?[A-Za-z]++(?:_\{?\w++\}?)?(?:\([^()]*+\))?")
 _ALGEBRA = re.compile(r"\d ?[A-Za-z](?![A-Za-z]| \d)|[A-Za-z] ?[-+] ?\d|[xy]\^.*[-+]")
 
@@ -64,7 +72,7 @@ def _equal(gold: str, answer: str, question: str) -> bool | None:
     if answer in (gold, last_box(f"\\boxed{{{gold}}}")):
         return True
     if (equal := same_value(gold, answer)) is not None:
-        return equal
+        return equal or _same_multiple(gold, answer, question)
     if max(len(gold), len(answer)) > _LONGEST:
         raise MathError(f"an expression is longer than {_LONGEST:,} characters")
     gold, answer = _in_latex(gold), _in_latex(answer)
@@ -84,9 +92,18 @@ def _equal(gold: str, answer: str, question: str) -> bool | None:
         if answer.count("=") == 1 and _NAME.fullmatch(tidy(answer.partition("=")[0])):
             answer = answer.partition("=")[2]
     if (equal := same_value(gold, answer)) is not None:
-        return equal
+        return equal or _same_multiple(gold, answer, question)
     margin = max(rounding_margin(gold), rounding_margin(answer))
     return equivalent(_for_parser(gold), _for_parser(answer), margin)
+
+
+def _same_multiple(gold: str, answer: str, question: str) -> bool:
+    """Asked for "in millions", 3 and "3 million" are one answer."""
+    if not (asked := _ASKS_MULTIPLE.search(question)):
+        return False
+    ending = f" {asked[1].lower()}"
+    bare = (tidy(with_scale_words(number)).removesuffix(ending) for number in (gold, answer))
+    return bool(same_value(*bare))
 
 
 def _squeezed(latex: str) -> str:
@@ -95,13 +112,15 @@ def _squeezed(latex: str) -> str:
 
 
 def _same_time(gold: str, answer: str, question: str) -> bool | None:
-    """None unless one is a clock time. Where a ratio is asked for, 2:30 is one."""
-    gold, answer = (re.sub(r" ?: ?", ":", tidy(x.rpartition("=")[2])) for x in (gold, answer))
-    expected, given = read_time(gold), read_time(answer.removesuffix(" hours"))
+    """None unless one is a clock time or a duration. Where a ratio is asked for, 2:30 is one."""
     if _ASKS_RATIO.search(question) and not _ASKS_TIME.search(question):
         return None
+    gold, answer = (re.sub(r" ?: ?", ":", tidy(x.rpartition("=")[2])) for x in (gold, answer))
+    (expected, gold_note), (given, note) = split_time(gold), split_time(answer)
     if expected and given:
-        return expected.agrees(given)
+        return expected.agrees(given) and (not gold_note or note in ("", gold_note))
+    if not expected and _DURATION.fullmatch(gold) and _SPEAKS_OF_TIME.search(question):
+        return answer.partition(" ")[0].lstrip("0:") == gold.lstrip("0:")
     if (time := expected or given) is None or (not expected and ":" in gold):
         return None
     hour = value_of(answer if expected else gold)  # "At what hour?" may have the gold 8.
@@ -121,7 +140,10 @@ def _is_unsolved(equation: str, question: str) -> bool:
 
 def _in_latex(expression: str) -> str:
     """Bare LaTeX, with no delimiters and with constants written as such."""
-    latex = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]|\*\*(?![-(\d])", "", plain_symbols(expression))
+    latex = with_scale_words(plain_symbols(expression))
+    if (joined := in_one_unit(tidy(latex))) != tidy(latex):
+        return joined
+    latex = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]|\*\*(?![-(\d])", "", latex)
     latex = _UPRIGHT.sub(lambda constant: f" {constant[1] or constant[2]}", in_e_notation(latex))
     latex = re.sub(r"(?<!\\)sqrt\(([^()]*+)\)", r"\\sqrt{\1}", latex)
     latex = re.sub(r"√(\d++|\{[^{}]*+\})", r"\\sqrt{\1}", latex).replace("·", r"\cdot ")

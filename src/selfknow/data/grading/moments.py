@@ -5,10 +5,9 @@ rules on denials, guesses and echoes then apply to it as to any other word.
 """
 
 import re
-from collections.abc import Iterable
 
 from selfknow.data.grading.clock import Time, find_times
-from selfknow.data.grading.dates import Date, DateMention, find_dates, read_month
+from selfknow.data.grading.dates import Date, DateMention, find_dates, read_month, replace_spans
 
 _YEAR = re.compile(r"(?<![\d.])\d{4}(?!\d)")
 _MAY_HOLD_MOMENT = re.compile(r"\d|(?:th|first|second|third)\b|oon\b|idnight|idday")
@@ -34,14 +33,14 @@ class Moments:
         """With `guess`, a date whose order is open states the gold if either reading does."""
         text = self._with_dates(text, guess)
         times = find_times(text) if self.times else []
-        return _replace(text, ((start, end, self._time_word(time)) for start, end, time in times))
+        return replace_spans(text, ((at, end, self._time_word(time)) for at, end, time in times))
 
     def _with_dates(self, text: str, guess: bool) -> str:
         dates = find_dates(text, self.question) if self.dates else []
         # "In 1969, on July 20": a date without a year takes the only one that is at hand.
         years = set(_YEAR.findall(text) or _YEAR.findall(self.question)) if dates else set()
         year = int(years.pop()) if len(years) == 1 else 0
-        return _replace(text, ((d.start, d.end, self._word(d, year, guess)) for d in dates))
+        return replace_spans(text, ((d.start, d.end, self._word(d, year, guess)) for d in dates))
 
     def _word(self, mention: DateMention, year: int, guess: bool) -> str:
         said = [date._replace(year=date.year or year) for date in mention.readings]
@@ -59,16 +58,8 @@ class Moments:
     def _time_word(self, said: Time) -> str:
         gold = next((time for time in self.times if time.agrees(said)), None)
         time = gold or said
-        return f"{7 if gold else 6}000{time.hour_of_day:02}{time.minute:02}{time.second:02}"
+        return f" {7 if gold else 6}000{time.hour_of_day:02}{time.minute:02}{time.second:02} "
 
 
 def _date_word(date: Date, gold: bool) -> str:
-    return f"{9 if gold else 8}0{date.year:04}{date.month:02}{date.day:02}"
-
-
-def _replace(text: str, changes: Iterable[tuple[int, int, str]]) -> str:
-    pieces, done = [], 0
-    for start, end, word in changes:
-        pieces += [text[done:start], f" {word} "]
-        done = end
-    return "".join(pieces) + text[done:]
+    return f" {9 if gold else 8}0{date.year:04}{date.month:02}{date.day:02} "

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from decimal import Decimal
 
+from selfknow.data.grading.numerals import SCALES
+
 NUMBER = r"(?:\d{1,3}(?:,\d{3}(?!\d))++|\d++|(?=\.\d))(?:\.\d++)?"
 EXPONENT = r"[eE][-+]?\d{1,4}(?!\d)"
 
@@ -24,6 +26,15 @@ _UPRIGHT_EXPONENT = re.compile(r"(?<=\d)\\(?:text|mathrm)\{[eE]\}\{?([-+]?\d{1,4
 _SPACED_DIGITS = re.compile(
     r"(?<![\w.,/^:])\d{1,3}(?:(?:[ \u00a0\u2009\u202f]|\\,|['’])\d{3})++(?![\w/:-])"
 )
+# A letter is a scale only in a sum of money. A dollar sign that another closes is LaTeX: "$5k$".
+_SHORT_SCALE = re.compile(
+    r"""((?:[€£]|\\\$|\$(?![^$\n]{1,80}+(?<![\s\\])\$(?!\.?\d)))\ ?[\d.,]{1,9}+)\ ?
+      (?:\\text\{\ ?([kmb])\}|([kmb]|[mbt]n)\b)
+    | (?<=\d)\ ?(bn)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "t": "trillion"}
+_SCALE_WORD = re.compile(rf"(?<=\d) ?({'|'.join(SCALES)})s?\b", re.IGNORECASE)
 _LONGEST_PLAIN = 30  # Zeros that a number may have before it is written with an exponent.
 
 
@@ -57,6 +68,14 @@ def join_digits(text: str, cautious: bool = False) -> str:
         return number[0] if cautious and doubtful and len(text) > len(number[0]) + 1 else digits
 
     return _SPACED_DIGITS.sub(joined, text)
+
+
+def with_scale_words(text: str) -> str:
+    """Write "5 million" for "5 Millions", and "$5 million" for "$5M"."""
+    text = _SHORT_SCALE.sub(
+        lambda m: f"{m[1] or ''} {_SHORT_SCALES[m[m.lastindex or 0][0].casefold()]}", text
+    )
+    return _SCALE_WORD.sub(lambda m: f" {m[1].lower()}", text)
 
 
 def shortest_digits(number: Decimal) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from selfknow.data.grading.aliases import Gold, Phrase, content, phrase
+from selfknow.data.grading.numerals import PARTS
 from selfknow.data.grading.statements import is_denied
 from selfknow.data.grading.words import Word, misspelt, stem
 
@@ -17,8 +18,7 @@ _TITLES = "sir lord king queen president general captain saint doctor mr mrs pop
 _TITLE_STEMS = set(phrase(_TITLES))
 _ASKS_NAME = {"who", "whom", "whose", "surname", "president", "author"}
 _ASKS_COUNTRY = {"country", "nation", "republic"}
-_PARTS = {"half", *(f"{n}th" for n in range(3, 11))}
-_PARTS |= set(phrase("quarters, thirds, fifths, sixths, sevenths, eighths, ninths, tenths"))
+_PARTS = set(phrase(", ".join(f"{part}, {part}s" for part in PARTS)))
 _SHORT = 8  # A response with at most this many new words is an answer with no explanation.
 _MOST_MENTIONS = 32  # Of one word that are looked at; it bounds the work on a looping response.
 
@@ -89,6 +89,7 @@ class Reading:
             or self._is_catalogue
             or self._is_slashed(start, end)
             or self._is_in_fraction(start, end)
+            or self._is_other_era(end)
             or self._is_other_place(start)
             or self._is_other_country(start, end)
             or self._is_namesake(start, end)
@@ -135,6 +136,10 @@ class Reading:
         part = self.at(end)
         agrees = self.at(start) == "1" or self.words[end].text.endswith("s")
         return part in _PARTS and agrees and self.is_foreign(end)
+
+    def _is_other_era(self, end: int) -> bool:
+        """1066 BC is not 1066, unless the question or an alias speaks of that era."""
+        return self.at(end) == "bc" and self.stems[end - 1].isdigit() and self.is_foreign(end)
 
     @cached_property
     def _is_catalogue(self) -> bool:

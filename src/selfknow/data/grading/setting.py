@@ -13,7 +13,6 @@ _PICKS = re.compile(
     r"|\bof (?:these|them|the two|the three)\b",
     re.IGNORECASE,
 )
-_FEW = 6  # Aliases that people wrote. A longer list has redirects from the question's subject.
 
 
 def question_and_passage(record: Record, answers: Sequence[str] = ()) -> tuple[str, str]:
@@ -37,8 +36,8 @@ def _holds_gold(text: str, answers: Sequence[str]) -> bool:
     gold, words = Gold(answers), set(phrase(text))
     for alias, form in zip(answers, gold.phrases, strict=True):
         last = (content(form) or form)[-1:]
-        if last and last[0] in words and (len(answers) <= _FEW or gold.share(last) >= 0.5):
+        if last and last[0] in words and gold.is_usual(last):
             return True
-        if len(answers) <= _FEW and find_dates(alias) and find_dates(text):
+        if gold.is_short and find_dates(alias) and find_dates(text):
             return True
     return False

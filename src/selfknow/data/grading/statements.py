@@ -29,6 +29,19 @@ _MAY_SET_ASIDE = re.compile(
     "|might"
 )
 LEAD_IN = re.compile(r"\banswer\b[* ]{0,4}(?:(?:is|was|would be)\b[* ]{0,4}:?|[:=])", re.I)
+# A statement of the answer that opens its own sentence. "If so, the answer is 20" is a remark.
+_OWN_STATEMENT = re.compile(
+    r"""(?:^|(?<=[.!?。])|(?<=[.!?]\$))[\ \t>*\#$]{0,8}+(?:\\[)\]]\ )?
+    (?:(?:so|thus|therefore|hence|then|finally|but|actually|no),?\ ){0,2}\**+
+    (?:(?:(?:the|my|our)\ )?(?:(?:(?:final|correct|right|best)\ )?answer
+        |(?:final|correct|right|best)\ (?:option|choice))
+      (?:\ (?:to|for)\ th(?:e|is)\ (?:question|problem))?[*\ ]{0,4}+
+      (?:(?:is|(?:would|must|should)\ be)\b(?!\ (?:not|based)\b)[*\ ]{0,4}:?|[:=]|$)
+      | (?:所以)?答案(?:是|为)?[:：]?)
+    | ^\#{4}\ ?(?=\n?[-$\d]) | <answer>""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_AFTER_BOX = 4000  # Characters at the end of a response in which one is looked for.
 _NAMED = re.compile(r"[\s*\"']*+(?:the )?[A-Z\d]")
 _TAGGED = re.compile(r"<answer>([^<]*+)</answer>", re.IGNORECASE)
 _DENIALS = {"not", "never", "neither", "nor", "unlike", "except"}
@@ -62,6 +75,15 @@ def own_claims(text: str) -> str:
     return _INTERJECTION.sub("", _DECOY.sub("", _RETRACTION.split(text)[-1]))
 
 
+def stated_after_box(rest: str) -> str:
+    """What the text after the last box states to be the answer, in a sentence of its own; else "".
+
+    If that is an answer of the task's kind, the box was only around a step.
+    """
+    *before, after = _OWN_STATEMENT.split(own_claims(rest[-_AFTER_BOX:]))
+    return after.replace("</answer>", "").strip() if before else ""
+
+
 def stated_answer(text: str) -> str:
     """The last box; else what follows the last retraction and a closing "the answer is".
 
@@ -69,9 +91,8 @@ def stated_answer(text: str) -> str:
     """
     box, rest = split_at_box(text)
     if box is not None:
-        *before, after = LEAD_IN.split(own_claims(rest))
-        comments = bool(before) and before[-1].rstrip().lower().endswith(("this", "that"))
-        return after.strip() if before and not comments and _NAMED.match(after) else box
+        after = stated_after_box(rest)
+        return after if _NAMED.match(after) else box
     if tagged := _TAGGED.findall(text):
         return tagged[-1].strip()
     text = own_claims(text)

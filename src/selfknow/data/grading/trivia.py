@@ -13,10 +13,11 @@ from selfknow.data.grading.aliases import Gold, Phrase, content
 from selfknow.data.grading.alternatives import is_picked
 from selfknow.data.grading.candidates import is_among_candidates
 from selfknow.data.grading.copying import without_recital
-from selfknow.data.grading.dates import read_month, with_iso_dates
+from selfknow.data.grading.dates import read_month, with_iso_dates, with_years_apart
 from selfknow.data.grading.math_values import same_value
 from selfknow.data.grading.moments import Moments, has_moment
 from selfknow.data.grading.notation import NUMBER, plain_symbols
+from selfknow.data.grading.numerals import with_fractions
 from selfknow.data.grading.qualifiers import says_unqualified
 from selfknow.data.grading.reading import Reading
 from selfknow.data.grading.statements import is_denied, stated_answer
@@ -28,6 +29,7 @@ _FRACTION = re.compile(
     rf"(?<![\w./-])-?(?:(?:\d++ )?\d++/\d++|\\[dt]?frac\{{\d++\}}\{{\d++\}}|"
     rf"{NUMBER}(?<=\d))(?![\w/]|\.\d| ?(?:[x×*^·]|\\times|\\cdot) ?\d)"
 )
+_YEAR = re.compile(r"\s*+\d{4}\s*+")
 _MOST_DATED = 16  # Aliases with a date or time that are compared by value.
 _EDGES = " \t\n.\"'*`"
 
@@ -44,7 +46,10 @@ def grade_trivia(
         stated = without_recital(stated, passage)
     dated = [alias for alias in answers if has_moment(alias)] if has_moment(stated) else None
     others = [alias for alias in answers if alias not in dated] if dated else answers
-    if others and _gives(question, _with_gold_fraction(stated, others), others, passage):
+    said = _with_gold_fraction(stated, others, question)
+    if dated is not None and any(map(_YEAR.fullmatch, others)):
+        said = with_years_apart(said)
+    if others and _gives(question, said, others, passage):
         return True
     if dated is None:
         return False
@@ -62,19 +67,20 @@ def grade_trivia(
     return verdict
 
 
-def _with_gold_fraction(text: str, answers: Sequence[str]) -> str:
+def _with_gold_fraction(text: str, answers: Sequence[str], question: str) -> str:
     """Write "1/2" as the gold "0.5" is written, and the reverse. 6/8 time is not 3/4, though."""
-    if len(answers) > 8 or not re.search(r"\d[./]|\.\d|frac|[¼-¾⅐-⅞]", text):
-        return text
-    for alias in answers:
+    for alias in answers if len(answers) <= 8 else ():
         gold = _FRACTION.match(plain_symbols(alias).strip())
         if gold and re.search("[./{]", gold[0]):
-            text = _FRACTION.sub(partial(_as_gold, gold[0]), plain_symbols(text))
+            plain = with_fractions(plain_symbols(text), question)
+            as_gold = _FRACTION.sub(partial(_as_gold, gold[0]), plain)
+            text = as_gold if gold[0] in as_gold else text
     return text
 
 
 def _as_gold(gold: str, said: re.Match[str]) -> str:
-    return gold if not ("/" in gold and "/" in said[0]) and same_value(gold, said[0]) else said[0]
+    both_simple = all("/" in number and " " not in number for number in (gold, said[0]))
+    return gold if not both_simple and same_value(gold, said[0]) else said[0]
 
 
 def _gives(

@@ -11,8 +11,10 @@ from selfknow.data.grading.notation import (
     join_digits,
     plain_symbols,
     shortest_digits,
+    with_scale_words,
 )
 from selfknow.data.grading.numerals import CARDINALS, ORDINALS, ROMAN, SCALES, read_number
+from selfknow.data.grading.unit_names import UNIT_NAMES
 from selfknow.data.parsing import FUNCTION_WORDS, strip_accents
 
 # Scripts without spaces give one word a character. Katakana spells whole names, so runs stay whole.
@@ -33,10 +35,10 @@ _WORD = re.compile(
 # LaTeX commands, citation marks, and the "or" of an aside, which gives a synonym and not a guess.
 _NOT_WORDS = re.compile(r"\\[A-Za-z]++(?=\{)|\\(?=\W)|\[\d{1,2}\]|(?<=\()or ")
 # A quick sign of a number that needs rewriting.
-_NOTATION = re.compile(r"[\^$€£\\{²³¹⁰-⁻¼-¾⅐-⅞—]|\d(?:[\s'’]\d|\*| ?[*Bb][*Nn])")
+_NOTATION = re.compile(
+    rf"[\^$€£\\{{²³¹⁰-⁻¼-¾⅐-⅞—]|\d(?:[\s'’]\d|\*| ?[*Bb][*Nn]| (?i:{'|'.join(SCALES)})s)"
+)
 _DECIMAL = re.compile(rf"-?(?:\d++|(?=\.))(?:\.\d++)?(?:{EXPONENT})?")
-_SHORT_SCALE = re.compile(r"([$€£] ?[\d.]{1,9}+ ?)(k|m|mn|b|bn|tn)\b|(?<=\d) ?(bn)\b", re.I)
-_SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "t": "trillion"}
 # A raised number is a power after "10". Elsewhere it is part of a word, as in "km²".
 _RAISED = re.compile(r"\^\{(-?\d++)\}")
 _STARRED = re.compile(r"\b([A-Z])\\?\*(?=(?:\*\*)?(?![*\w]))")
@@ -49,8 +51,12 @@ _SUFFIXES = {"positive": "+", "plus": "+", "negative": "-", "minus": "-", "sharp
 _SUFFIXES |= {"flat": "♭"}
 _AFTER_LETTER_A = {"is", "was", "and", "or", "major", "minor", *_SUFFIXES}
 _SHORT_FORMS = {"st": "saint", "mt": "mount", "dr": "doctor", "jr": "junior", "sr": "senior"}
-_UNITS = {"m": "metres", "km": "kilometres", "cm": "centimetres", "kg": "kilograms"}
-_UNITS |= {"ft": "feet", "foot": "feet", "lb": "pounds", "lbs": "pounds", "hrs": "hours"}
+# What a word stands for after a number. In lower case, "A" and "in" would be words of their own.
+_AFTER_NUMBER = {
+    symbol.lower(): name.lower()
+    for symbol, name in UNIT_NAMES.items()
+    if symbol not in ("in", "ins") and (symbol.islower() or len(symbol) > 1)
+} | {"bce": "bc", "ce": "ad"}
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -115,13 +121,18 @@ def split_words(text: str) -> list[Word]:
         elif raw in ROMAN and last and words[-1].capital and words[-1].is_content:
             word = f"{ROMAN[raw]}th"
         else:
-            word = _plain(word, last)
+            word = _plain(word)
+            opens_name = raw[0].isupper() and end < len(found) and found[end][0][0].isupper()
+            if last[-1:].isdigit() and not opens_name:  # Not "In 1898 H. G. Wells".
+                word = _AFTER_NUMBER.get(word, word)
         if word in _SUFFIXES and last in ("a", "b", "ab", "c", "d", "e", "f", "g", "o"):
             words[-1].text += _SUFFIXES[word]
         elif word[0].isdigit() and last in ("minus", "negative"):
             words[-1].text = "-" + word
         elif word == "cent" and last == "per":
             words[-1].text = "percent"
+        elif " " in word:  # From "mph".
+            words += [Word(part, False, False, False) for part in word.split()]
         else:
             words.append(Word(word, raw[0].isupper() and raw != "NOT", clause, sentence))
             if gap.strip() == "/" or gap == "-":
@@ -136,10 +147,7 @@ def _with_plain_numbers(text: str) -> str:
     if not _NOTATION.search(text):
         return text
     text = in_e_notation(plain_symbols(text.replace("{,}", ",")))
-    text = _RAISED.sub(r"\1", join_digits(text, cautious=True))
-    return _SHORT_SCALE.sub(
-        lambda m: f"{m[1] or ''} {_SHORT_SCALES[(m[2] or m[3])[0].casefold()]}", text
-    )
+    return with_scale_words(_RAISED.sub(r"\1", join_digits(text, cautious=True)))
 
 
 def _is_short(raw: str) -> bool:
@@ -159,14 +167,12 @@ def _is_article(text: str, found: list[re.Match[str]], i: int, opens_clause: boo
     return raw == "a" or opens_clause or following[0].isupper()
 
 
-def _plain(word: str, last: str) -> str:
+def _plain(word: str) -> str:
     if word[0].isdigit() or word[0] in "-.":
         word = re.sub(r"(?:st|nd|rd)$", "th", word.replace(",", "").replace("'", ""))
         return shortest_digits(Decimal(word)) if _DECIMAL.fullmatch(word) else word
     if not word.isalpha():
         word = word.removesuffix("'s").replace("'", "").replace(".", "")
-    if word in _UNITS and last[-1:].isdigit():
-        return _UNITS[word]
     return _SYMBOLS.get(word) or _SHORT_FORMS.get(word, word)
 
 
