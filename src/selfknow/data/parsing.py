@@ -43,6 +43,9 @@ _THINK_TAG = re.compile(
 _CLOSING_TAGS = {opens.lower(): closes.lower() for opens, closes in _THOUGHT_TAGS.items()}
 _OLLAMA_OPENS = re.compile(r"\A\s*+Thinking\.\.\.(?=\r?\n)")
 _OUTPUT = re.compile(r"\A<output>(?!\Z| [a-z])|</output>\Z")
+# A tag that a sentence speaks of: "with its `<think>` tag".
+_MENTIONS = re.compile(r"(?:`|\b(?:the|an?|its|use|uses|is|in|with|and) )\Z", re.IGNORECASE)
+_AFTER_MENTION = re.compile(r"`|[.,]| (?:tag|token|block|marker|and\b)")
 _ANSWER_TAG = re.compile(r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>")
 _TAG_BEGUN = re.compile(r"(?:<[/|｜:\w▁]{0,24}|\[/?(?:[BERT][A-Z ]{0,20})?|◁/?[a-z]{0,5})\Z")
 _OPEN_AT_END = re.compile(
@@ -144,7 +147,9 @@ def _without_thinking(text: str) -> str:
     awaited: list[str] = []  # The tags that close the open blocks, outermost first.
     start = 0
     for tag in _THINK_TAG.finditer(text):
-        name = tag[0].lower()
+        name, before = tag[0].lower(), text[max(tag.start() - 8, 0) : tag.start()]
+        if not awaited and _MENTIONS.search(before) and _AFTER_MENTION.match(text, tag.end()):
+            continue
         if not tag[1]:
             if not awaited:
                 kept.append(text[start : tag.start()])
