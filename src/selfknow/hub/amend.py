@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from transformers.utils import CONFIG_NAME
 
-from selfknow.data.files import check_writable
+from selfknow.data.files import check_writable, file_digest
 from selfknow.data.folders import check_checkpoint, new_checkpoint, write_files
 from selfknow.data.manifest import MANIFEST, read_manifest
 from selfknow.errors import SelfKnowError
@@ -100,10 +99,10 @@ class Amendment:
         found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
         return {n: p for n, p in found.items() if n in listed - {MANIFEST} and p.is_file()}
 
-    def _digest(self) -> list[str]:
+    def _digest(self) -> list[str | None]:
         """Changes if the head is trained again, which a certificate must not outlive."""
         paths = (find_file(self._source, name, self._hub) for name in (CONFIG_NAME, HEAD_FILE))
-        return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths if path]
+        return [file_digest(Path(path)) for path in paths if path]
 
 
 def _amended(folder: Path, block: Block, name: str | None = None) -> dict[str, bytes]:

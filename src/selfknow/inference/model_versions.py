@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from functools import cache
 from pathlib import Path
 
+from selfknow.data.files import file_digest
 from selfknow.inference.journal import digest, run_id
 
 
@@ -34,6 +34,5 @@ def weights_version(source: str, commit: str | None) -> str:
 
 
 @cache
-def _hash(path: Path, _state: tuple[int, ...]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _hash(path: Path, _state: tuple[int, ...]) -> str | None:
+    return file_digest(path)

@@ -139,8 +139,7 @@ class TaskSettings:
         turns = [escape_message(tokenizer, message) for message in messages]
         if "<think>" in self.instruction:  # it is ours, though it stands in the user's turn
             escaped = escape_message(tokenizer, {"content": self.instruction})["content"]
-            for turn in turns[-1:]:
-                turn["content"] = turn["content"].replace(escaped, self.instruction, 1)
+            turns[-1]["content"] = turns[-1]["content"].replace(escaped, self.instruction, 1)
         template = _TODAY.sub(lambda call: json.dumps(date(call[2])), tokenizer.get_chat_template())
         kwargs = {"chat_template": template, **self.template_kwargs}
         try:

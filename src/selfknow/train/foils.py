@@ -71,6 +71,5 @@ def _options(record: Record, gold: str, draw: Random) -> Iterator[str]:
 
 
 def _answered(record: Record, text: str) -> Record:
-    written = {name: record[name] for name in _COPIED if name in record}
-    written["response"] = text
+    written = {name: record[name] for name in _COPIED if name in record} | {"response": text}
     return written | {"correct": grade_response(written)}
