@@ -58,3 +58,5 @@ def test_a_true_mask_is_obeyed():
 
 def test_the_prompts_mask_extended_with_ones():
     assert own([3, *TEXT, 3, 3], [0, *[1] * (len(TEXT) + 2)]) == TEXT
+    # The tokenizer pads with one token, and `generate` with another.
+    assert own([4, *TEXT, 5, 5], [0, *[1] * (len(TEXT) + 2)]) == TEXT

@@ -21,41 +21,36 @@ class SpecialTokens:
 
     @classmethod
     def of(cls, model: Any) -> SpecialTokens:
-        def ids(name: str) -> set[Any]:
-            return {getattr(c, name, None) for c in (model.config, model.generation_config)} - {
-                None
-            }
-
-        return cls(
-            ids("pad_token_id"), ids("bos_token_id"), model.end_tokens(), model.selfknow.turns
+        configs = model.config, model.generation_config
+        pad, bos = (
+            {id_ for config in configs if (id_ := getattr(config, name, None)) is not None}
+            for name in ("pad_token_id", "bos_token_id")
         )
+        return cls(pad, bos, model.end_tokens(), model.selfknow.turns)
 
     def own_tokens(self, ids: list[int], mask: list[int] | None) -> list[int]:
         """1 on each token that the row would have alone."""
         mask = [1] * len(ids) if mask is None else mask
-        hidden = {token for token, kept in zip(ids, mask, strict=True) if not kept}
-        places = [i for i, kept in enumerate(mask) if kept]
-        shown = [ids[i] for i in places]
-        if len(hidden) != 1 or not hidden.isdisjoint(shown):
-            return self._trimmed(len(ids), places, shown, left=not hidden)
-        [token] = hidden
-        # It is `ids != pad_token_id`, which also hides a template's own uses of that token.
-        own, place = [], 0
-        for kept, run in groupby(mask):
-            size = len(list(run))
-            used = kept or self._is_used(token, ids[:place], ids[place + size : place + size + 1])
-            own += [int(bool(kept))] * size if kept or not used else [1] + [0] * (size - 1)
-            place += size
-        return own
+        places = self._shown(ids, mask)
+        # A prompt's mask that was extended with ones still shows what `generate` padded.
+        if shown := [ids[i] for i in places]:
+            places = places[self._start(shown) if all(mask) else 0 : self._end(shown)] or places
+        own = set(places)
+        return [int(i in own) for i in range(len(ids))]
 
-    def _trimmed(self, size: int, places: list[int], shown: list[int], left: bool) -> list[int]:
-        """A prompt's mask that was extended with ones still shows what `generate` padded."""
-        if shown:
-            places = places[self._start(shown) if left else 0 : self._end(shown)] or places
-        own = [0] * size
-        for place in places:
-            own[place] = 1
-        return own
+    def _shown(self, ids: list[int], mask: list[int]) -> list[int]:
+        """The places that the mask shows, and those that `ids != pad_token_id` hid by mistake."""
+        places = [i for i, kept in enumerate(mask) if kept]
+        hidden = {token for token, kept in zip(ids, mask, strict=True) if not kept}
+        if len(hidden) != 1 or any(ids[i] in hidden for i in places):
+            return places
+        start = 0
+        for kept, run in groupby(mask):
+            end = start + len(list(run))
+            if not kept and self._is_used(ids[start], ids[:start], ids[end : end + 1]):
+                places.append(start)
+            start = end
+        return sorted(places)
 
     def _is_used(self, token: int, before: list[int], after: list[int]) -> bool:
         """Whether a run of the padding token holds one that belongs to the text."""
