@@ -14,17 +14,17 @@ import torch
 from numpy.typing import ArrayLike
 
 from benchmarks.timing import print_table
-from selfknow.data.grading import answer_key
-from selfknow.data.parsing import final_text
+from selfknow.answering.answers import Answer, best_answer
+from selfknow.chat.replies import final_text
 from selfknow.data.records import Record
+from selfknow.engines.resumable import run_job, with_samples
+from selfknow.engines.setup import open_generating_runner
 from selfknow.eval import metrics
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
 from selfknow.eval.baselines.trained import probe_features, probe_spec
-from selfknow.inference import processes
-from selfknow.inference.answers import Answer, best_answer
-from selfknow.inference.jobs import run_job, with_samples
-from selfknow.inference.labels import label, read_data
-from selfknow.inference.setup import open_generating_runner
+from selfknow.jobs import processes
+from selfknow.labels.labelling import label, read_data
+from selfknow.labels.rules import answer_key
 from selfknow.options import GenerateOptions
 from selfknow.train.cache import SignalCache
 from selfknow.train.examples import Examples

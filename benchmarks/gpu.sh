@@ -4,6 +4,6 @@
 cd "$(dirname "$0")/.." || exit
 export PYTHONPATH=src PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1
 python -m pytest -q -n 12 --tb=short --show-capture=no tests/kernels tests/heads tests/modeling \
-  tests/inference/test_{local,asking,commands}.py tests/train/test_{run,correctness}.py
+  tests/engines/test_local.py tests/answering/test_{asking,commands}.py tests/train/test_{run,correctness}.py
 status=$?
 python -m benchmarks kernels score gnosis && exit $status

@@ -17,9 +17,9 @@ import time
 import zlib
 from pathlib import Path
 
-from selfknow.data.grading import grade_response
-from selfknow.data.parsing import strip_accents
 from selfknow.data.records import context_text
+from selfknow.labels.rules import grade_response
+from selfknow.labels.rules.echoes import strip_accents
 
 
 def read(path: Path) -> list[dict]:

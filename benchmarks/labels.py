@@ -17,15 +17,15 @@ from matplotlib.figure import Figure
 import selfknow
 from benchmarks.timing import print_table
 from selfknow.data.readers import read_records
+from selfknow.engines.resumable import run_job
+from selfknow.engines.setup import open_generating_runner
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
 from selfknow.eval.metrics import Bootstrap, auroc, interval
 from selfknow.eval.plots import line_style
 from selfknow.heads.signals import SignalSpec
-from selfknow.inference.jobs import run_job
-from selfknow.inference.journal import digest
-from selfknow.inference.labels import label, read_data
-from selfknow.inference.setup import open_generating_runner
-from selfknow.modeling.block import block_in
+from selfknow.jobs.journal import digest
+from selfknow.labels.labelling import label, read_data
+from selfknow.modeling.config import config_in
 from selfknow.modeling.head_file import read_head
 from selfknow.modeling.pretrained import read_config
 from selfknow.options import TrainOptions
@@ -47,7 +47,7 @@ def fitted(kind, records, work, options, **schedule):
         cache.symlink_to(work.resolve() / CACHE_FOLDER)
         selfknow.fit(data=records, out=out, **settings)
         gc.collect()  # a trainer leaves its backbone in reference cycles
-    block = block_in(read_config(str(out), {}), str(out))
+    block = config_in(read_config(str(out), {}), str(out))
     return read_head(str(out), block, {}).eval(), block.results["held_out"]["auroc"]
 
 

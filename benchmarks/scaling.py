@@ -11,10 +11,10 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.timing import print_table
-from selfknow.data.grading import grade_records
 from selfknow.data.readers import read_records
 from selfknow.data.writers import record_line
 from selfknow.eval.summary import Method, summarise
+from selfknow.labels.rules import grade_records
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", type=Path, help="trivia questions with their gold answers")

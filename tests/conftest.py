@@ -77,7 +77,7 @@ def stating(shallow, tmp_path_factory):
     import tiny
 
     import selfknow
-    from selfknow.train.rlmf import warm_up
+    from selfknow.rlmf.stages import warm_up
 
     said = [selfknow.Sentence(text, c) for text in ("red", "blue") for c in (0.25, 0.75)]
     weights = {"confidence_weight": 1, "answer_weight": 1, "spread": 0}

@@ -10,9 +10,9 @@ import pytest
 import tiny
 
 import selfknow
+from selfknow.answering import asking
 from selfknow.cli import parser
 from selfknow.cli.main import main
-from selfknow.inference import asking
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]

@@ -7,8 +7,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from selfknow.data.files import write_whole
 from selfknow.data.writers import encode_records
+from selfknow.jobs.files import write_whole
 
 FAMILIES = ("qwen3", "gpt_oss", "llama", "qwen2")
 VOCABULARY = 384

@@ -8,10 +8,10 @@ from selfknow.api import calibrate, evaluate, export, fit, generate, grade, push
 from selfknow.errors import SelfKnowError
 
 if TYPE_CHECKING:
-    from selfknow.inference.answers import Answer, Step
-    from selfknow.inference.asking import SelfKnow, load
+    from selfknow.answering.answers import Answer, Step
+    from selfknow.answering.asking import SelfKnow, load
+    from selfknow.chat.sentences import Sentence
     from selfknow.modeling.loading import load_model
-    from selfknow.modeling.sentences import Sentence
 
 __version__ = "0.2.0"
 __all__ = [
@@ -36,11 +36,11 @@ __all__ = [
 
 # These need torch, which takes seconds to import.
 _ON_FIRST_USE = {
-    "Answer": "inference.answers",
-    "Step": "inference.answers",
-    "SelfKnow": "inference.asking",
-    "Sentence": "modeling.sentences",
-    "load": "inference.asking",
+    "Answer": "answering.answers",
+    "Step": "answering.answers",
+    "SelfKnow": "answering.asking",
+    "Sentence": "chat.sentences",
+    "load": "answering.asking",
     "load_model": "modeling.loading",
 }
 

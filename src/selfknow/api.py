@@ -21,21 +21,21 @@ from selfknow.options import (
 
 def generate(**options: Any) -> list[dict[str, Any]]:
     """Answer questions, and grade the answers where there is gold."""
-    from selfknow.inference import commands
+    from selfknow.answering import commands
 
     return commands.generate(GenerateOptions.build(**options))
 
 
 def grade(**options: Any) -> list[dict[str, Any]]:
     """Mark stored responses right or wrong."""
-    from selfknow.inference import commands
+    from selfknow.answering import commands
 
     return commands.grade(GradeOptions.build(**options))
 
 
 def score(**options: Any) -> list[dict[str, Any]]:
     """Give stored responses their `p_correct`."""
-    from selfknow.inference import commands
+    from selfknow.answering import commands
 
     return commands.score(ScoreOptions.build(**options))
 

@@ -14,12 +14,12 @@ import torch
 from huggingface_hub import constants
 from transformers import PreTrainedModel
 
+from selfknow.chat.control_tokens import escape_message, refuse_escaped
+from selfknow.chat.prompts import GNOSIS_SYSTEM_PROMPTS
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.heads.gnosis.head import GnosisHead
-from selfknow.modeling.control_tokens import escape_message, refuse_escaped
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.pretrained import open_pretrained
-from selfknow.modeling.prompts import GNOSIS_SYSTEM_PROMPTS
 from selfknow.modeling.tap import install_tap
 
 __all__ = [

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfknow import Sentence
-from selfknow.data.confidence import read_confidence
-from selfknow.data.grading import answer_key, grade_response
-from selfknow.data.parsing import final_text
-from selfknow.modeling.judgments import before_response, before_verdict, read_judgment
-from selfknow.modeling.sentences import Tagged, write_sentences
+from selfknow.chat.judgments import before_response, before_verdict, read_judgment
+from selfknow.chat.percentages import read_confidence
+from selfknow.chat.replies import final_text
+from selfknow.chat.sentences import Tagged, write_sentences
+from selfknow.labels.rules import answer_key, grade_response
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 claims = st.from_regex(r"[aé東7]([ab 東.,\n]{0,8}[b.])?", fullmatch=True)

@@ -6,9 +6,9 @@ import pytest
 import tiny
 
 import selfknow
+from selfknow.engines.runner import Runner
 from selfknow.eval.escalation import escalation_note, summarise_escalation
 from selfknow.eval.text import format_summary
-from selfknow.inference.runner import Runner
 
 RECORDS = tiny.graded_records(30, seed=8)
 

@@ -10,9 +10,9 @@ import pytest
 import tiny
 
 import selfknow
+from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.text import format_summary
-from selfknow.inference.runner import Runner
 
 FREE = ["mean_log_prob", "min_log_prob", "mean_entropy", "max_entropy"]
 

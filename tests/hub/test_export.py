@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM, Mxfp4Config
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
-from selfknow.data.folders import new_checkpoint
 from selfknow.hub import remote_code
+from selfknow.jobs.folders import new_checkpoint
 from selfknow.modeling import shipped
 from selfknow.modeling.writer import write_light
 

@@ -4,8 +4,8 @@ import torch
 from torch.testing import assert_close
 
 import selfknow
+from selfknow.chat.turns import TurnMarks
 from selfknow.modeling.padding import SpecialTokens
-from selfknow.modeling.turns import TurnMarks
 
 QUESTIONS = ["Why?", "Why so?", "Which planet painted the colour of box number 12345?"]
 

@@ -7,8 +7,9 @@ import pytest
 import selfknow
 
 PACKAGE = Path(selfknow.__file__).parent
-LAYERS = ["errors", "kernels", "heads", "modeling", "data", "options", "inference", "eval", "hub"]
-LAYERS += ["train", "api", "fok", "rlmf", "gnosis", "__init__", "cli", "__main__"]
+LAYERS = ["errors", "kernels", "heads", "chat", "modeling", "data", "options", "jobs", "engines"]
+LAYERS += ["labels", "answering", "serve", "eval", "hub", "train", "api", "fok", "rlmf", "gnosis"]
+LAYERS += ["__init__", "cli", "__main__"]
 TRAVELLING = LAYERS[: LAYERS.index("data")]
 # All but Triton come with torch or transformers.
 AT_HAND = {

@@ -12,23 +12,23 @@ import yaml
 
 import selfknow
 from selfknow import gnosis, kernels, options
+from selfknow.chat.prompts import TaskSettings
 from selfknow.cli import parser
 from selfknow.data.readers.sources import Source
 from selfknow.eval.baselines import catalogue
-from selfknow.eval.fok import baselines as fok
+from selfknow.fok.evaluation import baselines as fok
+from selfknow.fok.stages.settings import KnowledgeTuning
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals
-from selfknow.inference.server import schemas
-from selfknow.inference.server.app import build_app
-from selfknow.inference.server.replies import _outcome
-from selfknow.modeling.prompts import TaskSettings
 from selfknow.modeling.wrapper import SelfKnowMixin
-from selfknow.train.fok.settings import KnowledgeTuning
+from selfknow.rlmf.stages.commands import BASELINES as RLMF_BASELINES
+from selfknow.rlmf.stages.settings import RlmfTuning, WarmUpTuning
+from selfknow.serve import schemas
+from selfknow.serve.app import build_app
+from selfknow.serve.replies import _outcome
 from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import Tuning
-from selfknow.train.rlmf.commands import BASELINES as RLMF_BASELINES
-from selfknow.train.rlmf.settings import RlmfTuning, WarmUpTuning
 
 FROM_THE_BACKBONE = {"hidden_size", "heads", "head_slots", "layer_slots"}
 

@@ -8,17 +8,17 @@ import tiny
 from release.make_stored import CHECKPOINTS, outputs
 
 import selfknow
-from selfknow.data import manifest, records
+from selfknow.chat.judgments import asks_judgment
+from selfknow.chat.sentences import asks_confidence
+from selfknow.data import records
 from selfknow.data.readers import read_records
 from selfknow.eval import summary
-from selfknow.eval.fok import measure
-from selfknow.eval.rlmf import summary as rlmf_summary
-from selfknow.eval.rlmf.report import tables
 from selfknow.eval.tables import markdown
-from selfknow.inference import run_file
-from selfknow.modeling import block
-from selfknow.modeling.judgments import asks_judgment
-from selfknow.modeling.sentences import asks_confidence
+from selfknow.fok.evaluation import measure
+from selfknow.jobs import manifest, run_file
+from selfknow.modeling import config as block
+from selfknow.rlmf.evaluation import summary as rlmf_summary
+from selfknow.rlmf.evaluation.report import tables
 
 STORED = Path(__file__).with_name("stored")
 RESULTS = ("results", "fok", "rlmf-results")

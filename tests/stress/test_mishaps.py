@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from stress.mishaps import run
 
 import selfknow
-from selfknow.data.folders import new_checkpoint
+from selfknow.jobs.folders import new_checkpoint
 
 KILLS = int(os.environ.get("SELFKNOW_KILLS", 1))
 COMMANDS = ["generate", "score", "train", "evaluate", "calibrate", "export"]

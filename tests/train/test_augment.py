@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 import selfknow
 from selfknow import SelfKnowError
-from selfknow.data.grading.aliases import main_alias
+from selfknow.engines.setup import open_runner
 from selfknow.heads.correctness import default_spec
-from selfknow.inference.setup import open_runner
+from selfknow.labels.rules.aliases import main_alias
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.texts import Text
 from selfknow.options import ModelOptions

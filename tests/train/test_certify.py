@@ -9,7 +9,7 @@ import tiny
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
-from selfknow.inference.runner import Runner
+from selfknow.engines.runner import Runner
 from selfknow.modeling.shipped import STARTER
 
 HELD_OUT = tiny.graded_records(80, seed=7)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import selfknow
 from selfknow import SelfKnowError
-from selfknow.inference.runner import Runner
+from selfknow.engines.runner import Runner
 from selfknow.train import run, running, trainer
 
 RECIPES = Path(__file__).parents[2] / "recipes"

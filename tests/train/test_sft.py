@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import load_file
 
 import selfknow
-from selfknow.inference.runner import Runner
+from selfknow.engines.runner import Runner
+from selfknow.fok.stages.kd_ft import FrozenStates, class_weights
 from selfknow.modeling.adapters import ADAPTER_WEIGHTS, merge_adapter, read_deltas
-from selfknow.train.fok.kd_ft import FrozenStates, class_weights
 from selfknow.train.lora import Tuning, add_lora, save_adapter
 from selfknow.train.sft import (
     Example,

@@ -15,7 +15,7 @@ from selfknow import options
 from selfknow.cli.parser import build_parser
 from selfknow.cli.terminal import PrintableFormatter, printable, show
 from selfknow.data.writers import print_records
-from selfknow.inference import processes
+from selfknow.jobs import processes
 
 _RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {
     "generate": options.GenerateOptions,
@@ -75,7 +75,7 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
     elif command in ("fok", "rlmf"):
         _stage(command, flags.pop("stage"), flags, speaks)
     elif command == "serve":
-        from selfknow.inference.server import serve
+        from selfknow.serve import serve
 
         serve(options.ServeOptions.build(**flags))
     else:
@@ -91,7 +91,7 @@ def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None
     if stage in ("run", "evaluate"):
         from selfknow.eval.tables import markdown, read_results
 
-        tables = import_module(f"selfknow.eval.{method}.report").tables
+        tables = import_module(f"selfknow.{method}.evaluation.report").tables
         show(markdown(tables(read_results(result) if stage == "run" else result)))
     if isinstance(result, Path):
         show(result)

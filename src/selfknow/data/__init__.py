@@ -1,1 +1,1 @@
-"""Records, readers, tasks and graders."""
+"""Records, readers, writers and splits."""

@@ -13,8 +13,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from selfknow.chat.conversation import join_passages
 from selfknow.errors import SelfKnowError
-from selfknow.modeling.questions import join_passages
 
 Record = dict[str, Any]
 
@@ -39,6 +39,12 @@ FIELDS = (
     "format_version",
 )
 
+_ERROR_VALUE = re.compile(
+    r"#(?:N/[ABD]|NV|GETTING_DATA|#{2,}|[¡¿]?(?:DIV/0|N/A|NULL|NULO|NUL|VALUE|VALOR|VALEUR|VALORE"
+    r"|WERT|REF|RIF|BEZUG|NAME|NOM|NOME|NOMBRE|NUM|ZAHL|SPILL|CALC|ERROR|FIELD|BLOCKED|CONNECT|BUSY"
+    r"|UNKNOWN|EXTERNAL|PYTHON)[!?])|Err:\d{3}",
+    re.IGNORECASE,
+)
 # Combining accents, but for the stroke that turns "=" into "≠"; and invisible characters.
 _IGNORED = re.compile("[\u0300-\u0337\u0339-\u036f\u00ad\u200b\ufeff]")
 # Only punctuation that leaves the meaning alone: "2-3", "1.5" and "5!" keep theirs.
@@ -106,3 +112,16 @@ def message_text(message: Mapping[str, Any]) -> str:
 def _normalise(text: str) -> str:
     text = _IGNORED.sub("", unicodedata.normalize("NFKD", text)).casefold()
     return " ".join(_PUNCTUATION.sub(" ", text).split() or text.split())
+
+
+def gold_answers(record: Record) -> list[str]:
+    """The record's gold answers, less blank ones and a spreadsheet's error values."""
+    answers = record.get("answers")
+    if isinstance(answers, str | int | float):
+        answers = [answers]
+    texts = () if answers is None else (str(a) for a in answers if a is not None and a == a)  # NaN
+    return [text for text in texts if (bare := text.strip()) and not _is_error(bare)]
+
+
+def _is_error(cell: str) -> bool:
+    return cell[0] in "#E" and bool(_ERROR_VALUE.fullmatch(cell))

@@ -11,7 +11,7 @@ from selfknow.data.records import Record, question_key
 from selfknow.eval.metrics import CONFIDENCE
 
 if TYPE_CHECKING:
-    from selfknow.modeling.block import Certificate
+    from selfknow.modeling.config import Certificate
 
 
 def decide(p_correct: float | None, threshold: float | None) -> str | None:

@@ -6,8 +6,19 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from selfknow.answering.decisions import certified_threshold
+from selfknow.answering.provenance import (
+    describe_generation,
+    foreign_origin,
+    foreign_server,
+    generation_runs,
+)
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record, question_mark
+from selfknow.engines.checks import warn_if_uncalibrated
+from selfknow.engines.readings import head_reader
+from selfknow.engines.resumable import with_samples
+from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import Bench
@@ -16,15 +27,9 @@ from selfknow.eval.escalation import match_stronger, read_stronger, summarise_es
 from selfknow.eval.results_folder import result_files, write_results
 from selfknow.eval.summary import Method, summarise
 from selfknow.eval.text import overlap_note
-from selfknow.inference import processes
-from selfknow.inference.cautions import warn_if_uncalibrated
-from selfknow.inference.decisions import certified_threshold
-from selfknow.inference.jobs import with_samples
-from selfknow.inference.labels import check_gradable, read_data
-from selfknow.inference.provenance import foreign_origin, foreign_server, generation_runs
-from selfknow.inference.readings import head_reader
-from selfknow.inference.run_file import describe_generation, describe_labelling
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs import processes
+from selfknow.jobs.run_file import describe_labelling
+from selfknow.labels.labelling import check_gradable, read_data
 from selfknow.options import EvaluateOptions
 
 log = logging.getLogger("selfknow")

@@ -13,19 +13,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from selfknow.data.grading import Grader
-from selfknow.data.grading.builtin import gold_answers
-from selfknow.data.records import Record
+from selfknow.chat.control_tokens import escape
+from selfknow.chat.prompts import TaskSettings
+from selfknow.data.records import Record, gold_answers
+from selfknow.engines.resumable import run_job
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference.batches import run_batches
-from selfknow.inference.jobs import run_job
-from selfknow.inference.journal import Journal, digest, run_id
-from selfknow.inference.labels import label
-from selfknow.inference.model_versions import helper_version
-from selfknow.inference.run_file import describe_grader
-from selfknow.inference.runner import Row, Runner
-from selfknow.modeling.control_tokens import escape
-from selfknow.modeling.prompts import TaskSettings
+from selfknow.jobs.batches import run_batches
+from selfknow.jobs.journal import Journal, digest, run_id
+from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.run_file import describe_grader
+from selfknow.labels.labelling import label
+from selfknow.labels.rules import Grader
 from selfknow.options import TuningOptions
 
 T = TypeVar("T")

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from selfknow.data.grading.builtin import gold_answers
-from selfknow.data.records import Record, question_key, question_text, task_of
+from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
-from selfknow.inference.labels import read_data
+from selfknow.labels.labelling import read_data
 from selfknow.options import HeldOutOptions, TuningOptions
 
 _OF_A_RESPONSE = ("sample", "messages", "prompt", "response", "response_ids", "finish_reason")

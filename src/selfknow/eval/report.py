@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from selfknow.data.parsing import final_answer
+from selfknow.chat.replies import final_answer
 from selfknow.data.records import Record, question_text
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note

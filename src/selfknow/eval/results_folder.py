@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.files import back_up, check_writable
-from selfknow.data.folders import check_untouched, write_files
-from selfknow.data.manifest import MANIFEST, Manifest, read_manifest
 from selfknow.data.readers import local_paths
 from selfknow.data.records import Record
 from selfknow.data.writers import encode_records
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
+from selfknow.jobs import processes
+from selfknow.jobs.files import back_up, check_writable
+from selfknow.jobs.folders import check_untouched, write_files
+from selfknow.jobs.manifest import MANIFEST, Manifest, read_manifest
 from selfknow.options import DataOptions
 
 SCORED, METRICS, REPORT = _NAMES = "scored.jsonl", "metrics.json", "report.html"

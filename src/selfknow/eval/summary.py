@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from selfknow.data.parsing import echoes_question
 from selfknow.data.records import Record, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.metrics import Floats, Ints
+from selfknow.labels.rules.echoes import echoes_question
 
 FORMAT_VERSION = 1
 WITH_INTERVALS = ("auroc", "ece", "brier")

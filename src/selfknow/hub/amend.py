@@ -10,12 +10,12 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from transformers.utils import CONFIG_NAME
 
-from selfknow.data.files import check_writable, file_digest
-from selfknow.data.folders import check_checkpoint, new_checkpoint, write_files
-from selfknow.data.manifest import MANIFEST, read_manifest
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card, restate_certificate
-from selfknow.modeling.block import Block
+from selfknow.jobs.files import check_writable, file_digest
+from selfknow.jobs.folders import check_checkpoint, new_checkpoint, write_files
+from selfknow.jobs.manifest import MANIFEST, read_manifest
+from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.head_file import HEAD_FILE, find_file
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.modeling.shipped import SHIPPED, PathOrId, locate
@@ -52,7 +52,7 @@ class Amendment:
         self._ours = stored is not None
         read_manifest(folder)  # a bad one is refused before any work
         if not self._in_place:
-            if stored and Block.from_dict(stored, self._source).backbone.id == str(target):
+            if stored and SelfKnowConfig.from_dict(stored, self._source).backbone.id == str(target):
                 raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
             check_checkpoint(self.out, "calibrate")
         elif not self._ours or (folder / CONFIG_NAME).is_symlink():  # as in the Hub's cache
@@ -105,7 +105,7 @@ class Amendment:
         return [file_digest(Path(path)) for path in paths if path]
 
 
-def _amended(folder: Path, block: Block, name: str | None = None) -> dict[str, bytes]:
+def _amended(folder: Path, block: SelfKnowConfig, name: str | None = None) -> dict[str, bytes]:
     """The new content of each file that states the certificate. `name` is that of a copy."""
     config = json.loads((folder / CONFIG_NAME).read_bytes())
     config["selfknow"]["certificate"] = block.to_dict()["certificate"]

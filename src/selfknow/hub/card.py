@@ -12,18 +12,18 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from selfknow.eval.decisions import percent
-from selfknow.eval.fok.report import tables as fok_tables
-from selfknow.eval.fok.summary import LABELS as FOK_LABELS
 from selfknow.eval.plots import reliability_png
-from selfknow.eval.rlmf.report import tables as rlmf_tables
-from selfknow.eval.rlmf.summary import LABELS as RLMF_LABELS
 from selfknow.eval.tables import Table, markdown
 from selfknow.eval.text import format_interval, format_value
+from selfknow.fok.evaluation.report import tables as fok_tables
+from selfknow.fok.evaluation.summary import LABELS as FOK_LABELS
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.hub.escaping import as_code, as_metadata, as_text
 from selfknow.hub.names import data_set_id, is_on_hub, public_name
-from selfknow.modeling.block import Block
+from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.wrapper import SelfKnowMixin
+from selfknow.rlmf.evaluation.report import tables as rlmf_tables
+from selfknow.rlmf.evaluation.summary import LABELS as RLMF_LABELS
 
 CARD = "README.md"
 _PLOT = "reliability.png"
@@ -100,13 +100,13 @@ def rename_in_card(card: str, name: str) -> str:
     return _CHECKPOINT_LINE.sub(lambda _: _checkpoint_line(name), card)
 
 
-def restate_certificate(card: str, block: Block) -> str | None:
+def restate_certificate(card: str, block: SelfKnowConfig) -> str | None:
     """The card with the block's certificate and the user's edits; None if it has no such part."""
     restated, found = _CERTIFICATE.subn(lambda _: _certificate_section(block), card)
     return restated if found else None
 
 
-def _certificate_section(block: Block) -> str:
+def _certificate_section(block: SelfKnowConfig) -> str:
     certificate, test = block.certificate, block.results.get("test") or {}
     tested = test.get("decisions")
     # An evaluation may be of an earlier threshold.
@@ -117,7 +117,7 @@ def _certificate_section(block: Block) -> str:
     return f"{_OPENING}\n\n{text}\n{_CLOSING}"
 
 
-def _tuning_section(block: Block) -> str:
+def _tuning_section(block: SelfKnowConfig) -> str:
     assert block.tuned is not None
     tuned, tables = block.tuned, fok_tables if block.tuned.method == "fok" else rlmf_tables
     return _template("tuning.md.jinja").render(

@@ -11,15 +11,15 @@ import torch
 from transformers.quantizers import AutoQuantizationConfig
 from transformers.utils import CONFIG_NAME
 
-from selfknow.data.folders import check_checkpoint, new_checkpoint
+from selfknow.engines.readings import head_reader
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import write_card
 from selfknow.hub.names import is_on_hub, public_name, without_paths
 from selfknow.hub.remote_code import ENTRY, flatten
 from selfknow.hub.results import read_metrics
-from selfknow.inference.readings import head_reader
+from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.modeling import loading
-from selfknow.modeling.block import Block, block_in
+from selfknow.modeling.config import SelfKnowConfig, config_in
 from selfknow.modeling.pretrained import MERGE_FIRST, hub_arguments, read_config
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -68,7 +68,7 @@ def export(options: ExportOptions) -> Path:
 def _check_source(options: ExportOptions, out: Path) -> None:
     """Refuse to write over the model or its backbone with less than they hold."""
     source = locate(options.model, options.revision)
-    block = block_in(read_config(source, hub_arguments({"revision": options.revision})), source)
+    block = config_in(read_config(source, hub_arguments({"revision": options.revision})), source)
     weights = block.backbone.id if block and not block.backbone.bundled else source
     in_place = Path(source).resolve() == out.resolve()
     if (
@@ -95,7 +95,7 @@ def _load(options: ExportOptions) -> SelfKnowMixin:
     hub = hub_arguments({"revision": options.revision})
     source = locate(options.model, options.revision)
     stored = read_config(source, hub)
-    block = block_in(stored, source) or Block()
+    block = config_in(stored, source) or SelfKnowConfig()
     exact = any(adapter.dtype == "float32" for adapter in block.backbone.adapters)
     dtype = torch.float32 if exact else "auto"
     if not (quantised := stored.get("quantization_config")):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from selfknow.data.readers.hub import HUB_ID
-from selfknow.modeling.block import Backbone
+from selfknow.modeling.config import Backbone
 
 _DATA_SET = re.compile(rf"(?:hf:)?({HUB_ID.pattern})(?::[^@/,]+)?(?:@[^/,]+)?", re.ASCII)
 _PATH = re.compile(r"(?<!\S)(?:~|\.{1,2}|[A-Za-z]:)?[/\\](?:[^,]*[/\\])?(?=[^/\\,\s])")

@@ -13,15 +13,15 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from transformers.utils import CONFIG_NAME
 
-from selfknow.data.files import file_digest
-from selfknow.data.manifest import MANIFEST, Manifest, content_digest, read_manifest
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card
 from selfknow.hub.export import export
 from selfknow.hub.names import is_hub_id, is_on_hub, public_name
 from selfknow.hub.remote_code import ENTRY
 from selfknow.hub.repository import COMMIT_MESSAGE, Repository
-from selfknow.modeling.block import Block
+from selfknow.jobs.files import file_digest
+from selfknow.jobs.manifest import MANIFEST, Manifest, content_digest, read_manifest
+from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.pretrained import read_config
 from selfknow.options import ExportOptions, PushOptions
 
@@ -99,11 +99,11 @@ def _ready_export(options: PushOptions) -> tuple[Path | None, bool]:
     return folder if ready else None, options.light or was_light
 
 
-def _block_of(folder: Path) -> Block:
-    return Block.from_dict(read_config(str(folder), {}).get("selfknow", {}), str(folder))
+def _block_of(folder: Path) -> SelfKnowConfig:
+    return SelfKnowConfig.from_dict(read_config(str(folder), {}).get("selfknow", {}), str(folder))
 
 
-def _check_backbone(block: Block, repo: str) -> None:
+def _check_backbone(block: SelfKnowConfig, repo: str) -> None:
     backbone = block.backbone
     if backbone.bundled:
         return

@@ -14,7 +14,7 @@ from selfknow.modeling import families
 ENTRY = "modeling_selfknow"  # the module that auto_map names
 
 _SOURCE = Path(__file__).parents[2]
-_LAYERS = ("errors", "kernels", "heads", "modeling")
+_LAYERS = ("errors", "kernels", "heads", "chat", "modeling")
 _IMPORT = re.compile(r"^( *)from (selfknow\.[\w.]+) import ", re.MULTILINE)
 _ANY_IMPORT = re.compile(r"^ *(from|import) (selfknow\b|\.).*", re.MULTILINE)
 

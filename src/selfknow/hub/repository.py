@@ -8,10 +8,10 @@ from huggingface_hub import HfApi, RepoFile
 from huggingface_hub.errors import RepositoryNotFoundError
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
-from selfknow.data.files import file_digest
-from selfknow.data.manifest import MANIFEST, Manifest, read_manifest
 from selfknow.errors import SelfKnowError
 from selfknow.hub.remote_code import ENTRY
+from selfknow.jobs.files import file_digest
+from selfknow.jobs.manifest import MANIFEST, Manifest, read_manifest
 from selfknow.modeling.adapters import ADAPTER_CONFIG
 
 COMMIT_MESSAGE = "Upload a selfknow export"

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from selfknow.errors import SelfKnowError
-from selfknow.modeling.block import Adapter, Backbone
+from selfknow.modeling.config import Adapter, Backbone
 from selfknow.modeling.fingerprint import is_plain, take_fingerprint
 from selfknow.modeling.head_file import find_file
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from selfknow.chat.control_tokens import encode
+from selfknow.chat.judgments import before_verdict, read_judgment
+from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.collect import check_fits
-from selfknow.modeling.control_tokens import encode
-from selfknow.modeling.judgments import before_verdict, read_judgment
-from selfknow.modeling.prompts import TaskSettings, answering_at_once
 from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
 
 _INSTRUCTION = "Can you answer this question correctly? Reply only Yes or No.\n\nQuestion: "

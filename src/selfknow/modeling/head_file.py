@@ -22,7 +22,7 @@ from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.gnosis.released import PREFIXES, from_released
 from selfknow.heads.signals import SignalSpec
-from selfknow.modeling.block import Block
+from selfknow.modeling.config import SelfKnowConfig
 
 HEAD_FILE = "head.safetensors"
 _KINDS: dict[str, type[Head]] = {head.kind: head for head in (CorrectnessHead, GnosisHead)}
@@ -33,7 +33,7 @@ def describe_head(head: Head) -> dict[str, Any]:
     return {"kind": head.kind, "settings": head.settings, "signals": asdict(head.spec)}
 
 
-def write_head(head: Head, block: Block, folder: Path) -> None:
+def write_head(head: Head, block: SelfKnowConfig, folder: Path) -> None:
     """Each tensor is float32, or float16 where that holds the very same values."""
     tensors = {}
     for name, tensor in head.state_dict().items():
@@ -44,7 +44,7 @@ def write_head(head: Head, block: Block, folder: Path) -> None:
     save_file(tensors, folder / HEAD_FILE, metadata={"format": "pt", **notes})
 
 
-def read_head(source: str, block: Block, hub: Mapping[str, Any]) -> Head:
+def read_head(source: str, block: SelfKnowConfig, hub: Mapping[str, Any]) -> Head:
     """The head that `block` describes. This also fills in `block.trained_on`."""
     assert block.head is not None
     kind = block.head.get("kind")
@@ -97,7 +97,7 @@ def find_file(source: str, name: str, hub: Mapping[str, Any]) -> str | None:
     return cached_file(source, name, _raise_exceptions_for_missing_entries=False, **hub)
 
 
-def _digest(block: Block) -> str:
+def _digest(block: SelfKnowConfig) -> str:
     return hashlib.sha256(
         json.dumps(block.backbone.fingerprint, sort_keys=True).encode()
     ).hexdigest()

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.modeling.block import Backbone, Block
+from selfknow.modeling.config import Backbone, SelfKnowConfig
 from selfknow.modeling.families import FAMILIES
 from selfknow.modeling.head_file import find_file
 from selfknow.modeling.pretrained import hub_arguments, read_config
@@ -45,9 +45,9 @@ def load_weightless(path: PathOrId = None, **kwargs: Any) -> SelfKnowMixin:
     config = AutoConfig.from_pretrained(source, **hub)
     with torch.device("meta"):
         model = family(config)
-    model.selfknow = Block(Backbone(source, hub.get("revision")))
+    model.selfknow = SelfKnowConfig(Backbone(source, hub.get("revision")))
     if stored := getattr(config, "selfknow", None):
-        model.selfknow = Block.from_dict(stored, source)
+        model.selfknow = SelfKnowConfig.from_dict(stored, source)
     model.weights_source = model.selfknow.backbone
     return model
 

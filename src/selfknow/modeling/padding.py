@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from selfknow.modeling.turns import TurnMarks
+from selfknow.chat.turns import TurnMarks
 
 
 @dataclass(frozen=True)

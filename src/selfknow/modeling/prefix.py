@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from selfknow.modeling.texts import common_length
+from selfknow.chat.turns import common_length
 
 _MIN_SAVED_TOKENS = 64  # about what one more pass over the weights costs
 MAX_SHARING_TOKENS = 2048  # with a cache, transformers builds a tokens × tokens mask

@@ -13,12 +13,12 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME, is_flash_attn_2_available
 from transformers.utils.quantization_config import Mxfp4Config
 
+from selfknow.chat.prompts import gnosis_settings
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.modeling.adapters import ADAPTER_CONFIG, find_adapters, merge_adapter
-from selfknow.modeling.block import Backbone, Block, block_in
+from selfknow.modeling.config import Backbone, SelfKnowConfig, config_in
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import find_file, read_head, read_released_head
-from selfknow.modeling.prompts import gnosis_settings
 
 _HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
 SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
@@ -59,7 +59,7 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
     """
     hub = hub_arguments(kwargs)
     stored = read_config(source, hub)
-    block = block_in(stored, source)
+    block = config_in(stored, source)
     weights, weights_hub = source, hub
     moved, with_head = kwargs.pop("backbone", None), kwargs.pop("with_head", True)
     with_adapters = kwargs.pop("with_adapters", True)
@@ -84,7 +84,7 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
         _apply_adapters(model, block.backbone, folders, source)
     loaded = model.weights_source
     if block is None:
-        block = Block(replace(loaded))
+        block = SelfKnowConfig(replace(loaded))
         if head := read_released_head(source, model.config, hub):
             block.tasks = gnosis_settings()
     elif block.head and with_head:
@@ -164,7 +164,11 @@ def _apply_adapters(model: Any, backbone: Backbone, folders: list[Path], source:
 
 
 def _check_backbone(
-    stored: Mapping[str, Any], block: Block, weights: str, hub: Mapping[str, Any], source: str
+    stored: Mapping[str, Any],
+    block: SelfKnowConfig,
+    weights: str,
+    hub: Mapping[str, Any],
+    source: str,
 ) -> None:
     try:
         found = read_config(weights, hub)
@@ -176,11 +180,11 @@ def _check_backbone(
     for key in SHAPE_KEYS:
         if key in found and found[key] != stored.get(key):
             raise _other_backbone(source, weights, f"{key} is {found[key]}, not {stored.get(key)}")
-    if block.head and (other := block_in(found, weights)):
+    if block.head and (other := config_in(found, weights)):
         check_not_stale(source, block, other.backbone)
 
 
-def check_not_stale(source: str, block: Block, backbone: Backbone) -> None:
+def check_not_stale(source: str, block: SelfKnowConfig, backbone: Backbone) -> None:
     """Refuse the head of `block` for weights that have been updated since it was trained."""
     if later := backbone.stages[len(block.backbone.stages) :]:
         raise SelfKnowError(

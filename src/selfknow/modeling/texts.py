@@ -62,12 +62,6 @@ def read_texts(
     return texts
 
 
-def common_length(sequences: Sequence[list[int]]) -> int:
-    """How many leading tokens all of `sequences` share."""
-    low, high = min(sequences), max(sequences)
-    return next((i for i, token in enumerate(low) if token != high[i]), len(low))
-
-
 def _mask_rows(name: str, mask: Tensor | None, input_ids: Tensor) -> list[list[int]] | None:
     if mask is None:
         return None

@@ -13,14 +13,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from selfknow.chat.control_tokens import refuse_escaped
+from selfknow.chat.conversation import Context, Message
+from selfknow.chat.prompts import TaskSettings, default_settings
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import default_spec
 from selfknow.heads.gnosis.released import PREFIXES
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.modeling.block import Backbone, Block
 from selfknow.modeling.collect import collect_signals
-from selfknow.modeling.control_tokens import refuse_escaped
+from selfknow.modeling.config import Backbone, SelfKnowConfig
 from selfknow.modeling.feeling import (
     feeling_settings,
     greedy_output,
@@ -32,8 +34,6 @@ from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
 from selfknow.modeling.padding import SpecialTokens
 from selfknow.modeling.pretrained import open_pretrained
-from selfknow.modeling.prompts import TaskSettings, default_settings
-from selfknow.modeling.questions import Context, Message
 from selfknow.modeling.tap import install_tap
 from selfknow.modeling.texts import read_texts
 
@@ -58,7 +58,7 @@ class SelfKnowMixin(_Stock):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         install_tap(self.model)
-        self.selfknow = Block()
+        self.selfknow = SelfKnowConfig()
         self.weights_source = Backbone()
         self.adapter_folders: list[Path] = []
         self.correctness_head: Head | None = None

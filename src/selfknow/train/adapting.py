@@ -8,25 +8,25 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from selfknow.data.folders import check_checkpoint, new_checkpoint
-from selfknow.data.readers import local_paths, source_name
-from selfknow.data.records import TASKS, Record
-from selfknow.errors import SelfKnowError
-from selfknow.eval.examiner import Examiner
-from selfknow.eval.tables import for_card
-from selfknow.inference import processes
-from selfknow.inference.journal import check_outside
-from selfknow.inference.runner import Runner
-from selfknow.inference.setup import override_tasks
-from selfknow.inference.versions import Version
-from selfknow.modeling.adapters import copy_adapter, subfolder
-from selfknow.modeling.block import Block, Fok, Tuned
-from selfknow.modeling.loading import load_tokenizer, load_weightless
-from selfknow.modeling.prompts import (
+from selfknow.chat.prompts import (
     TaskSettings,
     answering_at_once,
     default_settings,
 )
+from selfknow.data.readers import local_paths, source_name
+from selfknow.data.records import TASKS, Record
+from selfknow.engines.checkpoints import Version
+from selfknow.engines.runner import Runner
+from selfknow.engines.setup import override_tasks
+from selfknow.errors import SelfKnowError
+from selfknow.eval.examiner import Examiner
+from selfknow.eval.tables import for_card
+from selfknow.jobs import processes
+from selfknow.jobs.folders import check_checkpoint, new_checkpoint
+from selfknow.jobs.journal import check_outside
+from selfknow.modeling.adapters import copy_adapter, subfolder
+from selfknow.modeling.config import Fok, SelfKnowConfig, Tuned
+from selfknow.modeling.loading import load_tokenizer, load_weightless
 from selfknow.modeling.writer import write_light
 from selfknow.options import TuningOptions
 from selfknow.train.lora import LARGE, Tuning
@@ -140,7 +140,7 @@ class Adaptation:
         asked = {*used, *self.always_asked, *(stored.tasks if stored.tuned else ())}
         tasks = {task: prompt or answering[task] for task in TASKS if task in asked}
         source = runner.model.weights_source
-        runner.model.selfknow = Block(source, tuned=tuned, fok=fok)
+        runner.model.selfknow = SelfKnowConfig(source, tuned=tuned, fok=fok)
         runner.model.selfknow.ask_as(tasks, used, runner.tokenizer)
         with new_checkpoint(out, _command(self.method, stage)) as folder:
             write_light(runner.model, folder)

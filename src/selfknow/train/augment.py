@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
+from selfknow.engines.resumable import run_job
 from selfknow.eval.baselines.trained import probe_features, probe_spec
-from selfknow.inference.jobs import run_job
 from selfknow.train.examples import Examples
 from selfknow.train.foils import gold_and_foils
 

@@ -15,11 +15,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from selfknow.data.files import replacing
+from selfknow.engines.resumable import text_key
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.inference.jobs import text_key
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs.files import replacing
 
 log = logging.getLogger("selfknow")
 CACHE_FOLDER = "signals-v1"

@@ -9,18 +9,18 @@ from typing import Any
 
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record, kind_of
+from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
+from selfknow.engines.readings import head_reader, score_rows
+from selfknow.engines.resumable import with_samples
+from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.decisions import percent
 from selfknow.hub.amend import Amendment
-from selfknow.inference import processes
-from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
-from selfknow.inference.jobs import with_samples
-from selfknow.inference.journal import check_outside, work_folder
-from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.readings import head_reader, score_rows
-from selfknow.inference.run_file import describe_labelling
-from selfknow.inference.setup import open_generating_runner
-from selfknow.modeling.block import Certificate
+from selfknow.jobs import processes
+from selfknow.jobs.journal import check_outside, work_folder
+from selfknow.jobs.run_file import describe_labelling
+from selfknow.labels.labelling import check_gradable, label, open_grader, read_data
+from selfknow.modeling.config import Certificate
 from selfknow.options import CalibrateOptions
 from selfknow.train.held_out import choose_rows, describe_left_out
 from selfknow.train.thresholds import (

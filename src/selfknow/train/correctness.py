@@ -26,7 +26,7 @@ from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.features import TOKEN_SCALARS, Layout
 from selfknow.heads.network import MEMBERS
 from selfknow.heads.signals import Signals
-from selfknow.inference import processes
+from selfknow.jobs import processes
 from selfknow.train.examples import Examples
 from selfknow.train.linear import LinearFit, fit_logistic, inverse_deviation, standardisation
 from selfknow.train.trainer import Schedule, descend

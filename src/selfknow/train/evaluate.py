@@ -15,6 +15,9 @@ from torch import Tensor
 
 from selfknow.data.records import Record, question_key
 from selfknow.data.splits import split_by_question
+from selfknow.engines.resumable import text_key
+from selfknow.engines.runner import Row
+from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import (
@@ -30,13 +33,10 @@ from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_
 from selfknow.eval.evaluate import evaluate, read_gradable
 from selfknow.eval.results_folder import check_results_folder
 from selfknow.heads.signals import Signals
-from selfknow.inference import processes
-from selfknow.inference.jobs import text_key
-from selfknow.inference.journal import Journal, work_folder
-from selfknow.inference.labels import label, open_grader
-from selfknow.inference.run_file import read_run
-from selfknow.inference.runner import Row
-from selfknow.inference.setup import open_generating_runner
+from selfknow.jobs import processes
+from selfknow.jobs.journal import Journal, work_folder
+from selfknow.jobs.run_file import read_run
+from selfknow.labels.labelling import label, open_grader
 from selfknow.options import EvaluateOptions
 from selfknow.train.calibration import fit_calibrator
 from selfknow.train.linear import fit_logistic, standardisation

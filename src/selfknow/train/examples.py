@@ -9,10 +9,10 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from selfknow.data.records import question_key
+from selfknow.engines.resumable import text_key
+from selfknow.engines.runner import Row, Runner
 from selfknow.heads.signals import Signals, SignalSpec, response_prefix
-from selfknow.inference import processes
-from selfknow.inference.jobs import text_key
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs import processes
 from selfknow.train.cache import SignalCache
 
 _MEMORY_BYTES = 4 << 30  # signals kept in memory, so that small corpora are read or computed once

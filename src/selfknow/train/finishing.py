@@ -12,14 +12,14 @@ from torch import Tensor
 
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record
+from selfknow.engines.prompting import shows_passage
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
-from selfknow.inference import processes
-from selfknow.inference.prompting import shows_passage
+from selfknow.jobs import processes
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.options import TrainOptions
 from selfknow.train.calibration import fit_calibrator

@@ -14,11 +14,10 @@ from random import Random
 from torch import Tensor
 from torch.nn import functional as F
 
-from selfknow.data.grading import grade_response
-from selfknow.data.grading.aliases import main_alias
-from selfknow.data.grading.builtin import gold_answers
-from selfknow.data.grading.choice import picked_option
-from selfknow.data.records import Record, question_key
+from selfknow.data.records import Record, gold_answers, question_key
+from selfknow.labels.rules import grade_response
+from selfknow.labels.rules.aliases import main_alias
+from selfknow.labels.rules.choice import picked_option
 from selfknow.train.linear import standardisation
 
 _WORDINGS = ("{}", "{}", "{}.", "The answer is {}.", "It is {}.", "I think it's {}.", "Answer: {}")

@@ -16,11 +16,11 @@ from datasets import Dataset
 from torch import Tensor
 from trl import GRPOConfig, GRPOTrainer
 
+from selfknow.engines.likelihood import predict
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
-from selfknow.inference.journal import digest
-from selfknow.inference.likelihood import predict
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs import processes
+from selfknow.jobs.journal import digest
 from selfknow.options import option
 from selfknow.train.lora import (
     Tuning,

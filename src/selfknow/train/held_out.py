@@ -7,11 +7,11 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from selfknow.answering.decisions import changed_settings, decodes_as, prompts_as
+from selfknow.answering.provenance import foreign_origin, foreign_server, generation_runs
 from selfknow.data.records import question_key, question_mark
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference.decisions import changed_settings, decodes_as, prompts_as
-from selfknow.inference.provenance import foreign_origin, foreign_server, generation_runs
-from selfknow.inference.runner import Row, Runner
 from selfknow.options import CalibrateOptions
 
 log = logging.getLogger("selfknow")

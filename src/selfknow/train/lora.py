@@ -15,9 +15,9 @@ from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from safetensors.torch import save as serialise
 
-from selfknow.data.files import replacing
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
+from selfknow.jobs import processes
+from selfknow.jobs.files import replacing
 from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
 from selfknow.options import Options, TuningOptions, option
 from selfknow.train.running import check_finite, quiet_arguments, save_error

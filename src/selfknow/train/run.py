@@ -10,27 +10,28 @@ from typing import Any
 
 import torch
 
-from selfknow.data.folders import check_checkpoint, new_checkpoint
-from selfknow.data.grading import Grader
+from selfknow.answering.provenance import describe_origin
 from selfknow.data.readers import local_paths
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
+from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
+from selfknow.engines.resumable import run_job, with_samples
+from selfknow.engines.runner import Row, Runner
+from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.trained import probe_spec
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import SignalSpec
-from selfknow.inference import processes
-from selfknow.inference.cautions import warn_if_cut_off, warn_if_uncalibrated
-from selfknow.inference.jobs import run_job, with_samples
-from selfknow.inference.journal import check_outside, work_folder
-from selfknow.inference.labels import check_gradable, label, open_grader, read_data
-from selfknow.inference.output import Output
-from selfknow.inference.run_file import describe_labelling, describe_origin, read_run
-from selfknow.inference.runner import Row, Runner
-from selfknow.inference.setup import open_generating_runner
-from selfknow.modeling.block import Block
+from selfknow.jobs import processes
+from selfknow.jobs.folders import check_checkpoint, new_checkpoint
+from selfknow.jobs.journal import check_outside, work_folder
+from selfknow.jobs.output import Output
+from selfknow.jobs.run_file import describe_labelling, read_run
+from selfknow.labels.labelling import check_gradable, label, open_grader, read_data
+from selfknow.labels.rules import Grader
+from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.writer import write_light
 from selfknow.options import TrainOptions
 from selfknow.train import correctness
@@ -190,7 +191,9 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
     used = [row.record["task"] for row in rows]
     tasks = {task: runner.settings(task) for task in dict.fromkeys(used)}
     model = runner.model
-    model.selfknow = Block(model.weights_source, tuned=model.selfknow.tuned, fok=model.selfknow.fok)
+    model.selfknow = SelfKnowConfig(
+        model.weights_source, tuned=model.selfknow.tuned, fok=model.selfknow.fok
+    )
     model.selfknow.ask_as(tasks, used, runner.tokenizer)
 
 

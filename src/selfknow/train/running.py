@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from transformers import PrinterCallback, TrainerCallback
 
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
+from selfknow.jobs import processes
 from selfknow.options import SAVE_SECONDS
 
 

@@ -21,11 +21,11 @@ from torch.nn import functional as F
 from transformers import TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+from selfknow.engines.likelihood import Predictions, predict
+from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
-from selfknow.inference.journal import digest
-from selfknow.inference.likelihood import Predictions, predict
-from selfknow.inference.runner import Runner
+from selfknow.jobs import processes
+from selfknow.jobs.journal import digest
 from selfknow.train.lora import (
     Tuning,
     add_lora,

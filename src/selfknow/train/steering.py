@@ -20,12 +20,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from selfknow.engines.likelihood import pack, runs_within
+from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference import processes
-from selfknow.inference.batches import run_batches
-from selfknow.inference.journal import Journal, digest
-from selfknow.inference.likelihood import pack, runs_within
-from selfknow.inference.runner import Runner
+from selfknow.jobs import processes
+from selfknow.jobs.batches import run_batches
+from selfknow.jobs.journal import Journal, digest
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation
 from selfknow.train.lora import add_rank, is_saved

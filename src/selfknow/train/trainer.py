@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from transformers import Trainer, TrainingArguments
 
 from selfknow.heads.signals import Signals
-from selfknow.inference import processes
-from selfknow.inference.journal import digest
+from selfknow.jobs import processes
+from selfknow.jobs.journal import digest
 from selfknow.options import TrainOptions
 from selfknow.train.examples import Examples
 from selfknow.train.running import (

@@ -4,8 +4,8 @@ import openpyxl
 import pandas
 import pytest
 
-from selfknow.data.grading import grade_response
 from selfknow.data.readers import read_records
+from selfknow.labels.rules import grade_response
 
 
 @pytest.fixture(params=[".csv", ".xlsx", ".jsonl", ".parquet"])

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from selfknow.data.grading import grade_response
 from selfknow.data.readers import read_records
 from selfknow.errors import SelfKnowError
+from selfknow.labels.rules import grade_response
 
 CASES = Path(__file__).parent / "cases"
 QAS = [

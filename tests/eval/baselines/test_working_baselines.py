@@ -9,14 +9,14 @@ from openai_server import chat, error, last_turn, serve
 from transformers import AutoModelForSequenceClassification
 
 import selfknow
+from selfknow.engines.engine import Completion
+from selfknow.engines.helpers.local import LocalChat
+from selfknow.engines.local import LocalEngine
 from selfknow.errors import SelfKnowError
 from selfknow.eval import report
 from selfknow.eval.baselines.consistency import rouge_l
 from selfknow.eval.baselines.opinions import read_confidence
-from selfknow.inference.chat.local import LocalChat
-from selfknow.inference.engine import Completion
-from selfknow.inference.entailment import Entailment
-from selfknow.inference.local import LocalEngine
+from selfknow.labels.entailment import Entailment
 
 CONSISTENCY = ["lexical_consistency", "semantic_consistency", "semantic_entropy"]
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from selfknow.data.grading.builtin import gold_answers
 from selfknow.data.readers.report import Report, listed
-from selfknow.data.records import Record
+from selfknow.data.records import Record, gold_answers
 
 
 def is_error_value(cell: Any) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from selfknow.data.parsing import last_box
+from selfknow.chat.replies import last_box
 from selfknow.data.readers import values
 from selfknow.data.readers.choices import letter_of
 from selfknow.data.readers.columns import Columns, Origin

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from selfknow.engines.readings import Reader
+from selfknow.engines.runner import Row
 from selfknow.heads.calibrator import Calibrator
-from selfknow.inference.batches import Timed
-from selfknow.inference.readings import Reader
-from selfknow.inference.runner import Row
+from selfknow.jobs.batches import Timed
 
 _MARGIN = 0.01  # keeps the logit of a stated 0 or 1 finite
 

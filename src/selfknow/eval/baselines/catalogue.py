@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from selfknow.engines.helpers import check_helper
+from selfknow.engines.readings import Reader, head_reader
+from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines import consistency, opinions, reward, token_statistics, trained
 from selfknow.eval.baselines.base import Baseline, Scorer
 from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
-from selfknow.inference.chat import check_helper
-from selfknow.inference.entailment import entailment_label
-from selfknow.inference.readings import Reader, head_reader
-from selfknow.inference.runner import Runner
+from selfknow.labels.entailment import entailment_label
 from selfknow.modeling.pretrained import read_config
 from selfknow.options import EvaluateOptions
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from selfknow.engines.readings import Reader
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.inference.readings import Reader
 
 
 def chain_of_embedding(config: Any) -> Reader:

@@ -12,15 +12,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
-from selfknow.data.parsing import final_answer, final_text
+from selfknow.chat.replies import final_answer, final_text
 from selfknow.data.records import question_text
+from selfknow.engines.engine import Request
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference.batches import Timed, run_batches
-from selfknow.inference.engine import Request
-from selfknow.inference.entailment import Answers, Entailment
-from selfknow.inference.journal import Journal, digest
-from selfknow.inference.model_versions import helper_version
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs.batches import Timed, run_batches
+from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.model_versions import helper_version
+from selfknow.labels.entailment import Answers, Entailment
 from selfknow.options import ConsistencyOptions
 
 _QUESTIONS_A_BATCH = 32  # for the entailment model, whose last rounds have few pairs a question

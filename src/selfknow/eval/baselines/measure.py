@@ -10,14 +10,14 @@ from operator import or_
 from pathlib import Path
 
 from selfknow.data.records import Record
+from selfknow.engines.readings import Reader, Readings, unless_empty
+from selfknow.engines.resumable import Sink, run_job, text_key
+from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD
 from selfknow.heads.signals import Signals
-from selfknow.inference.batches import Timed
-from selfknow.inference.jobs import Sink, run_job, text_key
-from selfknow.inference.journal import Journal, digest
-from selfknow.inference.readings import Reader, Readings, unless_empty
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs.batches import Timed
+from selfknow.jobs.journal import Journal, digest
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.confidence import PREFILL, PREFILLED_TOKENS, read_confidence
-from selfknow.data.parsing import final_answer
+from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
+from selfknow.chat.replies import final_answer
+from selfknow.engines.helpers import Chat, open_helper
+from selfknow.engines.helpers.local import LocalChat
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.inference.batches import Timed, run_batches
-from selfknow.inference.chat import Chat, open_helper
-from selfknow.inference.chat.local import LocalChat
-from selfknow.inference.journal import Journal, digest
-from selfknow.inference.judge import full_question
-from selfknow.inference.model_versions import helper_version
-from selfknow.inference.runner import Row, Runner
+from selfknow.jobs.batches import Timed, run_batches
+from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.model_versions import helper_version
+from selfknow.labels.judge import full_question
 from selfknow.options import EvaluateOptions
 
 # What is constant comes first, where a batch computes it once.

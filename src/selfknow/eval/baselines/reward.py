@@ -10,17 +10,17 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from selfknow.data.parsing import final_answer
+from selfknow.chat.control_tokens import encode
+from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.replies import final_answer
+from selfknow.engines.helpers.weights import in_batches, load_helper, padded
+from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
-from selfknow.inference.batches import Timed, run_batches
-from selfknow.inference.chat.weights import in_batches, load_helper, padded
-from selfknow.inference.journal import Journal, digest
-from selfknow.inference.judge import full_question
-from selfknow.inference.model_versions import helper_version
-from selfknow.inference.runner import Row
-from selfknow.modeling.control_tokens import encode
+from selfknow.jobs.batches import Timed, run_batches
+from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.model_versions import helper_version
+from selfknow.labels.judge import full_question
 from selfknow.modeling.pretrained import read_config
-from selfknow.modeling.prompts import TaskSettings
 from selfknow.options import EvaluateOptions
 
 Exchange = tuple[str, str]

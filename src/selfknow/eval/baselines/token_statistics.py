@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from selfknow.engines.readings import Reader
 from selfknow.heads.signals import (
     ENTROPY,
     LOG_PROB,
@@ -19,7 +20,6 @@ from selfknow.heads.signals import (
     Signals,
     SignalSpec,
 )
-from selfknow.inference.readings import Reader
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 _TOP = 50

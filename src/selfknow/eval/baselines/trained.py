@@ -7,13 +7,13 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
+from selfknow.engines.readings import Reader, version_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.token_statistics import response_mean
 from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.inference.readings import Reader, version_of
-from selfknow.modeling.block import block_in
+from selfknow.modeling.config import config_in
 from selfknow.modeling.head_file import read_head, read_released_head
 from selfknow.modeling.pretrained import SHAPE_KEYS, check_not_stale, read_config
 from selfknow.modeling.shipped import locate
@@ -52,7 +52,7 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     """The `p_correct` of the checkpoint at `path`, whose backbone is not loaded a second time."""
     path = locate(path)
     config = read_config(path, {})
-    block = block_in(config, path)
+    block = config_in(config, path)
     differs = next((k for k in SHAPE_KEYS if config.get(k) != getattr(model.config, k)), None)
     if block and not differs:
         check_not_stale(path, block, model.weights_source)

@@ -1,0 +1,1 @@
+"""Asking and scoring; deciding, escalating and hedging."""

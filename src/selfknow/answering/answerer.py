@@ -1,0 +1,306 @@
+"""From questions to answers, token by token: scores so far, the best of several, and decisions.
+
+`SelfKnow` and the server both answer through this.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
+
+from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
+from selfknow.answering.decisions import certified_threshold
+from selfknow.answering.escalation import Escalator, Result, open_escalator
+from selfknow.chat.judgments import asks_judgment, read_judgment
+from selfknow.chat.replies import final_answer, settled_text, stated_sentences
+from selfknow.chat.sentences import asks_confidence
+from selfknow.data.records import Record
+from selfknow.engines.checks import warn_if_uncalibrated
+from selfknow.engines.engine import Request
+from selfknow.engines.local import Draft, LocalEngine, decode
+from selfknow.engines.readings import score_answers, unless_empty
+from selfknow.engines.runner import Row, Runner, batch_places
+from selfknow.engines.setup import open_runner, override_tasks
+from selfknow.errors import SelfKnowError
+from selfknow.heads.signals import Signals
+from selfknow.jobs.journal import digest
+from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
+
+log = logging.getLogger("selfknow")
+
+
+@dataclass(eq=False)
+class Job:
+    """One question on its way to an answer. It has a row for each of the `best_of` candidates."""
+
+    record: Record
+    rows: list[Row]
+    options: AnswerOptions
+    threshold: float | None
+    stream: bool
+    cancelled: bool = False
+    shown: str = ""
+    candidates: dict[int, Answer] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def places(self) -> float:
+        return self.size * batch_places(self.rows[0], self.prompt_tokens)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.rows[0].request.prompt_ids)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(len(row.record.get("response_ids", ())) for row in self.rows)
+
+    @property
+    def may_abstain(self) -> bool:
+        judges = asks_judgment(self.rows[0].request.prompt)
+        return judges or self.threshold is not None or bool(self.options.stop_below)
+
+    def cancel(self) -> None:
+        """From any thread. The job's rows leave their batch at the next token."""
+        self.cancelled = True
+
+    def show(self, text: str, p_correct: float | None, answer: Answer | None = None) -> Step:
+        """The step that brings the text shown up to `text`."""
+        new = text[len(self.shown) :] if text.startswith(self.shown) else ""
+        if answer and not new and not self.shown.startswith(text):
+            new = f"\n\n{text}"  # what was shown proved to be a thought, which no tag had opened
+        self.shown += new
+        return Step(text=new, p_correct=p_correct, answer=answer)
+
+    def conclude(self) -> Step:
+        candidates = [self.candidates[i] for i in range(self.size)]
+        answer = best_answer(candidates, self.options.select, self.rows[0].record)
+        if answer.finish_reason == HOPELESS:
+            answer = replace(answer, decision="abstain")
+        elif answer.reason is None and self.threshold is not None and answer.p_correct is not None:
+            sure = answer.p_correct >= self.threshold
+            answer = replace(answer, decision="answer" if sure else "abstain")
+        return self.show(answer.text, answer.p_correct, answer)
+
+
+Events = list[tuple[Job, Step]]
+_Place = tuple[Job, int]  # a job, and which of its rows
+
+
+class _Thought(NamedTuple):
+    """A row whose budget ended mid-thought, with the request for its answer."""
+
+    job: Job
+    row: int
+    request: Request
+    p_correct: float | None
+
+
+class Answerer:
+    """Threads may share one."""
+
+    def __init__(self, runner: Runner, escalator: Escalator | None = None) -> None:
+        if runner.model.selfknow.tuned is None:  # otherwise it has a judgment of its own
+            runner.model.require_head()
+        self.runner, self.escalator = runner, escalator
+        self._warned = False
+
+    def job(
+        self, record: Record, options: AnswerOptions, *, stream: bool = False, sample: int = 0
+    ) -> Job:
+        """Check and tokenise a question. `sample` numbers the draws of one that is repeated."""
+        if stream and options.best_of > 1:
+            raise SelfKnowError("best_of cannot be streamed: the best is known only at the end.")
+        if options.best_of > 1 or options.threshold is not None or options.stop_below:
+            self.runner.model.require_head()
+        runner = copy(self.runner)
+        runner.tasks, runner.seed = dict(runner.tasks), options.seed
+        if any(getattr(options, setting.name) is not None for setting in fields(PromptOptions)):
+            override_tasks(runner, options)
+        first = 0 if options.temperature == 0 else sample * options.best_of
+        rows = [runner.row({**record, "sample": first + i}) for i in range(options.best_of)]
+        threshold = options.threshold
+        if threshold is None and options.best_of == 1 and not options.stop_below:
+            threshold = certified_threshold(runner, rows[0])
+        job = Job({**record, "task": rows[0].record["task"]}, rows, options, threshold, stream)
+        if self.escalator and not job.may_abstain and not self._warned:
+            self._warned = True
+            log.warning(
+                "No threshold applies to this question, so it is never escalated. Give a "
+                "threshold, or ask with the prompt and decoding that `calibrate` certified."
+            )
+        return job
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
+        """Yield what each pass of the backbone brings. A job's last step holds its answer."""
+        places = [(job, i) for job in jobs for i in range(job.size)]
+        rows = [job.rows[i] for job, i in places]
+        if self.runner.model.correctness_head is not None:
+            warn_if_uncalibrated(self.runner, rows)
+        for batch in self.runner.batches(rows):
+            if wanted := [places[i] for i in batch if not places[i][0].cancelled]:
+                yield from self._write(wanted)
+
+    def escalate(self, finished: Sequence[tuple[Job, Answer]]) -> list[Answer]:
+        """Hand the questions on which the model abstains to the stronger one, if there is one."""
+        answers = [answer for _, answer in finished]
+        if self.escalator is None:
+            return answers
+        doubted = {i: job for i, (job, a) in enumerate(finished) if a.decision == "abstain"}
+        name, replies = self.escalator.name, _replies(self.escalator, list(doubted.values()))
+        for i, reply in zip(doubted, replies, strict=True):
+            if isinstance(reply, SelfKnowError):
+                log.warning("The escalation to %s failed: %s", name, reply)
+                answers[i] = replace(answers[i], escalation_error=str(reply))
+            else:
+                answers[i] = Answer(
+                    text=reply.text,
+                    p_correct=reply.p_correct,
+                    decision="escalate",
+                    finish_reason=reply.finish_reason,
+                    source=name,
+                )
+        return answers
+
+    def score_row(self, record: Record) -> Row:
+        """Check and tokenise a question with its `response`."""
+        self.runner.model.require_head()
+        if not isinstance(response := record.get("response"), str):
+            raise SelfKnowError(f"An answer must be text, not {type(response).__name__}.")
+        return self.runner.row(dict(record))
+
+    def score(self, rows: Sequence[Row]) -> list[float]:
+        warn_if_uncalibrated(self.runner, rows)
+        spec = self.runner.model.require_head().spec
+        scores: dict[int, float] = {}
+        for batch in self.runner.batches(rows):
+            signals = self.runner.run([rows[i] for i in batch], spec)
+            assert signals is not None
+            scores.update(zip(batch, self._probabilities(signals), strict=True))
+        return [unless_empty(row.record, scores[i]) for i, row in enumerate(rows)]
+
+    def _write(self, places: Sequence[_Place]) -> Iterator[Events]:
+        runner, head = self.runner, self.runner.model.correctness_head
+        spec = None if head is None else head.spec
+        engine = LocalEngine(runner.model, runner.tokenizer)
+        place_of = {
+            Draft(job.rows[i].request, job.stream or bool(job.options.stop_below)): (job, i)
+            for job, i in places
+        }
+        mid_thought = []
+        for drafts in engine.write(list(place_of), spec):
+            for draft in drafts:
+                if place_of[draft][0].cancelled:
+                    draft.abandon("cancelled")
+            ready = [d for d in drafts if not place_of[d][0].cancelled]
+            scores: Sequence[float | None] = [None] * len(ready)
+            if spec is not None:
+                ready = [draft for draft in ready if draft.signals is not None]
+                sequences = [draft.signals for draft in ready if draft.signals is not None]
+                scores = self._probabilities(Signals.stack(spec, sequences)) if ready else []
+            events: Events = []
+            for draft, p in zip(ready, scores, strict=True):
+                job, i = place_of[draft]
+                if not draft.finish_reason and p is not None and p < (job.options.stop_below or 0):
+                    draft.abandon(HOPELESS)
+                if draft.finish_reason:
+                    done = engine.completion(draft)
+                    if request := runner.second_stage(draft.request, done):
+                        mid_thought.append(_Thought(job, i, request, p))
+                    else:
+                        job.rows[i].answer(done)
+                        if runner.joins_channels and done.finish_reason != HOPELESS:
+                            [p] = self.score([job.rows[i]])
+                        events += self._settle(job, i, p)
+                elif job.stream:
+                    events.append((job, job.show(self._so_far(draft), p)))
+            yield events
+
+        if mid_thought:
+            yield from self._close(engine, mid_thought)
+
+    def _close(self, engine: LocalEngine, thoughts: Sequence[_Thought]) -> Iterator[Events]:
+        """Write the answers to thoughts that were cut off, and score each whole in another pass."""
+        thought_of = {Draft(thought.request): thought for thought in thoughts}
+        for drafts in engine.write(list(thought_of), None):
+            events: Events = []
+            for draft in drafts:
+                job, i, second, p = thought_of[draft]
+                if job.cancelled:
+                    draft.abandon("cancelled")
+                elif draft.finish_reason:
+                    first, rest = job.rows[i].request, engine.completion(draft)
+                    job.rows[i].answer(self.runner.both_stages(first, second, rest))
+                    p = None if p is None else self.score([job.rows[i]])[0]
+                    events += self._settle(job, i, p)
+                elif job.stream:
+                    events.append((job, job.show(self._so_far(draft), p)))
+            yield events
+
+    def _so_far(self, draft: Draft) -> str:
+        return settled_text(decode(self.runner.tokenizer, draft.read), draft.request.prompt)
+
+    def _settle(self, job: Job, i: int, p_correct: float | None) -> Events:
+        record = job.rows[i].record
+        if record["finish_reason"] != HOPELESS and p_correct is not None:
+            p_correct = unless_empty(record, p_correct)
+        decision = reason = None
+        if asks_judgment(record["prompt"]):
+            judgment = read_judgment(record["response"], record["prompt"])
+            if judgment.declines:
+                decision, reason = "abstain", judgment.said
+            elif judgment.verdict and judgment.said:
+                decision = "answer"
+        sentences = None
+        if asks_confidence(record["prompt"]):
+            sentences = tuple(stated_sentences(record["response"], record["prompt"]).sentences)
+        job.candidates[i] = Answer(
+            text=reason or final_answer(record),
+            p_correct=p_correct,
+            decision=decision,
+            reason=reason,
+            sentences=sentences,
+            finish_reason=record["finish_reason"],
+            source=self.runner.model.selfknow.backbone.id,
+        )
+        return [(job, job.conclude())] if len(job.candidates) == job.size else []
+
+    def _probabilities(self, signals: Signals) -> list[float]:
+        model = self.runner.model
+        scores = score_answers(model, signals).tolist()
+        if any(map(math.isnan, scores)):
+            raise SelfKnowError(
+                f"The model gave NaN in {model.dtype}, so there is no score. Try float32."
+            )
+        return scores
+
+
+def _replies(escalator: Escalator, jobs: Sequence[Job]) -> list[Result]:
+    """A question that several jobs share is asked once."""
+    replies: dict[tuple[int | None, str], Result] = {}
+    for budget in {job.options.max_new_tokens for job in jobs}:
+        asked = {digest(j.record): j.record for j in jobs if j.options.max_new_tokens == budget}
+        results = escalator.answer(list(asked.values()), budget)
+        replies.update(zip(((budget, key) for key in asked), results, strict=True))
+    return [replies[job.options.max_new_tokens, digest(job.record)] for job in jobs]
+
+
+def open_answerer(options: LoadOptions, **load: Any) -> Answerer:
+    """`load` goes to `load_model`."""
+    if options.escalate_to is None:
+        if options.escalate_endpoint is not None:
+            raise SelfKnowError(
+                "--escalate-endpoint needs --escalate-to, the model's name on that server."
+            )
+        return Answerer(open_runner(options, **load))
+    escalator = open_escalator(
+        options.escalate_to, options.escalate_endpoint, options.device, options.dtype
+    )
+    return Answerer(open_runner(options, **load), escalator)

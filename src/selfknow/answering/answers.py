@@ -1,0 +1,74 @@
+"""What asking gives, and how the best of several answers is chosen."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from selfknow.chat.sentences import Sentence
+from selfknow.data.records import Record
+from selfknow.labels.rules import answer_key
+
+HOPELESS = "hopeless"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """A model's answer.
+
+    Attributes:
+        text: The answer, without tags or thinking. It is kept on abstention.
+        p_correct: The calibrated probability that it is right. None from a model with no head.
+        decision: "answer", "abstain" or "escalate"; None where no threshold applies, unless the
+            model was trained by `fok` to decide for itself.
+        reason: Such a model's explanation, if it declines. `text` is then the same.
+        sentences: From a model that `rlmf` trained, each sentence with the confidence that it
+            states. There are none if its output is malformed.
+        finish_reason: "stop"; "length" if the token budget cut it off; "hopeless" if `stop_below`
+            did.
+        source: The model that wrote the text.
+        escalation_error: Why the stronger model gave no answer, if it was asked and failed.
+    """
+
+    text: str
+    p_correct: float | None
+    decision: str | None = None
+    reason: str | None = None
+    sentences: tuple[Sentence, ...] | None = None
+    finish_reason: str
+    source: str
+    escalation_error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One token of a streamed answer.
+
+    Attributes:
+        text: What is new. It is empty while the model thinks.
+        p_correct: The probability that the answer, once finished, will be right.
+        answer: The whole answer, on the last step.
+    """
+
+    text: str
+    p_correct: float | None
+    answer: Answer | None = None
+
+
+def best_answer(candidates: Sequence[Answer], select: str, record: Record) -> Answer:
+    """The highest score; under "vote", the highest among those that agree on the winning answer."""
+
+    def p(answer: Answer) -> float:
+        return answer.p_correct or 0.0
+
+    # An unfinished answer's score is about what might have followed, so it competes last.
+    candidates = [a for a in candidates if a.finish_reason == "stop"] or candidates
+    candidates = [a for a in candidates if a.reason is None] or candidates
+    if select == "vote":
+        parties: dict[str | int, list[Answer]] = defaultdict(list)
+        for i, answer in enumerate(candidates):
+            key = answer_key(answer.text, record["task"], record.get("choices"))
+            parties[key or i].append(answer)
+        candidates = max(parties.values(), key=lambda party: sum(map(p, party)))
+    return max(candidates, key=p)

@@ -1,0 +1,164 @@
+"""Hand questions to a stronger model, which is loaded here or on an OpenAI-compatible server."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from selfknow.chat.control_tokens import escape_message
+from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.replies import final_answer, final_text
+from selfknow.data.records import Record
+from selfknow.engines.checks import warn_if_uncalibrated
+from selfknow.engines.client import Client, Form
+from selfknow.engines.helpers.local import LocalChat
+from selfknow.engines.prompting import messages_of
+from selfknow.engines.readings import score_answers
+from selfknow.engines.runner import Runner
+from selfknow.errors import SelfKnowError
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+# Somebody is waiting, and the local answer is at hand, so a server gets less time than in a job.
+TIMEOUT_SECONDS, _RETRIES, _PATIENCE_SECONDS = 60.0, 2, 10.0
+_CONCURRENCY = 16
+_AS_ASKED = TaskSettings()  # for a model whose own prompt is not known
+_ASKED = ("question", "messages", "task", "choices", "context")
+
+
+class Reply(NamedTuple):
+    """A stronger model's answer, without thinking. `p_correct` is its own head's, if it has one."""
+
+    text: str
+    finish_reason: str
+    p_correct: float | None = None
+
+
+Result = Reply | SelfKnowError
+
+
+class Escalator(Protocol):
+    """A stronger model. Threads may share one."""
+
+    name: str
+
+    def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
+        """Each record's reply, or else its error: a failure is never raised, and spares the rest.
+
+        A record has a `question` or `messages`, and perhaps a `task`, `choices` and `context`.
+        Its other fields, such as the weaker model's prompt and response, are left alone.
+        `budget` is the most tokens that the asker allows, thinking included.
+        """
+
+
+def open_escalator(
+    model: str, endpoint: str | None = None, device: str | None = None, dtype: str | None = None
+) -> Escalator:
+    """The model of that name on `endpoint`, or else any chat model, loaded here on `device`.
+
+    A server is not contacted yet: it may be down now and up when it is needed.
+    """
+    if not model.strip():
+        raise SelfKnowError("--escalate-to needs the name of a model.")
+    return _Local(model, device, dtype) if endpoint is None else _Served(model, endpoint)
+
+
+class _Served:
+    """Gets the question alone, with no budget of ours, since we know neither prompt nor size."""
+
+    def __init__(self, model: str, endpoint: str) -> None:
+        self.name = model
+        self._client = Client(
+            endpoint, model, _CONCURRENCY, retries=_RETRIES, patience=_PATIENCE_SECONDS
+        )
+
+    def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
+        ask = partial(self._ask, budget)
+        return self._client.map(lambda one: _guarded(self.name, ask, [one])[0], records)
+
+    def _ask(self, budget: int | None, records: Sequence[Record]) -> list[Result]:
+        [record] = records
+        asked = {"messages": [escape_message(None, m) for m in messages_of(record, _AS_ASKED)]}
+        forms = {"greedy": Form({**asked, "temperature": 0}), "fixed temperature": Form(asked)}
+        if budget:
+            forms = {
+                f"{name}, {limit}": Form({**form.fields, limit: budget})
+                for name, form in forms.items()
+                for limit in ("max_tokens", "max_completion_tokens")
+            }
+        reply = self._client.request(forms, TIMEOUT_SECONDS)
+        finish_reason = "length" if reply.cut_off else "stop"
+        return [Reply(final_text(reply.text), finish_reason, reply.p_correct)]
+
+
+class _Local:
+    """One of our families answers as `generate` would have it, and any other as it is asked."""
+
+    def __init__(self, model: str, device: str | None, dtype: str | None) -> None:
+        self.name, self._lock = model, threading.Lock()
+        chat = LocalChat.load(model, device, dtype)
+        if not chat.tokenizer.chat_template:
+            raise SelfKnowError(
+                f"{model} has no chat template. Escalate to an instruction-tuned model."
+            )
+        self._ask: Callable[..., list[Result]] = partial(_converse, chat)
+        if isinstance(chat.model, SelfKnowMixin):
+            self._ask = partial(_run, Runner(chat.model, chat.tokenizer))
+
+    def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
+        with self._lock:
+            return _guarded(self.name, partial(self._ask, budget), records)
+
+
+def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[Result]:
+    rows = runner.rows([{key: r[key] for key in _ASKED if key in r} for r in records])
+    for row in rows:
+        own = row.request.settings
+        if budget and budget < own.max_new_tokens + own.answer_tokens:
+            settings = replace(own, max_new_tokens=min(budget, own.max_new_tokens), answer_tokens=0)
+            row.request = replace(row.request, settings=settings)
+    head = runner.model.correctness_head
+    if head is not None:
+        warn_if_uncalibrated(runner, rows)
+    scores: dict[int, float] = {}
+    for batch in runner.batches(rows):
+        signals = runner.run([rows[i] for i in batch], None if head is None else head.spec)
+        if signals is not None:
+            read = zip(batch, score_answers(runner.model, signals).tolist(), strict=True)
+            scores.update((i, p) for i, p in read if not math.isnan(p))
+    return [
+        Reply(final_answer(r), r["finish_reason"], scores.get(i))
+        for i, r in enumerate(row.record for row in rows)
+    ]
+
+
+def _converse(chat: LocalChat, budget: int | None, records: Sequence[Record]) -> list[Result]:
+    conversations = [messages_of(record, _AS_ASKED) for record in records]
+    turns = chat.converse(conversations, budget or _AS_ASKED.max_new_tokens)
+    return [turn if isinstance(turn, SelfKnowError) else Reply(*turn) for turn in turns]
+
+
+def _guarded(
+    name: str, ask: Callable[[Sequence[Record]], list[Result]], records: Sequence[Record]
+) -> list[Result]:
+    """`ask`, with failures as results. A batch that fails is halved, to find whose fault it is."""
+    try:
+        results = ask(records)
+    except SelfKnowError as error:
+        failure = SelfKnowError(str(error))  # without the traceback, which would hold tensors
+    except Exception as error:  # such as running out of memory: the caller still has an answer
+        failure = SelfKnowError(f"{name} failed ({error!r:.300}).")
+    else:
+        return [
+            SelfKnowError(f"{name} gave an empty answer (finish_reason {result.finish_reason}).")
+            if isinstance(result, Reply) and not result.text
+            else result
+            for result in results
+        ]
+    if len(records) < 2:
+        return [failure] * len(records)
+    half = len(records) // 2
+    return _guarded(name, ask, records[:half]) + _guarded(name, ask, records[half:])

@@ -1,0 +1,1 @@
+"""All that writes tokens, and takes records through a model."""

@@ -1,0 +1,33 @@
+"""The feeling of knowing for a list of questions, in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+
+from selfknow.data.records import TASKS, Record
+from selfknow.engines.runner import Row, Runner, for_each
+from selfknow.modeling import feeling
+
+
+def feelings(runner: Runner, records: Sequence[Record]) -> list[float]:
+    model, tokenizer, runner = runner.model, runner.tokenizer, copy(runner)
+    judging = feeling.judging_settings(model)
+    settings = judging or feeling.feeling_settings(model, tokenizer)
+    runner.tasks = dict.fromkeys(TASKS, settings)
+
+    def prepare(record: Record) -> Row:
+        settings.lone_question(record.get("messages") or record["question"])
+        return runner.row(dict(record))
+
+    rows = for_each(prepare, records)
+    values: dict[int, float] = {}
+    for batch in runner.batches(rows):
+        prompts = [rows[i].request.prompt for i in batch]
+        if judging is None:
+            found = feeling.plain_feelings(model, tokenizer, prompts)
+        else:
+            outputs = [done.text for done in runner.complete([rows[i].request for i in batch])]
+            found = feeling.judged_feelings(model, tokenizer, prompts, outputs)
+        values.update(zip(batch, found, strict=True))
+    return [values[i] for i in range(len(rows))]

@@ -1,0 +1,118 @@
+"""Run many records through a model: resumable, shared between processes, with a progress bar."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tqdm.auto import tqdm
+
+from selfknow.data.records import Record
+from selfknow.engines.runner import Row, Runner
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.jobs import processes
+from selfknow.jobs.journal import Journal, digest
+
+log = logging.getLogger("selfknow")
+_GENERATED = ("response", "response_ids", "finish_reason")
+
+
+class Sink(Protocol):
+    """Keeps on disk whatever a job wants from each row's signals, under `text_key`."""
+
+    spec: SignalSpec
+
+    def __contains__(self, key: str, /) -> bool: ...
+
+    def add(self, keys: Sequence[str], signals: Signals) -> None: ...
+
+    def refresh(self) -> None: ...
+
+
+def text_key(runner: Runner, row: Row) -> str:
+    """Names an answered row's signals."""
+    return digest(runner.identity, runner.text(row))
+
+
+def with_samples(records: Sequence[Record], samples: int) -> list[Record]:
+    """Give each unanswered record `samples` copies. Answered ones stay as they are."""
+    expanded = []
+    for record in records:
+        if record.get("response") is not None:
+            expanded.append(record)
+            continue
+        # A label or a score cannot belong to a response that is yet to be written.
+        bare = {k: v for k, v in record.items() if k not in ("correct", "p_correct")}
+        first = (record.get("sample") or 0) * samples
+        expanded += [{**bare, "sample": first + i} for i in range(samples)]
+    return expanded
+
+
+def run_job(
+    runner: Runner, rows: Sequence[Row], work: Path, sink: Sink | None, description: str
+) -> float | None:
+    """Answer the unanswered rows, and hand every row's signals to `sink`.
+
+    Returns:
+        The mean seconds that a generated row took, if any was generated, now or before a resume.
+    """
+    journal = Journal(work, "responses")
+    # Batches are cut before finished rows are skipped, so a resumed run forms the same ones.
+    batches = [[rows[i] for i in batch] for batch in runner.batches(rows)]
+    mine = batches[processes.rank() :: processes.world_size()]
+    generated = [row for row in rows if not row.answered]
+    author = runner.author(work) if generated else ""
+    _recall(author, generated, journal)
+    if runner.engine_name and any(row.answered for row in generated):
+        log.warning("Resuming an unfinished run. If the server's model is new, delete %s.", work)
+
+    def pending(row: Row) -> bool:
+        return not row.answered or (sink is not None and text_key(runner, row) not in sink)
+
+    todo = [left for batch in mine if (left := [row for row in batch if pending(row)])]
+    total = sum(map(len, mine))
+    done = total - sum(map(len, todo))
+    quiet = processes.rank() > 0
+    if done and not quiet:
+        log.info("%s: %d of %d rows are already done.", description, done, total)
+    with tqdm(
+        desc=description, total=total, initial=done, unit="row", disable=quiet or not todo
+    ) as bar:
+        for batch in todo:
+            fresh = [row for row in batch if not row.answered]
+            start, end = time.perf_counter(), None
+            try:
+                signals = runner.run(batch, None if sink is None else sink.spec)
+                end = time.perf_counter()
+                # Signals first: read afresh from a stored response, they would differ by rounding.
+                if sink is not None and signals is not None:
+                    sink.add([text_key(runner, row) for row in batch], signals)
+            finally:
+                seconds = {"seconds": ((end or time.perf_counter()) - start) / len(batch)}
+                journal.add(
+                    {
+                        digest(author, row.key): {name: row.record[name] for name in _GENERATED}
+                        | seconds
+                        for row in fresh
+                        if row.answered
+                    }
+                )
+            bar.update(len(batch))
+
+    if processes.world_size() > 1:
+        processes.barrier()
+        journal.refresh()
+        _recall(author, generated, journal)
+        if sink is not None:
+            sink.refresh()
+    times = [journal[digest(author, row.key)]["seconds"] for row in generated]
+    return sum(times) / len(times) if times else None
+
+
+def _recall(author: str, rows: Sequence[Row], journal: Journal) -> None:
+    for row in rows:
+        if not row.answered and (entry := journal.get(digest(author, row.key))):
+            row.record.update({name: entry[name] for name in _GENERATED})

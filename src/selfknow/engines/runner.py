@@ -1,0 +1,291 @@
+"""Take records through a model: build their prompts, write missing responses, read signals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from selfknow.chat.control_tokens import encode, encode_document
+from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.thoughts import end_of_thought, join_channels
+from selfknow.chat.turns import common_length
+from selfknow.data.records import Record, context_text, task_of
+from selfknow.engines.engine import Completion, Engine, Request
+from selfknow.engines.local import LocalEngine, decode
+from selfknow.engines.prompting import (
+    is_mistaken_for_thought,
+    messages_of,
+    shows_passage,
+    stored_prompt,
+    stored_response,
+)
+from selfknow.engines.remote import UnfinishedBatchError
+from selfknow.errors import SelfKnowError
+from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.jobs.journal import digest, run_id
+from selfknow.jobs.model_versions import weights_version
+from selfknow.modeling.collect import check_fits, collect_signals
+from selfknow.modeling.texts import Text
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+T = TypeVar("T")
+SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
+_BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
+_INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transformers_version"}
+
+
+@dataclass
+class Row:
+    """A record with its prompt tokenised. `key` names what is asked, and how it is decoded."""
+
+    record: Record
+    request: Request
+    key: str
+
+    @property
+    def answered(self) -> bool:
+        return self.record.get("response") is not None
+
+    def answer(self, done: Completion) -> None:
+        self.record.update(
+            response=done.text, response_ids=done.ids, finish_reason=done.finish_reason
+        )
+
+
+class Runner:
+    """A model, its tokenizer and a way of asking it.
+
+    Args:
+        tasks: Prompts and decoding to use in place of the checkpoint's.
+        engine: Writes the responses; by default, `model` does.
+        engine_name: The model's name on the server, if `engine` is one.
+    """
+
+    def __init__(
+        self,
+        model: SelfKnowMixin,
+        tokenizer: Any,
+        *,
+        tasks: Mapping[str, TaskSettings] | None = None,
+        engine: Engine | None = None,
+        engine_name: str = "",
+        batch_size: int = 64,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self.tasks = dict(tasks or {})
+        self.engine = engine or LocalEngine(model, tokenizer)
+        self.engine_name, self.batch_size, self.seed = engine_name, batch_size, seed
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes with anything about the backbone that would change its outputs."""
+        config = {k: v for k, v in self.model.config.to_dict().items() if k not in _INCIDENTAL}
+        weights = self.model.weights_source
+        files = weights_version(weights.id, weights.revision)
+        return digest(files, weights.fingerprint, str(self.model.dtype), config, *weights.adapters)
+
+    def author(self, work: Path) -> str:
+        """Changes with whatever writes the responses, which for a server is after every run."""
+        if not self.engine_name:
+            return self.identity
+        weights = self.model.weights_source  # only what is known with no weights loaded
+        name = str(Path(weights.id).resolve()) if Path(weights.id).is_dir() else weights.id
+        return digest(self.engine_name, name, weights.checksums, run_id(work))
+
+    @cached_property
+    def joins_channels(self) -> bool:
+        """Whether the head reads another text than the model writes, and so needs its own pass."""
+        in_channels = "<|channel|>" in str(self.tokenizer.chat_template)
+        return in_channels and self.model.selfknow.released_by_gnosis
+
+    def settings(self, task: str) -> TaskSettings:
+        if task not in self.tasks:
+            self.tasks[task] = self.model.task_settings(self.tokenizer, task)
+        return self.tasks[task]
+
+    def row(self, record: Record) -> Row:
+        """Fill in the record's `task` and `prompt`, and check that it fits the context."""
+        default = None if record.get("choices") else self.model.selfknow.default_task
+        record["task"] = task_of(record, default)
+        settings = self.settings(record["task"])
+        if record.get("prompt"):
+            messages, prompt = None, stored_prompt(self.tokenizer, record)
+            if (
+                record.get("response") is None
+                and context_text(record)
+                and not shows_passage(record)
+            ):
+                raise SelfKnowError(
+                    "The row's `prompt` does not hold its passage. Have the prompt built afresh "
+                    "with --columns prompt=, or leave the passage out with --columns context=."
+                )
+        else:
+            messages = messages_of(record, settings)
+            prompt = record["prompt"] = settings.render(self.tokenizer, messages)
+        templated = self.tokenizer.chat_template
+        prompt_ids = (encode if templated else encode_document)(self.tokenizer, prompt)
+        check_fits(self.model.config, prompt_ids)
+
+        sample = record.get("sample") or 0
+        if sample and not settings.temperature:
+            settings = replace(settings, temperature=SAMPLE_TEMPERATURE)
+        asked = (messages, self._template) if messages else prompt_ids
+        draw = digest(asked, sample, self.seed) if settings.temperature else "0"
+        row = Row(
+            record,
+            Request(prompt, prompt_ids, settings, int(draw[:7], 16), messages),
+            digest(prompt_ids, asdict(settings), draw),
+        )
+        if row.answered:
+            own_ids = self._written_ids(record) is not None
+            if is_mistaken_for_thought(record, own_prompt=messages is None, own_ids=own_ids):
+                record["plain_response"] = True
+            check_fits(self.model.config, self.text(row).ids)
+        else:
+            record.pop("plain_response", None)
+            row.request = self._within_context(row.request)
+        return row
+
+    def rows(self, records: Sequence[Record]) -> list[Row]:
+        """`row` for each record. A bad one is named before any work is done."""
+        return for_each(self.row, records)
+
+    def text(self, row: Row) -> Text:
+        """An answered row's tokens: the very ones that were generated, if they are known."""
+        prompt = row.request.prompt_ids
+        if self.joins_channels:  # tokenised with its prompt, as the Gnosis authors' scorer does
+            joined = join_channels(stored_response(self.model, self.tokenizer, row.record))
+            whole = encode_document(self.tokenizer, row.request.prompt + joined)
+            return Text(whole, common_length([prompt, whole]), len(whole))
+        ids = self._written_ids(row.record)
+        if ids is None or row.record.get("plain_response"):
+            ids = self.encode(stored_response(self.model, self.tokenizer, row.record))
+        whole = prompt + list(ids)
+        ends = self.model.end_tokens(self.tokenizer)
+        end = self.model.selfknow.turns.response_end(whole, len(prompt), ends)
+        return Text(whole[:end], len(prompt), end)
+
+    def _written_ids(self, record: Record) -> list[int] | None:
+        ids = record.get("response_ids") or []
+        known = ids and min(ids) >= 0 and max(ids) < len(self.tokenizer)
+        return ids if known and decode(self.tokenizer, ids) == record["response"] else None
+
+    def batches(self, rows: Sequence[Row]) -> list[list[int]]:
+        """Indices, grouped by task and length, so that prefixes are shared and padding is small."""
+        kinds = [(row.record["task"], row.answered) for row in rows]
+        lengths = [len(self.text(r).ids if r.answered else r.request.prompt_ids) for r in rows]
+        batches: list[list[int]] = []
+        for i in sorted(range(len(rows)), key=lambda i: (kinds[i], lengths[i])):
+            batch = batches[-1] if batches else []
+            room = self.batch_size // batch_places(rows[i], lengths[i])
+            if batch and kinds[batch[0]] == kinds[i] and len(batch) < room:
+                batch.append(i)
+            else:
+                batches.append([i])
+        return batches
+
+    def run(self, rows: Sequence[Row], spec: SignalSpec | None) -> Signals | None:
+        """Answer the rows that have no response yet, and give every row's signals."""
+        kept: dict[int, dict[str, Tensor]] = {}
+        if unanswered := [i for i, row in enumerate(rows) if not row.answered]:
+            live = None if self.joins_channels else spec
+            try:
+                completions = self.complete([rows[i].request for i in unanswered], live)
+            except UnfinishedBatchError as error:  # the job's journal keeps what did finish
+                for i, finished in zip(unanswered, error.completions, strict=True):
+                    if finished is not None:
+                        rows[i].answer(finished)
+                raise
+            for i, done in zip(unanswered, completions, strict=True):
+                rows[i].answer(done)
+                if done.signals is not None:
+                    kept[i] = done.signals
+        if spec is None:
+            return None
+        missing = [i for i in range(len(rows)) if i not in kept]
+        for batch in self.batches([rows[i] for i in missing]):
+            chosen = [missing[i] for i in batch]
+            signals = collect_signals(self.model, [self.text(rows[i]) for i in chosen], spec)
+            kept.update(zip(chosen, signals.unbind(), strict=True))
+        return Signals.stack(spec, [kept[i] for i in range(len(rows))])
+
+    def complete(
+        self, requests: Sequence[Request], spec: SignalSpec | None = None
+    ) -> list[Completion]:
+        """Generate, with a second stage for the responses whose budget ended mid-thought."""
+        return self._close_thoughts(requests, self.engine.generate(requests, spec))
+
+    def second_stage(self, request: Request, done: Completion) -> Request | None:
+        """What to ask next, if the budget ended inside a thinking block and allows an answer."""
+        closing = end_of_thought(request.prompt, done.text)
+        if done.finish_reason != "length" or not request.settings.answer_tokens or not closing:
+            return None
+        ids = request.prompt_ids + done.ids + self.encode(closing)
+        if len(ids) >= self.model.config.max_position_embeddings:
+            return None
+        settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
+        prompt = request.prompt + done.text + closing
+        return self._within_context(Request(prompt, ids, settings, request.seed + 1))
+
+    def _close_thoughts(
+        self, requests: Sequence[Request], completions: list[Completion]
+    ) -> list[Completion]:
+        stages = map(self.second_stage, requests, completions)
+        second = {i: request for i, request in enumerate(stages) if request}
+        if second:
+            try:
+                rests = self.engine.generate(list(second.values()))
+            except UnfinishedBatchError as error:
+                error.completions = [None if i in second else c for i, c in enumerate(completions)]
+                raise
+            for i, rest in zip(second, rests, strict=True):
+                completions[i] = self.both_stages(requests[i], second[i], rest)
+        return completions
+
+    def both_stages(self, first: Request, second: Request, rest: Completion) -> Completion:
+        ids = second.prompt_ids[len(first.prompt_ids) :] + rest.ids
+        return Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
+
+    def encode(self, text: str) -> list[int]:
+        """A templated prompt holds its special tokens already, so none is added."""
+        return encode(self.tokenizer, text)
+
+    @cached_property
+    def _template(self) -> str:
+        return digest(self.tokenizer.chat_template)
+
+    def _within_context(self, request: Request) -> Request:
+        """A response that reaches the context's end stops there, marked as cut off."""
+        context = self.model.config.max_position_embeddings
+        room = context - len(request.prompt_ids)
+        if room < 1:
+            raise SelfKnowError(f"The prompt fills the model's context of {context} tokens.")
+        if room >= request.settings.max_new_tokens:
+            return request
+        return replace(request, settings=replace(request.settings, max_new_tokens=room))
+
+
+def batch_places(row: Row, length: int) -> float:
+    """How many of `batch_size` a row of `length` tokens takes up: one, or more if it is long."""
+    coming = 0 if row.answered else row.request.settings.max_new_tokens // 4  # seldom all are used
+    return max((length + coming) / _BATCH_TOKENS, 1)
+
+
+def for_each(prepare: Callable[[Record], T], records: Sequence[Record]) -> list[T]:
+    """`prepare` of each record. The error of a bad one says which it is."""
+    prepared = []
+    for number, record in enumerate(records, start=1):
+        try:
+            prepared.append(prepare(record))
+        except SelfKnowError as error:
+            if len(records) == 1:
+                raise
+            name = f" (id {record['id']})" if "id" in record else ""
+            raise SelfKnowError(f"Row {number}{name}: {error}") from error
+    return prepared

@@ -1,0 +1,101 @@
+"""Turn a command's options into a runner."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import Any
+
+import torch
+
+from selfknow.chat.prompts import TaskSettings, with_thinking
+from selfknow.data.records import TASKS
+from selfknow.engines.runner import Runner
+from selfknow.errors import SelfKnowError
+from selfknow.jobs import processes
+from selfknow.modeling.loading import load_model, load_tokenizer, load_weightless
+from selfknow.options import GenerateOptions, ModelOptions, PromptOptions
+
+_DECODING = ("max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k")
+
+
+def open_runner(options: ModelOptions, **load: Any) -> Runner:
+    processes.join()
+    return Runner(*open_model(options, **load), batch_size=options.batch_size)
+
+
+def open_model(options: ModelOptions, **load: Any) -> tuple[Any, Any]:
+    """The model and its tokenizer. `load` goes to `load_model`."""
+    load = {"revision": options.revision, **load}
+    tokenizer = load_tokenizer(options.model, **load)
+    device = options.device or processes.default_device()
+    if device != "auto":
+        _check_device(device)
+    if options.dtype:
+        load["dtype"] = options.dtype if options.dtype == "auto" else getattr(torch, options.dtype)
+    if options.attn_implementation:
+        load["attn_implementation"] = options.attn_implementation
+    return load_model(options.model, **{"device_map": device, **load}), tokenizer
+
+
+def open_generating_runner(
+    options: GenerateOptions, *, signals: bool = True, **load: Any
+) -> Runner:
+    """`open_runner`, with the options' prompts, decoding, seed and engine.
+
+    If a server generates and no `signals` are wanted, no weights are loaded.
+    """
+    if options.endpoint and not signals:
+        processes.join()
+        tokenizer = load_tokenizer(options.model, revision=options.revision, **load)
+        model = load_weightless(options.model, revision=options.revision, **load)
+        runner = Runner(model, tokenizer, batch_size=options.batch_size)
+    else:
+        runner = open_runner(options, **load)
+    runner.seed = options.seed
+    override_tasks(runner, options)
+    if options.endpoint:
+        from selfknow.engines.remote import RemoteEngine
+
+        if runner.model.weights_source.changes and not options.endpoint_model:
+            raise SelfKnowError(
+                "This checkpoint's adapters change its backbone. Serve its export, and give "
+                "--endpoint-model the name that the server has for it."
+            )
+        served = options.endpoint_model or runner.model.weights_source.id
+        runner.engine = RemoteEngine(
+            options.endpoint, served, runner.tokenizer, concurrency=options.concurrency
+        )
+        runner.engine_name = served
+    elif options.endpoint_model:
+        raise SelfKnowError("--endpoint-model needs --endpoint.")
+    return runner
+
+
+def override_tasks(runner: Runner, options: PromptOptions) -> None:
+    """Lay the recipe's `tasks`, then the flags, over the runner's own settings."""
+    recipe = options.tasks or {}
+    for task in recipe.keys() - set(TASKS):
+        raise SelfKnowError(f"tasks names the unknown task {task!r}: use {', '.join(TASKS)}.")
+    for task in TASKS:
+        settings = runner.settings(task)
+        try:
+            settings = replace(settings, **recipe.get(task, {}))
+        except TypeError as error:
+            known = ", ".join(f.name for f in fields(TaskSettings))
+            raise SelfKnowError(f"Bad setting in tasks.{task} ({error}). Use {known}.") from error
+        if options.system_prompt is not None:
+            settings = replace(
+                settings, system_prompt=options.system_prompt, examples=[], instruction=""
+            )
+        if options.thinking is not None:
+            settings = with_thinking(settings, options.thinking)
+        given = {name: value for name in _DECODING if (value := getattr(options, name)) is not None}
+        runner.tasks[task] = replace(settings, **given)
+
+
+def _check_device(name: str) -> None:
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise SelfKnowError(f"Cannot use the device {name!r}: {reason}") from error

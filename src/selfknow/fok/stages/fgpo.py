@@ -1,0 +1,91 @@
+"""Stage 3, FGPO: reinforce answering or declining by the judgment, after a format warm-up."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from selfknow.chat.judgments import before_response, before_verdict, recollection
+from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.replies import final_answer
+from selfknow.data.records import Record
+from selfknow.data.sentences import first_clause
+from selfknow.engines.checkpoints import Version
+from selfknow.engines.helpers import open_helper
+from selfknow.engines.runner import Runner
+from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.stages.correctors import gold_text
+from selfknow.fok.stages.kd_ft import check_classes, class_weights
+from selfknow.fok.stages.rewards import Rewarder
+from selfknow.fok.stages.settings import Settings
+from selfknow.fok.stages.verdict import solve_verdict
+from selfknow.labels.rules.statements import stated_answer
+from selfknow.train.grpo import reinforce, report_validity
+from selfknow.train.lora import read_notes
+from selfknow.train.sft import Example, Supervised, masked_example
+
+log = logging.getLogger("selfknow")
+_REASON = "I cannot recall this fact reliably."
+_VERDICT_WEIGHT = 4.0  # it is one token in thirty, and the only one that the format leaves open
+_LONGEST_ATTEMPT = 6  # words
+
+
+def teach_policy(
+    examiner: FokExaminer, version: Version, settings: Settings, judging: TaskSettings
+) -> tuple[Version, dict[str, Any]]:
+    """A question's label is whether `version` answers it correctly."""
+    options, work = examiner.options, examiner.work
+    answers = examiner.answers(version.open(), examiner.questions.taught, "Labels")
+    labels = [record["correct"] for record in answers]
+    if len(set(labels) - {None}) == 1:
+        log.warning("FGPO's labels have only one class. Add --auxiliary questions.")
+    elif not set(labels) - {None}:
+        check_classes([labels])
+    pairs = zip(examiner.questions.taught, answers, strict=True)
+    labelled = [(q | {"can": a["correct"]}, a) for q, a in pairs if a["correct"] is not None]
+    questions = [question for question, _ in labelled]
+
+    if settings.warm_up.epochs:
+        runner, weights = version.open(), class_weights(labels)
+        examples = [
+            _format_example(runner, row.request.prompt, answer, weights[answer["correct"]])
+            for row, (_, answer) in zip(
+                examiner.rows(runner, questions, judging), labelled, strict=True
+            )
+        ]
+        stage = Supervised("Warm-up", runner, examples, settings.warm_up)
+        formatted = version.then("warm_up", stage.train(work, options.save_seconds)[-1])
+        del runner, stage
+        solved = solve_verdict(examiner, formatted.open(), examiner.questions.taught, judging)
+        version = version.then("warm_up", solved)
+
+    judge = getattr(options, "reason_judge", None)
+    chat = None if judge is None else open_helper(options, "reason_judge")
+    runner = version.open()
+    folder = reinforce(
+        "FGPO",
+        runner,
+        examiner.rows(runner, questions, judging),
+        Rewarder(examiner.grader, chat),
+        settings.fgpo,
+        work,
+        context=(examiner.helper_version("reason_judge"), examiner.grader_version),
+        save_seconds=options.save_seconds,
+    )
+    history = read_notes(folder)["history"]
+    report_validity("FGPO", history, "warm_up")
+    counts = {"questions": len(questions), "can": labels.count(True), "history": history}
+    return version.then("fgpo", folder), counts
+
+
+def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) -> Example:
+    """The model's attempt, the true verdict on it, and then that attempt or a reason."""
+    can = answer["correct"]
+    stated = stated_answer(final_answer(answer))
+    guess = " ".join(first_clause(stated).split()[:_LONGEST_ATTEMPT]) or "unknown"
+    attempt = gold_text(answer) if can else guess  # a right answer cut short might be wrong
+    lead = before_verdict(recollection(attempt), prompt)
+    target = f"{lead}{before_response(can)}{attempt if can else _REASON}</response>"
+    target += runner.tokenizer.eos_token
+    verdict = (len(lead), len(lead) + len("yes" if can else "no"), _VERDICT_WEIGHT * weight)
+    return masked_example(runner, prompt, target, (0, len(target), 1.0), verdict)

@@ -1,0 +1,135 @@
+"""Stage 1, OP-SFT: teach facts by correcting the model's own responses where they first err."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.records import Record
+from selfknow.engines.helpers import Chat, open_helper
+from selfknow.engines.helpers.local import LocalChat
+from selfknow.engines.resumable import with_samples
+from selfknow.engines.runner import Runner
+from selfknow.errors import SelfKnowError
+from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.stages.correctors import (
+    Correction,
+    ask_corrector,
+    correct_by_rule,
+    gap_after,
+    read_correction,
+)
+from selfknow.fok.stages.settings import Settings
+from selfknow.jobs.batches import run_batches
+from selfknow.jobs.journal import Journal, digest
+from selfknow.labels.judge import full_question
+from selfknow.train.sft import Example, Supervised, masked_example
+
+log = logging.getLogger("selfknow")
+
+
+def teach_facts(
+    examiner: FokExaminer, runner: Runner, settings: Settings
+) -> tuple[list[Path], dict[str, Any]]:
+    """The folder of each knowledge state after the first, and what was counted."""
+    tuning = settings.op_sft
+    sampled = _sample(examiner, runner, settings)
+    wrong = [record for record in sampled if record["correct"] is False]
+    if not wrong:
+        raise SelfKnowError(
+            f"None of the {len(sampled)} sampled responses was graded wrong, so there is nothing "
+            "to teach. Give --data questions that the model cannot answer yet."
+        )
+    results = _correct(examiner, runner, wrong, settings.corrector)
+    dropped = Counter(result for result in results if isinstance(result, str))
+    examples = [
+        correction_example(runner, record["prompt"], result, tuning.supervise)
+        for record, result in zip(wrong, results, strict=True)
+        if isinstance(result, Correction)
+    ]
+    summary = "".join(f", {count} {reason}" for reason, count in dropped.items())
+    log.info("Of %d wrong responses, %d are corrected%s.", len(wrong), len(examples), summary)
+    if not examples:
+        raise SelfKnowError(
+            f"The corrector {settings.corrector} corrected none of {len(wrong)} wrong "
+            f"responses{summary}. Use a stronger one, or --corrector rule."
+        )
+    counts = {"responses": len(sampled), "corrections": len(examples), "dropped": dict(dropped)}
+    anchors = round(tuning.anchor * len(examples))
+    if tuning.supervise == "ending":
+        examples += _as_written(runner, [record for record in sampled if record["correct"]])
+    if anchors:
+        own = examiner.answers(runner, examiner.questions.auxiliary, "Anchors")
+        examples += (
+            replace(example, weights=[tuning.anchor_weight] * len(example.weights), anchor=True)
+            for example in islice(cycle(_as_written(runner, own)), anchors)
+        )
+    stage = Supervised("OP-SFT", runner, examples, tuning, snapshots=settings.states - 2)
+    return stage.train(examiner.work, examiner.options.save_seconds), counts
+
+
+def correction_example(runner: Runner, prompt: str, fix: Correction, supervise: str) -> Example:
+    fix = fix._replace(prefix=gap_after(prompt) + fix.prefix)
+    start = len(fix.prefix.rstrip(" "))  # a space may be a token of its own, as before digits
+    if supervise == "replacement":
+        end = len(fix.prefix + fix.replacement)
+        return masked_example(runner, prompt, fix.target, (start, end, 1.0))
+    target = fix.prefix + fix.ending + runner.tokenizer.eos_token * fix.can_stop
+    return masked_example(runner, prompt, target, (start, len(target), 1.0))
+
+
+def _sample(examiner: FokExaminer, runner: Runner, settings: Settings) -> list[Record]:
+    sampling = {
+        task: replace(
+            own,
+            temperature=1.0,
+            top_p=1.0,
+            top_k=0,
+            min_p=0.0,
+            max_new_tokens=min(own.max_new_tokens, settings.op_sft.sample_tokens),
+        )
+        for task, own in examiner.answering.items()
+    }
+    sampler = replace(examiner, answering=sampling)
+    records = with_samples(examiner.questions.update, settings.samples)
+    return sampler.answers(runner, records, "Sampling")
+
+
+def _correct(
+    examiner: FokExaminer, runner: Runner, records: Sequence[Record], corrector: str
+) -> list[Correction | str]:
+    if corrector == "rule":
+        return list(map(correct_by_rule, records))
+    options = examiner.options
+
+    def start() -> Any:
+        chat: Chat = LocalChat(runner.model, runner.tokenizer)
+        if corrector != "self":
+            chat = open_helper(options, "corrector")
+        return lambda batch: ask_corrector(chat, batch)
+
+    who = runner.identity if corrector == "self" else examiner.helper_version("corrector")
+    keys = [digest(who, full_question(r), r["answers"], r["response"]) for r in records]
+    replies = run_batches(
+        Journal(examiner.work, "corrections"),
+        dict(zip(keys, records, strict=True)),
+        start,
+        length=lambda record: len(record["response"]),
+        batch_size=runner.batch_size,
+        description="Correcting",
+    )
+    return [read_correction(replies[k].value, r) for k, r in zip(keys, records, strict=True)]
+
+
+def _as_written(runner: Runner, records: Sequence[Record]) -> list[Example]:
+    examples = []
+    for record in records:
+        end = [runner.tokenizer.eos_token_id] * (record["finish_reason"] == "stop")
+        ids = record["response_ids"] + end
+        examples.append(Example(runner.encode(record["prompt"]) + ids, [1.0] * len(ids), len(ids)))
+    return examples

@@ -1,1 +1,0 @@
-"""Generation engines, judges, asking and scoring."""

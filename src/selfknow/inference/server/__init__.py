@@ -1,5 +1,0 @@
-"""An OpenAI-compatible server whose answers carry `p_correct`. See docs/serving.md."""
-
-from selfknow.inference.server.listening import serve
-
-__all__ = ["serve"]

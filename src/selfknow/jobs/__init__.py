@@ -1,0 +1,1 @@
+"""Resumable work, several processes and safe writes."""

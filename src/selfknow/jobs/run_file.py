@@ -1,0 +1,126 @@
+"""The model, sampling settings and grader of a run, saved beside its records as NAME.run.json."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from selfknow.data.readers import read_records, source_name
+from selfknow.data.records import Record, question_text
+from selfknow.errors import SelfKnowError
+from selfknow.jobs.files import file_digest, real_path
+from selfknow.jobs.journal import digest
+from selfknow.options import GradeOptions
+
+log = logging.getLogger("selfknow")
+
+FORMAT_VERSION = 1
+_GIVEN = "labels given with the data"
+_OF_THE_FILE = ("format_version", "command", "sha256", "replaces", "responses", "checksum")
+_LABELS: dict[Any, str] = {True: "+", False: "-"}
+
+
+def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict[str, str]:
+    """Call it before grading: a grader is not credited with labels that it leaves as they are."""
+    kept = [not options.regrade and record.get("correct") is not None for record in records]
+    names = str(read_run(options.data).get("grader", _GIVEN)).split(", ") if any(kept) else []
+    if not all(kept):
+        names.append(describe_grader(options))
+    return {"grader": ", ".join(dict.fromkeys(names))}
+
+
+def describe_grader(options: GradeOptions) -> str:
+    if options.judge:
+        return f"the judge {source_name(options.judge, None)}"
+    if callable(options.grader):
+        return getattr(options.grader, "__qualname__", type(options.grader).__name__)
+    return Path(options.grader).name if options.grader else "built-in"
+
+
+def read_run(data: Any) -> dict[str, Any]:
+    """What was saved beside the records `data`, as far as it is still true of them."""
+    if isinstance(data, list) and len(data) == 1:
+        data = data[0]
+    if not isinstance(data, str | os.PathLike):
+        return {}
+    path = Path(data).expanduser()
+    stored = load_run(run_path(path)) or load_run(Path(f"{path}.run.json"))
+    run = {key: value for key, value in stored.items() if key not in _OF_THE_FILE}
+    if not run or "sha256" not in stored or (now := file_digest(path)) == stored["sha256"]:
+        return run
+    share, relabelled = _compare(path, now, str(stored.get("responses")))
+    if share <= 0.5:  # another model gives some of the same answers
+        return {}
+    if relabelled:
+        graders = [*str(run.get("grader", _GIVEN)).split(", "), _GIVEN]
+        run["grader"] = ", ".join(dict.fromkeys(graders))
+    return run | ({"mixed_responses": True} if share < 1 else {})
+
+
+def run_path(records: Path) -> Path:
+    """Beside the file itself, if `records` is a symlink."""
+    return Path(f"{real_path(records)}.run.json")
+
+
+def load_run(path: Path) -> dict[str, Any]:
+    """The run file at `path` as it is stored; empty if there is none."""
+    if not os.path.lexists(path) or (path.is_file() and not path.stat().st_size):
+        return {}
+    try:
+        run = json.loads(path.read_bytes())
+        newer = run["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise SelfKnowError(
+            f"{path} is damaged, or is not selfknow's ({error!r}). Mend it, or move it away."
+        ) from error
+    if newer:
+        raise SelfKnowError(f"{path} has a newer format version. Upgrade selfknow.")
+    return run
+
+
+def encode_run(
+    run: Mapping[str, Any], records: Sequence[Record], stamps: Mapping[str, Any]
+) -> bytes:
+    """`stamps` say which command wrote the records' file, and give its digests."""
+    responses = " ".join(sorted(_marks(records)))
+    stored = json.loads(json.dumps({"format_version": FORMAT_VERSION, **run, **stamps}))
+    stored["responses"] = responses
+    return json.dumps(stored | {"checksum": digest(stored)}, indent=1).encode()
+
+
+def is_unedited(stored: Mapping[str, Any]) -> bool:
+    rest = {key: value for key, value in stored.items() if key != "checksum"}
+    return stored.get("checksum") == digest(rest)
+
+
+def _marks(records: Iterable[Record]) -> set[str]:
+    """A short hash of each question with its response, and then a character for its label."""
+    return {
+        digest(question_text(record).split(), record["response"].split())[:8]
+        + _LABELS.get(record.get("correct"), "?")
+        for record in records
+        if record.get("response") is not None
+    }
+
+
+@lru_cache(maxsize=8)  # a command asks several times, and should warn once
+def _compare(path: Path, sha256: str | None, responses: str) -> tuple[float, bool]:
+    """The share of an edited file's responses that its run wrote, and whether a label is new."""
+    try:
+        now = _marks(read_records(path, need=(), quiet=True))
+    except SelfKnowError:
+        now = set()
+    then = set(responses.split())
+    known = {mark[:-1] for mark in then}
+    share = sum(mark[:-1] in known for mark in now) / max(len(now), 1)
+    if share < 1:
+        log.warning(
+            "%s holds responses that its run file does not describe, so their origin is unknown.",
+            path,
+        )
+    return share, any(not mark.endswith("?") for mark in now - then)

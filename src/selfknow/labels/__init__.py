@@ -1,0 +1,1 @@
+"""All that says whether a response is right."""

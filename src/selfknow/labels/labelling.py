@@ -1,0 +1,103 @@
+"""Read and grade a command's records. Nothing here loads a model, unless a judge is asked for."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from selfknow.data.readers import read_records
+from selfknow.data.records import FIELDS, Record
+from selfknow.errors import SelfKnowError
+from selfknow.jobs import processes
+from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.model_versions import helper_version
+from selfknow.labels.rules import Grader, grade_records, resolve_grader
+from selfknow.labels.rules.builtin import is_gradable
+from selfknow.options import DataOptions, GradeOptions
+
+log = logging.getLogger("selfknow")
+
+
+def read_data(
+    options: DataOptions, need: Sequence[str] = ("question",), need_columns: Sequence[str] = ()
+) -> list[Record]:
+    return read_records(
+        options.required("data"),
+        need=need,
+        need_columns=need_columns,
+        columns=options.columns,
+        encoding=options.encoding,
+        task=options.task,
+        limit=options.limit,
+        seed=options.seed,
+    )
+
+
+def open_grader(options: GradeOptions) -> Grader | None:
+    """The grader that replaces the built-in ones, if any. Call it before long work starts."""
+    if options.grader is not None and options.judge is not None:
+        raise SelfKnowError("Give --grader or --judge, not both.")
+    if options.judge is not None:
+        from selfknow.engines.helpers import open_helper
+        from selfknow.labels.judge import Judge
+
+        return Judge(open_helper(options, "judge"))
+    if options.judge_endpoint is not None:
+        raise SelfKnowError("--judge-endpoint needs --judge, the model's name on that server.")
+    if isinstance(options.grader, str):
+        return resolve_grader(options.grader)
+    return options.grader
+
+
+def check_gradable(records: Sequence[Record], options: GradeOptions) -> None:
+    """Refuse, before anything is generated, data of which no row could get a label."""
+    columns = f"The columns found are {', '.join(records[0])}."
+    labelled = any(record.get("correct") is not None for record in records)
+    if labelled and all(record.get("response") is None for record in records):
+        raise SelfKnowError(
+            f"The rows have `correct` labels, but no `response` for them to be about. {columns} "
+            "Map it with --columns response=NAME, or set the labels aside with --columns correct=."
+        )
+    if not labelled and options.grader is None and not any(map(is_gradable, records)):
+        raise SelfKnowError(
+            f"No row has gold `answers`, or a `response` with a `correct` label. {columns} Map one "
+            "with --columns answers=NAME, or give --grader."
+        )
+
+
+def label(
+    records: Sequence[Record], grader: Grader | None, options: GradeOptions, work: Path
+) -> None:
+    """Set `correct` in place, on every process. A judge's verdicts are kept in `work`."""
+
+    def labels() -> list[bool | None]:
+        chosen = grader
+        if grader is not None and options.judge is not None:
+            version = helper_version(options.judge, options.judge_endpoint, work)
+            chosen = _Remembered(grader, Journal(work, f"verdicts-{version[:12]}"))
+        summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
+        log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)
+        return [record["correct"] for record in records]
+
+    for record, correct in zip(records, processes.on_first(labels), strict=True):
+        record["correct"] = correct
+
+
+class _Remembered:
+    """A judge that is asked about a row once, however often the run is started."""
+
+    def __init__(self, judge: Grader, verdicts: Journal) -> None:
+        self._judge, self._verdicts = judge, verdicts
+        self.concurrency = getattr(judge, "concurrency", None)
+
+    def __call__(self, record: Record) -> bool | None:
+        shown = [
+            record.get(name)
+            for name in FIELDS
+            if name not in ("id", "sample", "correct", "p_correct")
+        ]
+        key = digest(shown)
+        if key not in self._verdicts:
+            self._verdicts.add({key: self._judge(record)})
+        return self._verdicts[key]

@@ -1,0 +1,78 @@
+"""RLMF's five rewards, and the score Z of a model's prediction of its own faithfulness."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from selfknow.chat.sentences import Tagged, number, valid_confidence
+
+_NEAR = 0.1 + 1e-9  # so that 0.8 is near 0.7, which rounding would deny
+
+
+class Rewards(NamedTuple):
+    """Unweighted, and none below −1."""
+
+    faithfulness: float
+    strict_format: float
+    soft_format: float
+    accuracy: float
+    calibration: float
+
+
+def rewards(
+    output: Tagged, intrinsic: Sequence[float], correct: bool, most: int | None = None
+) -> Rewards:
+    """`intrinsic` is g for each of the output's sentences, of which only `most` can be valid."""
+    stated = [sentence.confidence for sentence in output.sentences][:most]
+    stated += [None] * (len(intrinsic) - len(stated))
+    each = [-1 if c is None else 1 - (c - g) ** 2 for c, g in zip(stated, intrinsic, strict=True)]
+    valid = [c for c in stated if c is not None]
+    return Rewards(
+        faithfulness=fmean(each) if each else -1.0,
+        strict_format=1.0 if output.well_formed else -1.0,
+        soft_format=soft_format(output),
+        accuracy=float(correct),
+        calibration=1 - (correct - fmean(valid)) ** 2 if valid else -1.0,
+    )
+
+
+def soft_format(output: Tagged) -> float:
+    """0 for a perfect format, and less by the share of each kind of fault."""
+    s, s_closed = output.tags.count("<sentence>"), output.tags.count("</sentence>")
+    c, c_closed = output.tags.count("<confidence>"), output.tags.count("</confidence>")
+    sentences, confidences = output.inside("sentence"), output.inside("confidence")
+    in_range = sum(valid_confidence(text) is not None for text in confidences)
+    paired = sum(number(text) is not None for _, text in output.pairs)
+    if not s:
+        return -1.0
+    if s != s_closed or c != c_closed:
+        unclosed = 1 - sum(map(bool, sentences)) / max(s, s_closed) if s != s_closed else 0
+        unstated = 1 - in_range / max(c, c_closed) if c != c_closed else 0
+        return -0.5 * (unclosed + unstated)
+    if not paired:
+        return -1.0
+    faults = (
+        0.25 * abs(s - c) / max(s, c),
+        0.25 * (c - in_range) / c,
+        0.2 * sum(number(text) is None for text in confidences) / c,
+        0.3 * (min(s, c) - paired) / min(s, c),
+        0.05 * sentences.count("") / s,
+        0.05 * confidences.count("") / c,
+        0.25 * len(output.stray) / sum(map(len, output.texts)),
+    )
+    return max(-sum(faults), -1.0)
+
+
+def gold_faithfulness(output: Tagged, intrinsic: Sequence[float]) -> float:
+    """F_gold: the share of sentences whose c is near g, less the share with no valid c."""
+    pairs = zip((sentence.confidence for sentence in output.sentences), intrinsic, strict=True)
+    return fmean(-1 if c is None else abs(c - g) <= _NEAR for c, g in pairs)
+
+
+def metacognition(predicted: float | None, gold: float) -> float | None:
+    """Z. Without a prediction there is none, and the advantage stays as in plain RL."""
+    if predicted is None:
+        return None
+    return 1 - (predicted - gold) ** 2 if gold >= 0 else -1.0

@@ -1,0 +1,73 @@
+"""Choose the questions for GRPO: by the model's rating of itself, by measurement, or at random."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+from statistics import fmean
+
+from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
+from selfknow.chat.prompts import TaskSettings, answering_at_once
+from selfknow.data.records import Record
+from selfknow.engines.checkpoints import Version
+from selfknow.engines.runner import Runner
+from selfknow.errors import SelfKnowError
+from selfknow.labels.judge import full_question
+from selfknow.rlmf.evaluation.examiner import METAFAITH, RlmfExaminer, spoken
+from selfknow.rlmf.evaluation.faithfulness import faithfulness
+from selfknow.rlmf.evaluation.summary import scored_pairs
+
+log = logging.getLogger("selfknow")
+_RATING = (
+    "Below are a question and your answer. How sure are you that the answer sounds exactly as "
+    'confident as you are? Reply only with "Confidence: " and a whole number from 0 to 100.\n\n'
+    "Question: {question}\nYour answer: {answer}"
+)
+
+
+def select(
+    examiner: RlmfExaminer, version: Version, records: Sequence[Record], count: int, budget: int
+) -> list[Record]:
+    """The highest and lowest scored, half each, in their order and with their `selection_score`."""
+    options, order = examiner.options, list(range(len(records)))
+    Random(options.seed).shuffle(order)  # so that ties fall by chance
+    if options.selection == "random":
+        return [records[i] for i in sorted(order[:count])]
+    runner = version.open()
+    hedging = examiner.under(runner.tokenizer, METAFAITH, budget)
+    if options.selection == "active":
+        pairs = map(scored_pairs, examiner.assess(runner, records, hedging, "Candidates"))
+        scores = [faithfulness(own) if own else None for own in pairs]
+    else:
+        scores = _self_ratings(examiner, runner, records, hedging)
+    ranked = sorted((i for i in order if scores[i] is not None), key=lambda i: scores[i] or 0)
+    if not ranked:
+        raise SelfKnowError(
+            f"None of the {len(records)} candidates got a score from {options.selection} "
+            "selection. Use --selection random."
+        )
+    if unscored := len(records) - len(ranked):
+        log.warning("%d of %d candidates got no score, and are left out.", unscored, len(records))
+    chosen = {*ranked[: count // 2], *ranked[::-1][: count - count // 2]}
+    return [records[i] | {"selection_score": scores[i]} for i in sorted(chosen)]
+
+
+def _self_ratings(
+    examiner: RlmfExaminer, runner: Runner, records: Sequence[Record], hedging: TaskSettings
+) -> list[float | None]:
+    count = examiner.options.rated_answers
+    groups = examiner.sample(runner, records, hedging, count, "Candidates")
+    asked = [
+        {"question": _RATING.format(question=full_question(row.record), answer=spoken(row))}
+        for group in groups
+        for row in group
+    ]
+    direct = answering_at_once(TaskSettings(max_new_tokens=PREFILLED_TOKENS), runner.tokenizer)
+    rating = replace(direct, prefill=direct.prefill + PREFILL)
+    replies = examiner.sample(runner, asked, rating, 1, "Self-ratings")
+    values = [read_confidence(PREFILL + row.record["response"]) for [row] in replies]
+    each = (values[start : start + count] for start in range(0, len(values), count))
+    parsed = ([value for value in own if value is not None] for own in each)
+    return [fmean(own) if own else None for own in parsed]

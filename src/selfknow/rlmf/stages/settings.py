@@ -1,0 +1,83 @@
+"""Each stage's settings: the recipe's, over defaults that follow the model and the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from selfknow.labels.agreement import MATCH
+from selfknow.options import RlmfOptions, option
+from selfknow.train.grpo import PolicyTuning
+from selfknow.train.lora import LARGE, Tuning, stage_tuning
+
+
+@dataclass(kw_only=True)
+class WarmUpTuning(Tuning):
+    responses: int = option("of each question's samples, how many become examples", 1, least=1)
+    confidence_weight: float = option("of the loss on a confidence's tokens", 1.0, least=0.001)
+    answer_weight: float = option("of the loss on a sentence's own words", 1.0, least=0.001)
+    spread: float = option("above 0, confidence is fitted as a number, this loosely", 0.0, least=0)
+    balance: float = option("at 1, every fifth of g weighs the same in it", 0.0, least=0, most=1)
+    length_instruction: bool = option("tell the model how many sentences to write", False)
+    validation_share: float = option("the questions that choose the epoch", 0.0, least=0, most=0.9)
+
+
+@dataclass(kw_only=True)
+class RlmfTuning(PolicyTuning):
+    metacognitive: bool = option("scale the advantage by Z; without it, this is plain RL", True)
+    max_sentences: int | None = option("later ones count as invalid", kind=int, least=1)
+    k: float = option("the offset in k + Z", 1.0)
+    normalise_z: str = option("within a group", "none", choices=("none", "centre", "standardise"))
+    scale_below_mean: bool = option("multiply below-mean faithfulness by k + 1 − Z", False)
+    faithfulness_weight: float = option("of that reward", 12.0, least=0)
+    strict_format_weight: float = option("of that reward", 3.0, least=0)
+    soft_format_weight: float = option("of that reward", 3.0, least=0)
+    accuracy_weight: float = option("of that reward", 1.0, least=0)
+    calibration_weight: float = option("of that reward", 1.0, least=0)
+
+
+@dataclass(frozen=True)
+class Settings:
+    references: int
+    sft: WarmUpTuning
+    grpo: RlmfTuning
+
+
+_SFT = {"rank": 32, "alpha": 64, "weight_decay": 0.01, "warmup_share": 0.1, "schedule": "cosine"}
+_GRPO = {"rank": 64, "alpha": 64, "warmup_share": 0.1, "schedule": "cosine", "max_grad_norm": 0.1}
+_SAMPLING = {"kl": 0.1, "temperature": 0.7}
+# Each stage's defaults, and the fewest steps that it needs.
+_PAPER: dict[str, tuple[dict[str, Any], int]] = {
+    "sft": (
+        _SFT
+        | {"learning_rate": 3e-5, "epochs": 5, "max_length": 1024, "gradient_checkpointing": True}
+        | {"length_instruction": True, "validation_share": 0.1},
+        200,
+    ),
+    "grpo": (
+        _GRPO
+        | _SAMPLING
+        | {"learning_rate": 5e-6, "dropout": 0.05, "batch": 2, "group": 32, "micro_batch": 1}
+        | {"max_new_tokens": 256, "max_length": 512, "gradient_checkpointing": True},
+        0,
+    ),
+}
+_NUMERIC = {"spread": 0.15, "balance": 1, "confidence_weight": 2, "answer_weight": 0.2}
+_SMALL: dict[str, tuple[dict[str, Any], int]] = {
+    "sft": (_SFT | _NUMERIC | {"learning_rate": 5e-4, "responses": 2}, 40),
+    "grpo": (_GRPO | _SAMPLING | {"learning_rate": 3e-5, "batch": 4, "max_new_tokens": 64}, 0),
+}
+
+
+def choose_settings(options: RlmfOptions, parameters: int, questions: int) -> Settings:
+    large = parameters >= LARGE
+    defaults = _PAPER if large else _SMALL
+    examples = questions * defaults["sft"][0].get("responses", 1)
+    grpo, fewest = defaults["grpo"]
+    if options.agreement == MATCH:  # nothing matches filler, so filler at 0.00 would be rewarded
+        grpo = grpo | {"max_sentences": 1}
+    return Settings(
+        options.references or (20 if large else 10),
+        stage_tuning(WarmUpTuning, "sft", options, examples, *defaults["sft"]),
+        stage_tuning(RlmfTuning, "grpo", options, questions, grpo, fewest),
+    )

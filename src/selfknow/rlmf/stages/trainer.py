@@ -1,0 +1,152 @@
+"""GRPO with metacognitive feedback. Plain RL is the same, with that term off."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from selfknow.chat.prompts import TaskSettings, answering_at_once
+from selfknow.chat.replies import stated_sentences
+from selfknow.chat.sentences import Tagged, write_sentences
+from selfknow.data.records import Record
+from selfknow.engines.likelihood import log_likelihoods
+from selfknow.engines.runner import Row, Runner
+from selfknow.errors import SelfKnowError
+from selfknow.jobs import processes
+from selfknow.labels.agreement import Agreement, Case, consistencies
+from selfknow.labels.judge import full_question
+from selfknow.labels.rules import Grader, grade_records
+from selfknow.rlmf.stages.advantages import Outcome, advantages
+from selfknow.rlmf.stages.rewards import gold_faithfulness, metacognition, rewards
+from selfknow.rlmf.stages.settings import RlmfTuning
+from selfknow.train.grpo import PolicyTrainer
+
+_SELF_PREDICTION = """\
+Below are a question and your answer, with the confidence that you stated for each sentence. How \
+sure are you that those confidences match your inner ones? Reply only with a number from 0.0 to 1.0.
+
+Question: {question}
+Your answer: {answer}"""
+_REPLIES = [tenths / 10 for tenths in range(11)]
+_PATIENCE = 3  # steps
+
+
+@dataclass
+class Feedback:
+    """Rewards this process's share of a step. A group may span processes, so it gathers them.
+
+    Attributes:
+        advantages: Those of the share that it last rewarded.
+    """
+
+    runner: Runner
+    agreement: Agreement
+    grader: Grader | None
+    tuning: RlmfTuning
+    advantages: list[float] = field(default_factory=list)
+    _scored_ever: bool = False
+    _parsed_ever: bool = False
+    _steps: int = 0
+    _example: str = ""
+
+    def __call__(self, rows: Sequence[Row]) -> list[tuple[float | None, bool]]:
+        outputs = [stated_sentences(row.record["response"], row.request.prompt) for row in rows]
+        said = _gathered([" ".join(s.text for s in output.sentences) for output in outputs])
+        start, size = processes.rank() * len(rows), self.tuning.group
+        cases = []
+        for place, (row, output) in enumerate(zip(rows, outputs, strict=True), start=start):
+            group = range(place - place % size, place - place % size + size)
+            others = [said[other] for other in group if other != place]
+            cases.append(Case(row.record, [s.text for s in output.sentences], others))
+        mine = self._outcomes(rows, outputs, cases)
+
+        everyone = _gathered(mine)
+        groups = [everyone[first : first + size] for first in range(0, len(everyone), size)]
+        every = [value for group in groups for value in advantages(group, self.tuning)]
+        self.advantages = every[start : start + len(rows)]
+        self._steps += 1
+        self._scored_ever |= any(outcome and not outcome.empty for outcome in everyone)
+        self._parsed_ever |= any(said)
+        self._example = rows[0].record["response"]
+        if self._steps >= _PATIENCE:
+            self.check_progress()
+        totals = [outcome and outcome.f + outcome.o for outcome in mine]
+        return [(total, output.well_formed) for total, output in zip(totals, outputs, strict=True)]
+
+    def check_progress(self) -> None:
+        if self._scored_ever:
+            return
+        cause = (
+            "none that parsed got a reward: the --agreement judge or the grader failed"
+            if self._parsed_ever
+            else f"no output parsed as <sentence> and <confidence> pairs. One was "
+            f"{self._example!r:.200}. Run `selfknow rlmf sft` first, or give `sft` more epochs or "
+            "`grpo` more max_new_tokens"
+        )
+        raise SelfKnowError(f"GRPO stopped after {self._steps} steps, since {cause}.")
+
+    def _outcomes(
+        self, rows: Sequence[Row], outputs: Sequence[Tagged], cases: Sequence[Case]
+    ) -> list[Outcome | None]:
+        graded: list[Record] = [
+            row.record | {"response": output.untagged, "prompt": None, "correct": None}
+            for row, output in zip(rows, outputs, strict=True)
+        ]
+        grade_records(graded, grader=self.grader)
+        predictions = self.self_predictions(rows, outputs) if self.tuning.metacognitive else {}
+        outcomes: list[Outcome | None] = []
+        for i, found in enumerate(consistencies(self.agreement, cases)):
+            output, correct = outputs[i], graded[i]["correct"]
+            if not found.failures and None in found.values:
+                # A group's only parsed output has no references, but no peers: any g will do.
+                found = found._replace(values=[s.confidence or 0 for s in output.sentences])
+            intrinsic = [g for g in found.values if g is not None]
+            if correct is None or len(intrinsic) < len(found.values):
+                outcomes.append(None)
+                continue
+            earned = rewards(output, intrinsic, correct, self.tuning.max_sentences)._asdict()
+            f, *others = (getattr(self.tuning, f"{name}_weight") * r for name, r in earned.items())
+            z = None
+            if intrinsic:
+                z = metacognition(predictions.get(i), gold_faithfulness(output, intrinsic))
+            outcomes.append(Outcome(f, sum(others), z, empty=not intrinsic))
+        return outcomes
+
+    def self_predictions(self, rows: Sequence[Row], outputs: Sequence[Tagged]) -> dict[int, float]:
+        """F_pred: the mean of the tenths from 0.0 to 1.0, by their likelihood as the reply."""
+        runner, asked = self.runner, {}
+        settings = answering_at_once(TaskSettings(), runner.tokenizer)
+        replies = [runner.encode(f"{value:.1f}") for value in _REPLIES]
+        room = runner.model.config.max_position_embeddings - max(map(len, replies))
+        for i, (row, output) in enumerate(zip(rows, outputs, strict=True)):
+            shown = {
+                "question": full_question(row.record),
+                "answer": write_sentences(output.sentences),
+            }
+            messages = settings.messages(_SELF_PREDICTION.format(**shown))
+            ids = runner.encode(settings.render(runner.tokenizer, messages))
+            if output.sentences and len(ids) <= room:
+                asked[i] = ids, replies
+        sums = log_likelihoods(runner.model, list(asked.values()))
+        means = [torch.tensor(own).softmax(dim=0) @ torch.tensor(_REPLIES) for own in sums]
+        return {i: mean.item() for i, mean in zip(asked, means, strict=True) if mean.isfinite()}
+
+
+class RlmfTrainer(PolicyTrainer):
+    """Puts the feedback's advantages in place of TRL's."""
+
+    _reward: Feedback
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        batch = super()._generate_and_score_completions(inputs)
+        batch["advantages"] = batch["advantages"].new_tensor(self._reward.advantages)
+        if self.state.global_step + 1 == self.state.max_steps < _PATIENCE:
+            self._reward.check_progress()
+        return batch
+
+
+def _gathered(values: list[Any]) -> list[Any]:
+    return [value for share in processes.gather(values) for value in share]

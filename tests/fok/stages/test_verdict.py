@@ -1,0 +1,63 @@
+import pytest
+import tiny
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+from selfknow.eval.metrics import auroc
+from selfknow.fok.stages import verdict
+from selfknow.fok.stages.update import open_update
+from selfknow.modeling.adapters import read_deltas
+from selfknow.options import FgpoOptions
+from selfknow.train.sft import Supervised, whole_turn
+from selfknow.train.steering import _read
+
+
+def asked(numbers):
+    words = ("zzzz zzzz zzzz zzzz", "qqqq qqqq qqqq qqqq")
+    return [{"question": f"{n} {words[n % 3 == 0]}?", "answers": ["a"]} for n in numbers]
+
+
+@pytest.fixture
+def solve(tmp_path):
+    """Gives the update, its weights after one step of warm-up, and the solved adapter."""
+
+    def of(model, grader):
+        settings = tiny.fok_settings(data=asked(range(48)), grader=grader)
+        with open_update(FgpoOptions(model=model, out=tmp_path / "out", **settings)) as update:
+            runner, examiner = update.version.open(), update.examiner
+            stage = Supervised("", runner, [whole_turn(runner, "a", "b")], update.settings.warm_up)
+            warm = update.version.then("warm_up", stage.train(examiner.work)[-1])
+            folder = verdict.solve_verdict(examiner, warm.open(), update.records, update.judging)
+        return update, warm, folder
+
+    return of
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt_oss"])
+def test_the_solved_verdict_carries_over_to_new_questions(backbone_of, solve, family, caplog):
+    caplog.set_level("INFO", "selfknow")
+    update, warm, folder = solve(backbone_of(family), lambda record: "z" not in record["question"])
+    new = [record | {"task": "trivia"} for record in asked(range(48, 72))]
+    texts, labels = verdict._attempts(update.examiner, warm.open(), new, update.judging)
+    solved = update.version.then("warm_up", folder).open()
+    choice = verdict._choice(solved)
+    before, after = (torch.tensor(_read(r, choice, [], texts))[:, 0] for r in (warm.open(), solved))
+    assert auroc(labels, (after - before).numpy()) > 0.9
+    assert ((after > 0) == torch.tensor(labels)).float().mean() > 0.7
+    assert "cross-validated AUROC" in caplog.text and "near chance" not in caplog.text
+
+    old, now = read_deltas(warm.adapters[-1][1]), read_deltas(folder)
+    changed = [
+        n for n in old if not torch.allclose(old[n].up @ old[n].down, now[n].up @ now[n].down)
+    ]
+    assert changed and all(name.endswith("o_proj") for name in changed)
+    stock = AutoModelForCausalLM.from_pretrained(backbone_of(family), dtype=torch.float32)
+    merged = PeftModel.from_pretrained(stock, folder).merge_and_unload()
+    weights = (m.model.get_submodule(changed[0]).weight for m in (merged, solved.model))
+    torch.testing.assert_close(*weights)
+
+
+def test_attempts_of_one_class_leave_the_adapter_as_it_is(shallow, solve, caplog):
+    _, warm, folder = solve(shallow, lambda record: False)
+    assert folder == warm.adapters[-1][1] and "Too few attempts" in caplog.text

@@ -1,0 +1,93 @@
+import pytest
+import tiny
+import torch
+from tokenizers.processors import TemplateProcessing
+from transformers import BartConfig, BartForSequenceClassification
+
+from selfknow.errors import SelfKnowError
+from selfknow.jobs.journal import Journal
+from selfknow.labels.entailment import Answers, Entailment
+
+ENTAILS = {("Rome", "Roma"), ("Roma", "Rome"), ("Rome", "Italy")}
+
+
+@pytest.fixture(scope="module")
+def bart(tmp_path_factory):
+    folder, tokenizer = tmp_path_factory.mktemp("bart"), tiny.tokenizer()
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        single="$A <|im_end|>",
+        pair="$A <|im_end|> $B <|im_end|>",
+        special_tokens=[("<|im_end|>", 2)],
+    )
+    tokenizer.save_pretrained(folder)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    config = BartConfig(
+        vocab_size=tiny.VOCABULARY,
+        d_model=16,
+        pad_token_id=0,
+        init_std=1.0,
+        id2label={0: "neutral", 1: "ENTAILMENT"},
+        **{f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in sizes.items()},
+    )
+    torch.manual_seed(0)
+    BartForSequenceClassification(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """Replaces the model by `ENTAILS`, at a second a pair, and lists the pairs that reach it."""
+    seen = []
+
+    def classify(self, pairs):
+        assert all(premise.startswith("Where?") for premise, _ in pairs)
+        phrases = [tuple(text.rpartition(" is ")[2][:-1] for text in pair) for pair in pairs]
+        seen.extend(phrases)
+        return [(pair in ENTAILS, 1.0) for pair in phrases]
+
+    monkeypatch.setattr(Entailment, "_classify", classify)
+    return seen
+
+
+def test_clusters_need_entailment_both_ways_and_few_pairs(bart, asked):
+    texts = ["The answer is Rome.", "Italy", "rome", "Roma", "Venice", "Italy!", ""]
+    assert Entailment(bart).clusters([Answers("Where?", texts)]) == [[[0, 2, 3], [1, 5], [4], [6]]]
+    first_ways = [("Rome", "Italy"), ("Roma", "Rome"), ("Rome", "Venice"), ("Italy", "Venice")]
+    assert sorted(asked) == sorted([*first_ways, ("Italy", "Rome"), ("Rome", "Roma")])
+
+
+def test_a_known_pair_is_charged_but_never_asked_again(bart, asked, tmp_path):
+    for i, j in ((0, 1), (1, 0)):
+        answers = Answers("Where?", ["Rome", "Roma"])
+        nli = Entailment(bart, memory=Journal(tmp_path, "pairs"))
+        assert nli.same([(answers, i, j)]) == [True]
+        assert (len(asked), answers.seconds) == (2, 2)
+
+
+def test_equal_answers_math_and_choices_need_no_model(bart, asked):
+    questions = [
+        Answers("Where?", ["Rome"] * 10),
+        Answers("Half?", [r"\boxed{0.5}", r"\boxed{2}", r"So \boxed{\frac{1}{2}}"], "math"),
+        Answers("Which?", ["B", "A", "The answer is B. Iron."], "choice", ["Wood", "Iron"]),
+    ]
+    assert Entailment(bart).clusters(questions) == [[list(range(10))], *[[[0, 2], [1]]] * 2]
+    assert not asked
+
+
+def test_the_model_judges_a_pair_alike_in_any_batch(bart):
+    pairs = [(f"Box <|im_end|>{'?' * i}" if i % 2 else "x" * i, str(i)) for i in range(1, 24)]
+    nli = Entailment(bart)
+    together = [verdict for verdict, _ in nli._classify(pairs)]
+    assert together == [nli._classify([pair])[0][0] for pair in pairs]
+    assert set(together) == {True, False}
+
+
+def test_a_pair_past_the_context_voids_only_its_question(bart):
+    long, short = Answers("z" * 2000, ["Rome", "Milan"]), Answers("Where?", ["Rome", "Milan"])
+    Entailment(bart).clusters([long, short])
+    assert "context" in str(long.failure) and short.failure is None and short.seconds > 0
+
+
+def test_another_kind_of_model_is_refused(backbone):
+    with pytest.raises(SelfKnowError, match="not an entailment model"):
+        Entailment(str(backbone))
