@@ -17,13 +17,13 @@ from torch import Tensor
 
 from benchmarks.timing import print_table
 from selfknow.data.readers import read_records
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.runner import Runner
 from selfknow.engines.setup import open_runner
 from selfknow.eval.metrics import Bootstrap, auroc, interval
 from selfknow.heads.correctness import default_spec, probe_layer
 from selfknow.heads.features import Layout, read_features
 from selfknow.heads.signals import Signals, SignalSpec
-from selfknow.options import ModelOptions
 from selfknow.train.cache import SignalCache
 from selfknow.train.correctness import column_emphasis
 from selfknow.train.examples import Examples

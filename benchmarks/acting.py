@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from benchmarks.timing import print_table
 from selfknow.answering.answers import Answer, best_answer
+from selfknow.answering.options import GenerateOptions
 from selfknow.chat.replies import final_text
 from selfknow.data.records import Record
 from selfknow.engines.resumable import run_job, with_samples
@@ -25,7 +26,6 @@ from selfknow.eval.baselines.trained import probe_features, probe_spec
 from selfknow.jobs import processes
 from selfknow.labels.labelling import label, read_data
 from selfknow.labels.rules import answer_key
-from selfknow.options import GenerateOptions
 from selfknow.train.cache import SignalCache
 from selfknow.train.examples import Examples
 from selfknow.train.foils import gold_and_foils

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 import selfknow
 from benchmarks.timing import describe, median_seconds, print_table
 from selfknow.data.readers import read_records
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.setup import open_runner
 from selfknow.eval.escalation import gain_by_score, match_stronger
 from selfknow.eval.metrics import Bootstrap, interval
 from selfknow.eval.plots import line_style
-from selfknow.options import ModelOptions
 
 SHARES = np.arange(21) / 20
 

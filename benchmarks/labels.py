@@ -28,9 +28,9 @@ from selfknow.labels.labelling import label, read_data
 from selfknow.modeling.config import config_in
 from selfknow.modeling.head_file import read_head
 from selfknow.modeling.pretrained import read_config
-from selfknow.options import TrainOptions
 from selfknow.train.cache import CACHE_FOLDER, SignalCache
 from selfknow.train.examples import Examples
+from selfknow.train.options import TrainOptions
 
 FEWEST_STEPS = 200
 

@@ -7,69 +7,73 @@ callable. Imports wait for the call, so that `import selfknow` stays quick.
 from pathlib import Path
 from typing import Any
 
-from selfknow.options import (
-    CalibrateOptions,
-    EvaluateOptions,
-    ExportOptions,
-    GenerateOptions,
-    GradeOptions,
-    PushOptions,
-    ScoreOptions,
-    TrainOptions,
-)
+from selfknow.answering.options import GenerateOptions, ScoreOptions
+from selfknow.eval.options import EvaluateOptions
+from selfknow.hub.options import ExportOptions, PushOptions
+from selfknow.jobs.options import command
+from selfknow.labels.options import GradeOptions
+from selfknow.train.options import CalibrateOptions, TrainOptions
 
 
-def generate(**options: Any) -> list[dict[str, Any]]:
+@command(GenerateOptions)
+def generate(options: GenerateOptions) -> list[dict[str, Any]]:
     """Answer questions, and grade the answers where there is gold."""
     from selfknow.answering import commands
 
-    return commands.generate(GenerateOptions.build(**options))
+    return commands.generate(options)
 
 
-def grade(**options: Any) -> list[dict[str, Any]]:
+@command(GradeOptions)
+def grade(options: GradeOptions) -> list[dict[str, Any]]:
     """Mark stored responses right or wrong."""
     from selfknow.answering import commands
 
-    return commands.grade(GradeOptions.build(**options))
+    return commands.grade(options)
 
 
-def score(**options: Any) -> list[dict[str, Any]]:
+@command(ScoreOptions)
+def score(options: ScoreOptions) -> list[dict[str, Any]]:
     """Give stored responses their `p_correct`."""
     from selfknow.answering import commands
 
-    return commands.score(ScoreOptions.build(**options))
+    return commands.score(options)
 
 
-def fit(**options: Any) -> Path:
+@command(TrainOptions)
+def fit(options: TrainOptions) -> Path:
     """Train and calibrate a head, from questions or graded records. Returns its folder."""
     from selfknow.train.run import train
 
-    return train(TrainOptions.build(**options))
+    return train(options)
 
 
-def evaluate(**options: Any) -> dict[str, Any]:
+@command(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     """Measure a head beside the baselines. Returns what metrics.json holds."""
     from selfknow.train.evaluate import fit_and_evaluate
 
-    return fit_and_evaluate(EvaluateOptions.build(**options))
+    return fit_and_evaluate(options)
 
 
-def calibrate(**options: Any) -> dict[str, Any]:
+@command(CalibrateOptions)
+def calibrate(options: CalibrateOptions) -> dict[str, Any]:
     """Certify the threshold at which a checkpoint answers, and store it. Returns the outcome."""
     from selfknow.train.certify import certify
 
-    return certify(CalibrateOptions.build(**options))
+    return certify(options)
 
 
-def export(**options: Any) -> Path:
+@command(ExportOptions)
+def export(options: ExportOptions) -> Path:
     """Write a folder that transformers loads with `trust_remote_code=True`. Returns it."""
     from selfknow.hub.export import export
 
-    return export(ExportOptions.build(**options))
+    return export(options)
 
 
-def push(**options: Any) -> str:
+@command(PushOptions)
+def push(options: PushOptions) -> str:
     """Upload an export to the Hub repository `out`. Returns its URL."""
     from selfknow.hub.push import push
 
-    return push(PushOptions.build(**options))
+    return push(options)

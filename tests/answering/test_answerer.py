@@ -9,8 +9,8 @@ import selfknow
 from selfknow import Answer, SelfKnowError
 from selfknow.answering.answerer import open_answerer
 from selfknow.answering.answers import best_answer
+from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.engines import local
-from selfknow.options import AnswerOptions, LoadOptions
 
 QUESTION = "What colour is box number 3?"
 

@@ -8,9 +8,9 @@ import selfknow
 from selfknow import SelfKnowError, Sentence
 from selfknow.answering.hedging.phrases import PhraseMap
 from selfknow.answering.hedging.rewriter import Hedger
+from selfknow.answering.options import HedgeOptions
 from selfknow.cli.main import main
 from selfknow.labels.rules import grade_response
-from selfknow.options import HedgeOptions
 
 LEVELS = [hundredths / 100 for hundredths in range(101)]
 

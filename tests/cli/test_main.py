@@ -89,7 +89,7 @@ def test_help_and_grade_load_no_heavy_package(tmp_path, arguments):
     command = [sys.executable, "-X", "importtime", "-m", "selfknow", *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
-    assert "selfknow.options" in imported
+    assert "selfknow.jobs.options" in imported
     assert not imported & {"torch", "transformers", "datasets", "trl", "peft"}
 
 

@@ -6,6 +6,7 @@ from openai_server import chat, completion, error, last_turn, serve
 from tokenizers.processors import TemplateProcessing
 
 import selfknow
+from selfknow.answering.options import GenerateOptions
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_text
 from selfknow.engines.client import RETRIES
@@ -14,7 +15,6 @@ from selfknow.engines.remote import RemoteEngine, UnfinishedBatchError
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import work_folder
-from selfknow.options import GenerateOptions
 
 TOKENIZER = tiny.tokenizer()
 

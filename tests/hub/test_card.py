@@ -30,9 +30,13 @@ def run_example(tmp_path, monkeypatch):
         exec(re.search(r"```python\n(.*?)```", card_of(folder).text, re.DOTALL)[1], scope)
         return scope
 
+    def forget_remote_code():
+        for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
+            del sys.modules[name]
+
+    forget_remote_code()
     yield run
-    for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
-        del sys.modules[name]
+    forget_remote_code()
 
 
 def card_of(folder):

@@ -3,7 +3,7 @@ import pytest
 from labels.test_entailment import bart  # noqa: F401
 
 from selfknow.labels.agreement import Case, consistencies, open_agreement
-from selfknow.options import RlmfOptions
+from selfknow.rlmf.options import RlmfOptions
 
 ASKED = {"question": "Who wrote Dracula?"}
 

@@ -5,29 +5,29 @@ selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=Non
 selfknow.SelfKnowError: []
 selfknow.Sentence: [text, confidence]
 selfknow.Step: [text, p_correct, answer]
-selfknow.calibrate: (**options)
-selfknow.evaluate: (**options)
-selfknow.export: (**options)
-selfknow.fit: (**options)
+selfknow.calibrate: a command
+selfknow.evaluate: a command
+selfknow.export: a command
+selfknow.fit: a command
 selfknow.fok: module
-selfknow.generate: (**options)
-selfknow.grade: (**options)
+selfknow.generate: a command
+selfknow.grade: a command
 selfknow.load: (model=None, **kwargs)
 selfknow.load_model: (path=None, *, new_head=False, **kwargs)
-selfknow.push: (**options)
+selfknow.push: a command
 selfknow.rlmf: module
-selfknow.score: (**options)
-selfknow.fok.evaluate: (**options)
-selfknow.fok.fgpo: (**options)
-selfknow.fok.kd_ft: (**options)
-selfknow.fok.op_sft: (**options)
-selfknow.fok.run: (**options)
-selfknow.rlmf.evaluate: (**options)
-selfknow.rlmf.grpo: (**options)
-selfknow.rlmf.hedge: (**options)
-selfknow.rlmf.run: (**options)
-selfknow.rlmf.select: (**options)
-selfknow.rlmf.sft: (**options)
+selfknow.score: a command
+selfknow.fok.evaluate: a command
+selfknow.fok.fgpo: a command
+selfknow.fok.kd_ft: a command
+selfknow.fok.op_sft: a command
+selfknow.fok.run: a command
+selfknow.rlmf.evaluate: a command
+selfknow.rlmf.grpo: a command
+selfknow.rlmf.hedge: a command
+selfknow.rlmf.run: a command
+selfknow.rlmf.select: a command
+selfknow.rlmf.sft: a command
 selfknow.gnosis.SYSTEM_PROMPTS: dict
 selfknow.gnosis.build_chat_prompt: (tokenizer, question, system_prompt=None)
 selfknow.gnosis.correctness_prob: (model, tokenizer, text, device, *, max_len_for_scoring=None)

@@ -7,7 +7,7 @@ import pytest
 import selfknow
 
 PACKAGE = Path(selfknow.__file__).parent
-LAYERS = ["errors", "kernels", "heads", "chat", "modeling", "data", "options", "jobs", "engines"]
+LAYERS = ["errors", "kernels", "heads", "chat", "modeling", "data", "jobs", "engines"]
 LAYERS += ["labels", "answering", "serve", "eval", "hub", "train", "api", "fok", "rlmf", "gnosis"]
 LAYERS += ["__init__", "cli", "__main__"]
 TRAVELLING = LAYERS[: LAYERS.index("data")]

@@ -11,7 +11,8 @@ from unittest.mock import MagicMock
 import yaml
 
 import selfknow
-from selfknow import gnosis, kernels, options
+from selfknow import gnosis, kernels
+from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.prompts import TaskSettings
 from selfknow.cli import parser
 from selfknow.data.readers.sources import Source
@@ -21,11 +22,13 @@ from selfknow.fok.stages.settings import KnowledgeTuning
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals
+from selfknow.jobs.options import Options
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.rlmf.stages.commands import BASELINES as RLMF_BASELINES
 from selfknow.rlmf.stages.settings import RlmfTuning, WarmUpTuning
 from selfknow.serve import schemas
 from selfknow.serve.app import build_app
+from selfknow.serve.options import ServeOptions
 from selfknow.serve.replies import _outcome
 from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import Tuning
@@ -45,7 +48,7 @@ def settings(kind):
         f.name
         + ("" if f.default in (None, MISSING) else f"={f.default}")
         + "".join(f" {choice}" for choice in f.metadata.get("choices") or ())
-        for f in (kind.settings() if issubclass(kind, options.Options) else fields(kind))
+        for f in (kind.settings() if issubclass(kind, Options) else fields(kind))
     )
 
 
@@ -55,6 +58,8 @@ def described(thing):
     if inspect.isclass(thing):
         own = {n: f for n, f in vars(thing).items() if inspect.isfunction(f) and n[0] != "_"}
         return [*getattr(thing, "_fields", ()), *(n + signature(f) for n, f in own.items())]
+    if hasattr(thing, "__signature__"):  # its keywords are those of its command
+        return "a command"
     return signature(thing) if inspect.isfunction(thing) else type(thing).__name__
 
 
@@ -87,7 +92,7 @@ def surface():
             keys = {f.name for f in fields(kind) if not f.metadata["flag"]}
             assert {flag[2:].replace("-", "_") for _, flag in own - spelt} == keys
             found[command] = settings(kind) + sorted(f for c, f in spelt - own if c == command)
-    for kind in (options.LoadOptions, options.AnswerOptions, TaskSettings):
+    for kind in (LoadOptions, AnswerOptions, TaskSettings):
         found[f"keywords of {kind.__name__}"] = settings(kind)
     stages = {"op_sft": KnowledgeTuning, "kd_ft": Tuning, "sft": WarmUpTuning, "grpo": RlmfTuning}
     stages |= {"warm_up": Tuning, "fgpo": PolicyTuning, "a data source": Source}
@@ -99,7 +104,7 @@ def surface():
     found["baselines of fok"] = sorted([fok.PLAIN_SFT, fok.ELICAL, *fok.SCORES])
     found["baselines of rlmf"] = sorted(RLMF_BASELINES)
 
-    paths = build_app(MagicMock(), options.ServeOptions(), None).openapi()["paths"]
+    paths = build_app(MagicMock(), ServeOptions(), None).openapi()["paths"]
     found["routes"] = sorted(f"{verb.upper()} {path}" for path in paths for verb in paths[path])
     found["body of /v1/chat/completions"] = sorted(schemas.ChatRequest.model_fields)
     found["body of /v1/score"] = sorted(

@@ -10,9 +10,10 @@ import openai
 import pytest
 
 from selfknow.answering.answerer import Answerer, open_answerer
-from selfknow.options import LoadOptions, ServeOptions
+from selfknow.answering.options import LoadOptions
 from selfknow.serve.batcher import Batcher
 from selfknow.serve.listening import build_server, listen, url_of
+from selfknow.serve.options import ServeOptions
 
 PATIENCE = 60  # seconds; reached only by a test that would otherwise hang
 

@@ -7,8 +7,8 @@ import uvicorn
 
 from selfknow.cli.main import main
 from selfknow.errors import SelfKnowError
-from selfknow.options import ServeOptions
 from selfknow.serve.listening import api_key
+from selfknow.serve.options import ServeOptions
 
 
 def test_a_busy_port_is_reported_before_the_model_is_looked_for(capsys):

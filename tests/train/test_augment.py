@@ -7,12 +7,12 @@ from torch.testing import assert_close
 
 import selfknow
 from selfknow import SelfKnowError
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.setup import open_runner
 from selfknow.heads.correctness import default_spec
 from selfknow.labels.rules.aliases import main_alias
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.texts import Text
-from selfknow.options import ModelOptions
 from selfknow.train import correctness
 from selfknow.train.augment import add_prefixes
 from selfknow.train.examples import Examples

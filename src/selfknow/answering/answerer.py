@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.answering.decisions import certified_threshold
 from selfknow.answering.escalation import Escalator, Result, open_escalator
+from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.judgments import asks_judgment, read_judgment
 from selfknow.chat.replies import final_answer, settled_text, stated_sentences
 from selfknow.chat.sentences import asks_confidence
@@ -22,13 +23,13 @@ from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.engine import Request
 from selfknow.engines.local import Draft, LocalEngine, decode
+from selfknow.engines.options import PromptOptions
 from selfknow.engines.readings import score_answers, unless_empty
 from selfknow.engines.runner import Row, Runner, batch_places
 from selfknow.engines.setup import open_runner, override_tasks
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals
 from selfknow.jobs.journal import digest
-from selfknow.options import AnswerOptions, LoadOptions, PromptOptions
 
 log = logging.getLogger("selfknow")
 

@@ -10,6 +10,7 @@ from typing import Any, overload
 from selfknow.answering.answerer import Answerer, Job, open_answerer
 from selfknow.answering.answers import Answer, Step
 from selfknow.answering.hedging.rewriter import Hedger
+from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.conversation import Message, check_conversation
 from selfknow.chat.sentences import Sentence, with_remainder
 from selfknow.data.records import Record
@@ -18,7 +19,6 @@ from selfknow.engines.runner import for_each
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import digest
 from selfknow.modeling.shipped import PathOrId
-from selfknow.options import AnswerOptions, LoadOptions
 
 Question = str | Sequence[Message]
 

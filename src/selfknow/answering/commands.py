@@ -7,13 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from selfknow.answering.options import GenerateOptions, ScoreOptions
 from selfknow.data.records import Record
 from selfknow.jobs import processes
 from selfknow.jobs.journal import work_folder
 from selfknow.jobs.output import Output
-from selfknow.jobs.run_file import describe_labelling, read_run
-from selfknow.labels.labelling import check_gradable, label, open_grader, read_data
-from selfknow.options import GenerateOptions, GradeOptions, ScoreOptions
+from selfknow.jobs.run_file import read_run
+from selfknow.labels.labelling import (
+    check_gradable,
+    describe_labelling,
+    label,
+    open_grader,
+    read_data,
+)
+from selfknow.labels.options import GradeOptions
 
 if TYPE_CHECKING:
     from selfknow.engines.runner import Row, Runner

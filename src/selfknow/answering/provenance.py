@@ -13,8 +13,8 @@ from selfknow.data.readers import local_paths
 from selfknow.data.records import Record
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
+from selfknow.jobs.options import DataOptions
 from selfknow.jobs.run_file import read_run
-from selfknow.options import DataOptions
 
 
 def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:

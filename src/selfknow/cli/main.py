@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import selfknow
-from selfknow import options
+from selfknow.answering.options import AskOptions, GenerateOptions, LoadOptions, ScoreOptions
 from selfknow.cli.parser import build_parser
 from selfknow.cli.terminal import PrintableFormatter, printable, show
 from selfknow.data.writers import print_records
 from selfknow.jobs import processes
+from selfknow.jobs.options import DataOptions
+from selfknow.labels.options import GradeOptions
+from selfknow.serve.options import ServeOptions
 
-_RECORD_COMMANDS: dict[str, type[options.DataOptions]] = {
-    "generate": options.GenerateOptions,
-    "grade": options.GradeOptions,
-    "score": options.ScoreOptions,
+_RECORD_COMMANDS: dict[str, type[DataOptions]] = {
+    "generate": GenerateOptions,
+    "grade": GradeOptions,
+    "score": ScoreOptions,
 }
 _ENDINGS = {"length": " [cut off]", "hopeless": " [given up]"}
 
@@ -75,9 +78,9 @@ def _run(command: str, flags: dict[str, Any], speaks: bool) -> None:
     elif command in ("fok", "rlmf"):
         _stage(command, flags.pop("stage"), flags, speaks)
     elif command == "serve":
-        from selfknow.serve import serve
+        from selfknow.serve.listening import serve
 
-        serve(options.ServeOptions.build(**flags))
+        serve(ServeOptions.build(**flags))
     else:
         place = getattr(selfknow, "fit" if command == "train" else command)(**flags)
         if speaks:
@@ -97,7 +100,7 @@ def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None
         show(result)
     elif (
         isinstance(result, list)
-        and options.DataOptions.build(flags["config"], out=flags["out"]).out is None
+        and DataOptions.build(flags["config"], out=flags["out"]).out is None
     ):
         print_records(result)
 
@@ -105,9 +108,9 @@ def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None
 def _ask(question: str, as_json: bool, flags: dict[str, Any]) -> None:
     if not question.strip():  # said before the model takes its time to load
         raise selfknow.SelfKnowError("The question is empty.")
-    settings = options.AskOptions.build(**flags)
+    settings = AskOptions.build(**flags)
     asking, hedged = asdict(settings), settings.hedges
-    loading = {setting.name: asking.pop(setting.name) for setting in fields(options.LoadOptions)}
+    loading = {setting.name: asking.pop(setting.name) for setting in fields(LoadOptions)}
     files, given = (_listed(asking.pop(name)) for name in ("context_file", "context"))
     asking["context"] = [*given, *map(_read_passage, files)]
     answer = selfknow.load(**loading).ask(question, **asking)

@@ -4,37 +4,51 @@ import argparse
 from typing import Any
 
 import selfknow
-from selfknow import options
+from selfknow.answering.options import AskOptions, GenerateOptions, ScoreOptions
+from selfknow.eval.options import EvaluateOptions
+from selfknow.fok.options import (
+    FgpoOptions,
+    FokEvaluateOptions,
+    FokOptions,
+    FokRunOptions,
+    OpSftOptions,
+)
+from selfknow.hub.options import ExportOptions, PushOptions
+from selfknow.jobs.options import Options
+from selfknow.labels.options import GradeOptions
+from selfknow.rlmf.options import RlmfEvaluateOptions, RlmfHedgeOptions, RlmfOptions
+from selfknow.serve.options import ServeOptions
+from selfknow.train.options import CalibrateOptions, TrainOptions
 
-COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
+COMMANDS: dict[str, tuple[str, type[Options]]] = {
     "ask": (
         "Answer a question, with the probability that the answer is right.",
-        options.AskOptions,
+        AskOptions,
     ),
-    "generate": ("Answer a file of questions, and grade the answers.", options.GenerateOptions),
-    "grade": ("Mark stored responses right or wrong.", options.GradeOptions),
-    "train": ("Train and calibrate a head for a model.", options.TrainOptions),
-    "score": ("Give stored responses their p_correct.", options.ScoreOptions),
-    "evaluate": ("Measure a head beside the baselines.", options.EvaluateOptions),
-    "calibrate": ("Certify the threshold below which to abstain.", options.CalibrateOptions),
-    "serve": ("Serve a model behind the OpenAI API.", options.ServeOptions),
-    "export": ("Write a folder that loads with trust_remote_code.", options.ExportOptions),
-    "push": ("Upload an export, with its model card, to the Hub.", options.PushOptions),
+    "generate": ("Answer a file of questions, and grade the answers.", GenerateOptions),
+    "grade": ("Mark stored responses right or wrong.", GradeOptions),
+    "train": ("Train and calibrate a head for a model.", TrainOptions),
+    "score": ("Give stored responses their p_correct.", ScoreOptions),
+    "evaluate": ("Measure a head beside the baselines.", EvaluateOptions),
+    "calibrate": ("Certify the threshold below which to abstain.", CalibrateOptions),
+    "serve": ("Serve a model behind the OpenAI API.", ServeOptions),
+    "export": ("Write a folder that loads with trust_remote_code.", ExportOptions),
+    "push": ("Upload an export, with its model card, to the Hub.", PushOptions),
 }
-FOK_COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
-    "run": ("Run the three stages, and evaluate them.", options.FokRunOptions),
-    "op-sft": ("Stage 1: teach facts by correcting the model's responses.", options.OpSftOptions),
-    "kd-ft": ("Stage 2: teach it to judge what it can answer.", options.FokOptions),
-    "fgpo": ("Stage 3: teach it to answer or decline by that judgment.", options.FgpoOptions),
-    "evaluate": ("Measure each stage of a checkpoint's last update.", options.FokEvaluateOptions),
+FOK_COMMANDS: dict[str, tuple[str, type[Options]]] = {
+    "run": ("Run the three stages, and evaluate them.", FokRunOptions),
+    "op-sft": ("Stage 1: teach facts by correcting the model's responses.", OpSftOptions),
+    "kd-ft": ("Stage 2: teach it to judge what it can answer.", FokOptions),
+    "fgpo": ("Stage 3: teach it to answer or decline by that judgment.", FgpoOptions),
+    "evaluate": ("Measure each stage of a checkpoint's last update.", FokEvaluateOptions),
 }
-RLMF_COMMANDS: dict[str, tuple[str, type[options.Options]]] = {
-    "run": ("Warm up, reinforce and evaluate.", options.RlmfEvaluateOptions),
-    "sft": ("Teach the tagged format, on the model's own answers.", options.RlmfOptions),
-    "select": ("Choose the questions to reinforce on.", options.RlmfOptions),
-    "grpo": ("Reinforce confidence that matches consistency.", options.RlmfOptions),
-    "evaluate": ("Measure each stage of a checkpoint.", options.RlmfEvaluateOptions),
-    "hedge": ("Put the confidence of stored responses into words.", options.RlmfHedgeOptions),
+RLMF_COMMANDS: dict[str, tuple[str, type[Options]]] = {
+    "run": ("Warm up, reinforce and evaluate.", RlmfEvaluateOptions),
+    "sft": ("Teach the tagged format, on the model's own answers.", RlmfOptions),
+    "select": ("Choose the questions to reinforce on.", RlmfOptions),
+    "grpo": ("Reinforce confidence that matches consistency.", RlmfOptions),
+    "evaluate": ("Measure each stage of a checkpoint.", RlmfEvaluateOptions),
+    "hedge": ("Put the confidence of stored responses into words.", RlmfHedgeOptions),
 }
 _METHODS = {
     "fok": ("Teach a model new facts, and keep its feeling of knowing true.", FOK_COMMANDS),
@@ -54,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_commands(commands: Any, table: dict[str, tuple[str, type[options.Options]]]) -> None:
+def _add_commands(commands: Any, table: dict[str, tuple[str, type[Options]]]) -> None:
     for name, (summary, kind) in table.items():
         # An abbreviation that works today would break when a later flag starts the same way.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

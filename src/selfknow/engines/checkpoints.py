@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakSet
 
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.runner import Runner
 from selfknow.engines.setup import open_runner
 from selfknow.modeling.adapters import find_adapters, merge_adapter
 from selfknow.modeling.config import SelfKnowConfig, config_in
 from selfknow.modeling.pretrained import hub_arguments, read_config
 from selfknow.modeling.shipped import locate
-from selfknow.options import ModelOptions
 
 _LOADED: WeakSet[object] = WeakSet()
 

@@ -9,11 +9,11 @@ import torch
 
 from selfknow.chat.prompts import TaskSettings, with_thinking
 from selfknow.data.records import TASKS
+from selfknow.engines.options import EngineOptions, ModelOptions, PromptOptions
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.modeling.loading import load_model, load_tokenizer, load_weightless
-from selfknow.options import GenerateOptions, ModelOptions, PromptOptions
 
 _DECODING = ("max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k")
 
@@ -37,9 +37,7 @@ def open_model(options: ModelOptions, **load: Any) -> tuple[Any, Any]:
     return load_model(options.model, **{"device_map": device, **load}), tokenizer
 
 
-def open_generating_runner(
-    options: GenerateOptions, *, signals: bool = True, **load: Any
-) -> Runner:
+def open_generating_runner(options: EngineOptions, *, signals: bool = True, **load: Any) -> Runner:
     """`open_runner`, with the options' prompts, decoding, seed and engine.
 
     If a server generates and no `signals` are wanted, no weights are loaded.

@@ -24,13 +24,12 @@ from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import Bench
 from selfknow.eval.decisions import decide, summarise_decisions
 from selfknow.eval.escalation import match_stronger, read_stronger, summarise_escalation
+from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.results_folder import result_files, write_results
 from selfknow.eval.summary import Method, summarise
 from selfknow.eval.text import overlap_note
 from selfknow.jobs import processes
-from selfknow.jobs.run_file import describe_labelling
-from selfknow.labels.labelling import check_gradable, read_data
-from selfknow.options import EvaluateOptions
+from selfknow.labels.labelling import check_gradable, describe_labelling, read_data
 
 log = logging.getLogger("selfknow")
 

@@ -19,13 +19,12 @@ from selfknow.data.records import Record, gold_answers
 from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.options import TuningOptions
 from selfknow.jobs.batches import run_batches
 from selfknow.jobs.journal import Journal, digest, run_id
 from selfknow.jobs.model_versions import helper_version
-from selfknow.jobs.run_file import describe_grader
-from selfknow.labels.labelling import label
+from selfknow.labels.labelling import describe_grader, label
 from selfknow.labels.rules import Grader
-from selfknow.options import TuningOptions
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
+from selfknow.eval.options import HeldOutOptions, TuningOptions
 from selfknow.labels.labelling import read_data
-from selfknow.options import HeldOutOptions, TuningOptions
 
 _OF_A_RESPONSE = ("sample", "messages", "prompt", "response", "response_ids", "finish_reason")
 _RESULTS = ("correct", "p_correct", "p_answerable", "forced_answer", "correct_as_asked")

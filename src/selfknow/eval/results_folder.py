@@ -15,7 +15,7 @@ from selfknow.jobs import processes
 from selfknow.jobs.files import back_up, check_writable
 from selfknow.jobs.folders import check_untouched, write_files
 from selfknow.jobs.manifest import MANIFEST, Manifest, read_manifest
-from selfknow.options import DataOptions
+from selfknow.jobs.options import DataOptions
 
 SCORED, METRICS, REPORT = _NAMES = "scored.jsonl", "metrics.json", "report.html"
 

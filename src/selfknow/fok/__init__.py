@@ -3,39 +3,46 @@
 from pathlib import Path
 from typing import Any
 
-from selfknow import options as _options
+from selfknow.fok.options import (
+    FgpoOptions,
+    FokEvaluateOptions,
+    FokOptions,
+    FokRunOptions,
+    OpSftOptions,
+)
+from selfknow.jobs.options import command
 
 __all__ = ["evaluate", "fgpo", "kd_ft", "op_sft", "run"]
 
 
-def run(**options: Any) -> Path:
+@command(FokRunOptions)
+def run(options: FokRunOptions) -> Path:
     """Run the three stages and evaluate them. Returns the checkpoint, which holds the report."""
-    settings = _options.FokRunOptions.build(**options)
-    return _commands().run(settings)
+    return _commands().run(options)
 
 
-def op_sft(**options: Any) -> Path:
+@command(OpSftOptions)
+def op_sft(options: OpSftOptions) -> Path:
     """Stage 1: teach facts by correcting the model's own responses. Returns the checkpoint."""
-    settings = _options.OpSftOptions.build(**options)
-    return _commands().run_stage("op_sft", settings)
+    return _commands().run_stage("op_sft", options)
 
 
-def kd_ft(**options: Any) -> Path:
+@command(FokOptions)
+def kd_ft(options: FokOptions) -> Path:
     """Stage 2: teach the model to judge what it can answer. Returns the checkpoint."""
-    settings = _options.FokOptions.build(**options)
-    return _commands().run_stage("kd_ft", settings)
+    return _commands().run_stage("kd_ft", options)
 
 
-def fgpo(**options: Any) -> Path:
+@command(FgpoOptions)
+def fgpo(options: FgpoOptions) -> Path:
     """Stage 3: teach it to answer or decline by that judgment. Returns the checkpoint."""
-    settings = _options.FgpoOptions.build(**options)
-    return _commands().run_stage("fgpo", settings)
+    return _commands().run_stage("fgpo", options)
 
 
-def evaluate(**options: Any) -> dict[str, Any]:
+@command(FokEvaluateOptions)
+def evaluate(options: FokEvaluateOptions) -> dict[str, Any]:
     """Measure each stage of a checkpoint's last update. Returns what metrics.json holds."""
-    settings = _options.FokEvaluateOptions.build(**options)
-    return _commands().evaluate(settings)
+    return _commands().evaluate(options)
 
 
 def _commands() -> Any:

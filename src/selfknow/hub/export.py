@@ -15,6 +15,7 @@ from selfknow.engines.readings import head_reader
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import write_card
 from selfknow.hub.names import is_on_hub, public_name, without_paths
+from selfknow.hub.options import ExportOptions
 from selfknow.hub.remote_code import ENTRY, flatten
 from selfknow.hub.results import read_metrics
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
@@ -24,7 +25,6 @@ from selfknow.modeling.pretrained import MERGE_FIRST, hub_arguments, read_config
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.modeling.writer import write_light
-from selfknow.options import ExportOptions
 
 
 def export(options: ExportOptions) -> Path:

@@ -17,13 +17,13 @@ from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card
 from selfknow.hub.export import export
 from selfknow.hub.names import is_hub_id, is_on_hub, public_name
+from selfknow.hub.options import ExportOptions, PushOptions
 from selfknow.hub.remote_code import ENTRY
 from selfknow.hub.repository import COMMIT_MESSAGE, Repository
 from selfknow.jobs.files import file_digest
 from selfknow.jobs.manifest import MANIFEST, Manifest, content_digest, read_manifest
 from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.pretrained import read_config
-from selfknow.options import ExportOptions, PushOptions
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write to {repo}."
 _REMEDIES = {

@@ -24,8 +24,8 @@ from selfknow.jobs.files import (
     replacing,
     write_whole,
 )
+from selfknow.jobs.options import DataOptions
 from selfknow.jobs.run_file import encode_run, is_unedited, load_run, read_run, run_path
-from selfknow.options import DataOptions
 
 _ELSEWHERE = "Choose another --out, or move it away."
 

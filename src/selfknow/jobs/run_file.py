@@ -10,36 +10,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.readers import read_records, source_name
+from selfknow.data.readers import read_records
 from selfknow.data.records import Record, question_text
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.files import file_digest, real_path
 from selfknow.jobs.journal import digest
-from selfknow.options import GradeOptions
 
 log = logging.getLogger("selfknow")
 
 FORMAT_VERSION = 1
-_GIVEN = "labels given with the data"
+GIVEN_LABELS = "labels given with the data"
 _OF_THE_FILE = ("format_version", "command", "sha256", "replaces", "responses", "checksum")
 _LABELS: dict[Any, str] = {True: "+", False: "-"}
-
-
-def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict[str, str]:
-    """Call it before grading: a grader is not credited with labels that it leaves as they are."""
-    kept = [not options.regrade and record.get("correct") is not None for record in records]
-    names = str(read_run(options.data).get("grader", _GIVEN)).split(", ") if any(kept) else []
-    if not all(kept):
-        names.append(describe_grader(options))
-    return {"grader": ", ".join(dict.fromkeys(names))}
-
-
-def describe_grader(options: GradeOptions) -> str:
-    if options.judge:
-        return f"the judge {source_name(options.judge, None)}"
-    if callable(options.grader):
-        return getattr(options.grader, "__qualname__", type(options.grader).__name__)
-    return Path(options.grader).name if options.grader else "built-in"
 
 
 def read_run(data: Any) -> dict[str, Any]:
@@ -57,7 +39,7 @@ def read_run(data: Any) -> dict[str, Any]:
     if share <= 0.5:  # another model gives some of the same answers
         return {}
     if relabelled:
-        graders = [*str(run.get("grader", _GIVEN)).split(", "), _GIVEN]
+        graders = [*str(run.get("grader", GIVEN_LABELS)).split(", "), GIVEN_LABELS]
         run["grader"] = ", ".join(dict.fromkeys(graders))
     return run | ({"mixed_responses": True} if share < 1 else {})
 

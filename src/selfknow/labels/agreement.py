@@ -14,10 +14,10 @@ from selfknow.engines.helpers import Chat, open_helper
 from selfknow.errors import SelfKnowError
 from selfknow.labels.entailment import Entailment
 from selfknow.labels.judge import full_question
+from selfknow.labels.options import AgreementOptions
 from selfknow.labels.rules import answer_key
 from selfknow.labels.rules.aliases import content, phrase
 from selfknow.labels.rules.statements import LEAD_IN, stated_answer
-from selfknow.options import RlmfOptions
 
 MATCH, NLI = "match", "nli"
 _PROMPT = """\
@@ -61,7 +61,7 @@ Agreement = Callable[[list[Claim]], Sequence[float | None]]
 """How far each reference agrees with its sentence, from 0 to 1; None if the judge failed."""
 
 
-def open_agreement(options: RlmfOptions) -> Agreement:
+def open_agreement(options: AgreementOptions) -> Agreement:
     if options.agreement == MATCH:
         return lambda claims: [float(matches(claim)) for claim in claims]
     if options.agreement == NLI:

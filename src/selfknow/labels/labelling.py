@@ -6,15 +6,17 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from selfknow.data.readers import read_records
+from selfknow.data.readers import read_records, source_name
 from selfknow.data.records import FIELDS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.options import DataOptions
+from selfknow.jobs.run_file import GIVEN_LABELS, read_run
+from selfknow.labels.options import GradeOptions
 from selfknow.labels.rules import Grader, grade_records, resolve_grader
 from selfknow.labels.rules.builtin import is_gradable
-from selfknow.options import DataOptions, GradeOptions
 
 log = logging.getLogger("selfknow")
 
@@ -82,6 +84,23 @@ def label(
 
     for record, correct in zip(records, processes.on_first(labels), strict=True):
         record["correct"] = correct
+
+
+def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict[str, str]:
+    """Call it before grading: a grader is not credited with labels that it leaves as they are."""
+    kept = [not options.regrade and record.get("correct") is not None for record in records]
+    names = str(read_run(options.data).get("grader", GIVEN_LABELS)).split(", ") if any(kept) else []
+    if not all(kept):
+        names.append(describe_grader(options))
+    return {"grader": ", ".join(dict.fromkeys(names))}
+
+
+def describe_grader(options: GradeOptions) -> str:
+    if options.judge:
+        return f"the judge {source_name(options.judge, None)}"
+    if callable(options.grader):
+        return getattr(options.grader, "__qualname__", type(options.grader).__name__)
+    return Path(options.grader).name if options.grader else "built-in"
 
 
 class _Remembered:

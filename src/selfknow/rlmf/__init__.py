@@ -3,46 +3,48 @@
 from pathlib import Path
 from typing import Any
 
-from selfknow import options as _options
+from selfknow.jobs.options import command
+from selfknow.rlmf.options import RlmfEvaluateOptions, RlmfHedgeOptions, RlmfOptions
 
 __all__ = ["evaluate", "grpo", "hedge", "run", "select", "sft"]
 
 
-def run(**options: Any) -> Path:
+@command(RlmfEvaluateOptions)
+def run(options: RlmfEvaluateOptions) -> Path:
     """Warm up, reinforce and evaluate. Returns the checkpoint, which holds the report."""
-    settings = _options.RlmfEvaluateOptions.build(**options)
-    return _commands().run(settings)
+    return _commands().run(options)
 
 
-def sft(**options: Any) -> Path:
+@command(RlmfOptions)
+def sft(options: RlmfOptions) -> Path:
     """Teach the tagged format, on the model's own answers. Returns the checkpoint."""
-    settings = _options.RlmfOptions.build(**options)
-    return _commands().run_stage("sft", settings)
+    return _commands().run_stage("sft", options)
 
 
-def select(**options: Any) -> list[dict[str, Any]]:
+@command(RlmfOptions)
+def select(options: RlmfOptions) -> list[dict[str, Any]]:
     """Choose `keep` of the questions to train on."""
-    settings = _options.RlmfOptions.build(**options)
-    return _commands().select(settings)
+    return _commands().select(options)
 
 
-def grpo(**options: Any) -> Path:
+@command(RlmfOptions)
+def grpo(options: RlmfOptions) -> Path:
     """Reinforce faithful confidence. Returns the checkpoint."""
-    settings = _options.RlmfOptions.build(**options)
-    return _commands().run_stage("grpo", settings)
+    return _commands().run_stage("grpo", options)
 
 
-def evaluate(**options: Any) -> dict[str, Any]:
+@command(RlmfEvaluateOptions)
+def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
     """Measure each stage of a checkpoint. Returns what metrics.json holds."""
-    settings = _options.RlmfEvaluateOptions.build(**options)
-    return _commands().evaluate(settings)
+    return _commands().evaluate(options)
 
 
-def hedge(**options: Any) -> list[dict[str, Any]]:
+@command(RlmfHedgeOptions)
+def hedge(options: RlmfHedgeOptions) -> list[dict[str, Any]]:
     """Give stored responses a `hedged` text, which says their confidence in words."""
-    from selfknow.answering.hedging.stored import hedge_records
+    from selfknow.rlmf.hedging import hedge_records
 
-    return hedge_records(_options.RlmfHedgeOptions.build(**options))
+    return hedge_records(options)
 
 
 def _commands() -> Any:

@@ -13,12 +13,12 @@ from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
 from selfknow.errors import SelfKnowError
-from selfknow.options import ServeOptions
 from selfknow.serve import replies, scoring
 from selfknow.serve.batcher import Batcher
 from selfknow.serve.chat import Escalations, chat_steps, chat_ticket
 from selfknow.serve.errors import ApiError, error_response
 from selfknow.serve.guards import ConnectionGuard, check_access
+from selfknow.serve.options import ServeOptions
 from selfknow.serve.schemas import ChatRequest, ManyScored, Scored, read_object, validate
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from fastapi.concurrency import run_in_threadpool
 
 from selfknow.answering.answers import Answer, Step
-from selfknow.options import DecideOptions
+from selfknow.answering.options import DecideOptions
 from selfknow.serve.schemas import ChatRequest
 from selfknow.serve.tickets import Ticket
 

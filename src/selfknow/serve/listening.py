@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from selfknow.errors import SelfKnowError
-from selfknow.options import ServeOptions
 from selfknow.serve.app import build_app
+from selfknow.serve.options import ServeOptions
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
+from selfknow.answering.options import AnswerOptions, DecideOptions
 from selfknow.data.records import Record
-from selfknow.options import AnswerOptions, DecideOptions
 from selfknow.serve.errors import ApiError
 
 MAX_SAMPLES = 128  # n times best_of

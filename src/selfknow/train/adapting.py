@@ -20,6 +20,7 @@ from selfknow.engines.runner import Runner
 from selfknow.engines.setup import override_tasks
 from selfknow.errors import SelfKnowError
 from selfknow.eval.examiner import Examiner
+from selfknow.eval.options import TuningOptions
 from selfknow.eval.tables import for_card
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
@@ -28,7 +29,6 @@ from selfknow.modeling.adapters import copy_adapter, subfolder
 from selfknow.modeling.config import Fok, SelfKnowConfig, Tuned
 from selfknow.modeling.loading import load_tokenizer, load_weightless
 from selfknow.modeling.writer import write_light
-from selfknow.options import TuningOptions
 from selfknow.train.lora import LARGE, Tuning
 from selfknow.train.sft import length_error
 

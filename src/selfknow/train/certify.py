@@ -18,11 +18,16 @@ from selfknow.eval.decisions import percent
 from selfknow.hub.amend import Amendment
 from selfknow.jobs import processes
 from selfknow.jobs.journal import check_outside, work_folder
-from selfknow.jobs.run_file import describe_labelling
-from selfknow.labels.labelling import check_gradable, label, open_grader, read_data
+from selfknow.labels.labelling import (
+    check_gradable,
+    describe_labelling,
+    label,
+    open_grader,
+    read_data,
+)
 from selfknow.modeling.config import Certificate
-from selfknow.options import CalibrateOptions
 from selfknow.train.held_out import choose_rows, describe_left_out
+from selfknow.train.options import CalibrateOptions
 from selfknow.train.thresholds import (
     Choice,
     Tally,

@@ -31,13 +31,13 @@ from selfknow.eval.baselines.catalogue import (
 from selfknow.eval.baselines.measure import Bench
 from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_spec
 from selfknow.eval.evaluate import evaluate, read_gradable
+from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.results_folder import check_results_folder
 from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, work_folder
 from selfknow.jobs.run_file import read_run
 from selfknow.labels.labelling import label, open_grader
-from selfknow.options import EvaluateOptions
 from selfknow.train.calibration import fit_calibrator
 from selfknow.train.linear import fit_logistic, standardisation
 

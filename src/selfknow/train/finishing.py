@@ -21,9 +21,9 @@ from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
 from selfknow.modeling.wrapper import SelfKnowMixin
-from selfknow.options import TrainOptions
 from selfknow.train.calibration import fit_calibrator
 from selfknow.train.examples import Examples
+from selfknow.train.options import TrainOptions
 
 log = logging.getLogger("selfknow")
 

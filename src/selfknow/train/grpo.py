@@ -21,7 +21,7 @@ from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
-from selfknow.options import option
+from selfknow.jobs.options import option
 from selfknow.train.lora import (
     Tuning,
     add_lora,

@@ -12,7 +12,7 @@ from selfknow.answering.provenance import foreign_origin, foreign_server, genera
 from selfknow.data.records import question_key, question_mark
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.options import CalibrateOptions
+from selfknow.train.options import CalibrateOptions
 
 log = logging.getLogger("selfknow")
 

@@ -16,10 +16,11 @@ from safetensors import SafetensorError
 from safetensors.torch import save as serialise
 
 from selfknow.errors import SelfKnowError
+from selfknow.eval.options import TuningOptions
 from selfknow.jobs import processes
 from selfknow.jobs.files import replacing
+from selfknow.jobs.options import Options, option
 from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
-from selfknow.options import Options, TuningOptions, option
 from selfknow.train.running import check_finite, quiet_arguments, save_error
 
 LARGE = 3e9  # parameters, from which the papers' settings are the defaults

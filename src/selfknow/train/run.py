@@ -28,17 +28,23 @@ from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.jobs.output import Output
-from selfknow.jobs.run_file import describe_labelling, read_run
-from selfknow.labels.labelling import check_gradable, label, open_grader, read_data
+from selfknow.jobs.run_file import read_run
+from selfknow.labels.labelling import (
+    check_gradable,
+    describe_labelling,
+    label,
+    open_grader,
+    read_data,
+)
 from selfknow.labels.rules import Grader
 from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.writer import write_light
-from selfknow.options import TrainOptions
 from selfknow.train import correctness
 from selfknow.train.augment import add_prefixes, add_written
 from selfknow.train.cache import SignalCache, announce_size
 from selfknow.train.examples import Examples
 from selfknow.train.finishing import calibrate_head, describe_training, round_to_half
+from selfknow.train.options import TrainOptions
 from selfknow.train.trainer import Schedule, descend
 
 log = logging.getLogger("selfknow")

@@ -16,7 +16,7 @@ from transformers import PrinterCallback, TrainerCallback
 
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
-from selfknow.options import SAVE_SECONDS
+from selfknow.jobs.options import SAVE_SECONDS
 
 
 def quiet_arguments(folder: Path, device: torch.device) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from transformers import Trainer, TrainingArguments
 from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
-from selfknow.options import TrainOptions
 from selfknow.train.examples import Examples
+from selfknow.train.options import TrainOptions
 from selfknow.train.running import (
     check_finite,
     drop_saves,

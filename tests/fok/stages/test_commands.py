@@ -13,11 +13,11 @@ from selfknow.cli.main import main
 from selfknow.eval.examiner import Examiner
 from selfknow.fok.evaluation.measure import warn_of_silence
 from selfknow.fok.evaluation.questions import read_questions
+from selfknow.fok.options import FokRunOptions
 from selfknow.fok.stages import fgpo
 from selfknow.fok.stages.settings import choose_settings
 from selfknow.labels.labelling import open_grader
 from selfknow.modeling.adapters import read_deltas
-from selfknow.options import FokRunOptions
 from selfknow.train import grpo
 from selfknow.train.sft import Supervised
 

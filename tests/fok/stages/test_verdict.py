@@ -5,10 +5,10 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from selfknow.eval.metrics import auroc
+from selfknow.fok.options import FgpoOptions
 from selfknow.fok.stages import verdict
 from selfknow.fok.stages.update import open_update
 from selfknow.modeling.adapters import read_deltas
-from selfknow.options import FgpoOptions
 from selfknow.train.sft import Supervised, whole_turn
 from selfknow.train.steering import _read
 

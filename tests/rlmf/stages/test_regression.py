@@ -3,7 +3,7 @@ import torch
 
 from selfknow import Sentence
 from selfknow.engines.checkpoints import Version
-from selfknow.options import ModelOptions
+from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.stages.regression import centre, digit_loss, regression_loss, tenths_tokens
 from selfknow.rlmf.stages.settings import WarmUpTuning
 from selfknow.rlmf.stages.warm_up import tagged_example

@@ -9,8 +9,8 @@ import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
 from selfknow.modeling.adapters import read_deltas
-from selfknow.options import RlmfEvaluateOptions
 from selfknow.rlmf.evaluation.examiner import RlmfExaminer
+from selfknow.rlmf.options import RlmfEvaluateOptions
 from selfknow.rlmf.stages import course, selection, warm_up
 from selfknow.rlmf.stages.settings import choose_settings
 from selfknow.rlmf.stages.trainer import Feedback

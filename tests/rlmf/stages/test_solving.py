@@ -5,7 +5,7 @@ import torch
 
 from selfknow import Sentence
 from selfknow.engines.checkpoints import Version
-from selfknow.options import ModelOptions
+from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.stages import solving
 from selfknow.rlmf.stages.settings import WarmUpTuning
 from selfknow.rlmf.stages.warm_up import tagged_example

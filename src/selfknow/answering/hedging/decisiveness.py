@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from selfknow.answering.hedging.phrases import PhraseMap
 from selfknow.chat.percentages import PREFILL, read_confidence
 from selfknow.engines.helpers import open_helper
-from selfknow.options import RlmfOptions
+from selfknow.rlmf.options import RlmfOptions
 
 _PROMPT = """\
 Rate how confident the sentence sounds, whether or not it is true. Declining to answer is \

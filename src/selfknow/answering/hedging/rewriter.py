@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from selfknow.answering.hedging.phrases import PhraseMap, lead
+from selfknow.answering.options import HedgeOptions
 from selfknow.chat.sentences import Sentence, write_sentences
 from selfknow.engines.helpers import Chat, open_chat
 from selfknow.errors import SelfKnowError
-from selfknow.options import HedgeOptions
 
 log = logging.getLogger("selfknow")
 UNKNOWN = "I cannot say how sure I am"

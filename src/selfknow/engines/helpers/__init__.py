@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from selfknow.engines.options import ClientOptions
 from selfknow.errors import SelfKnowError
-from selfknow.options import GradeOptions, Options
+from selfknow.jobs.options import Options
 
 
 class Chat(Protocol):
@@ -46,7 +47,7 @@ def check_helper(options: Options, role: str, *built_in: str) -> None:
         read_config(locate(model), {})
 
 
-def open_helper(options: GradeOptions, role: str) -> Chat:
+def open_helper(options: ClientOptions, role: str) -> Chat:
     """The model that the option `role` names, on its endpoint or else on the run's device."""
     model, endpoint = getattr(options, role), getattr(options, f"{role}_endpoint")
     return open_chat(model, endpoint, options.concurrency, device=getattr(options, "device", None))

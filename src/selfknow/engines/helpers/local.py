@@ -17,6 +17,7 @@ from selfknow.chat.replies import final_text
 from selfknow.engines.engine import Request
 from selfknow.engines.helpers.weights import in_batches, load_helper, padded
 from selfknow.engines.local import LocalEngine
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.setup import open_model
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.families import FAMILIES
@@ -24,7 +25,6 @@ from selfknow.modeling.pretrained import read_config
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
 from selfknow.modeling.wrapper import SelfKnowMixin
-from selfknow.options import ModelOptions
 
 
 class LocalChat:

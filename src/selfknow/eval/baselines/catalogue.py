@@ -14,9 +14,9 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines import consistency, opinions, reward, token_statistics, trained
 from selfknow.eval.baselines.base import Baseline, Scorer
 from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
+from selfknow.eval.options import EvaluateOptions
 from selfknow.labels.entailment import entailment_label
 from selfknow.modeling.pretrained import read_config
-from selfknow.options import EvaluateOptions
 
 HEAD, PROBE, OTHER_HEAD = "head", "probe", "head:"
 LABELS = {

@@ -17,11 +17,11 @@ from selfknow.data.records import question_text
 from selfknow.engines.engine import Request
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.options import ConsistencyOptions
 from selfknow.jobs.batches import Timed, run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import helper_version
 from selfknow.labels.entailment import Answers, Entailment
-from selfknow.options import ConsistencyOptions
 
 _QUESTIONS_A_BATCH = 32  # for the entailment model, whose last rounds have few pairs a question
 

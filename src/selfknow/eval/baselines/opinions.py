@@ -13,11 +13,11 @@ from selfknow.engines.helpers import Chat, open_helper
 from selfknow.engines.helpers.local import LocalChat
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.options import EvaluateOptions
 from selfknow.jobs.batches import Timed, run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import helper_version
 from selfknow.labels.judge import full_question
-from selfknow.options import EvaluateOptions
 
 # What is constant comes first, where a batch computes it once.
 _SHOWN = "\n\nQuestion: {question}\nProposed answer: {answer}"

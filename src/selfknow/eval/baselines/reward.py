@@ -16,12 +16,12 @@ from selfknow.chat.replies import final_answer
 from selfknow.engines.helpers.weights import in_batches, load_helper, padded
 from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
+from selfknow.eval.options import EvaluateOptions
 from selfknow.jobs.batches import Timed, run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import helper_version
 from selfknow.labels.judge import full_question
 from selfknow.modeling.pretrained import read_config
-from selfknow.options import EvaluateOptions
 
 Exchange = tuple[str, str]
 

@@ -17,9 +17,9 @@ from selfknow.engines.runner import Runner
 from selfknow.eval.baselines import consistency
 from selfknow.eval.baselines.catalogue import pick_names
 from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.options import FokEvaluateOptions
 from selfknow.labels.entailment import entailment_label
 from selfknow.labels.judge import full_question
-from selfknow.options import FokEvaluateOptions
 
 Scores = list[float | None]
 PLAIN_SFT, ELICAL = "plain_sft", "elical"

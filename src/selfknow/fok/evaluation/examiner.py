@@ -13,8 +13,8 @@ from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
 from selfknow.eval.examiner import Examiner
 from selfknow.fok.evaluation.questions import Questions
+from selfknow.fok.options import FokOptions
 from selfknow.modeling.feeling import judged_feelings, plain_feelings, up_to_verdict
-from selfknow.options import FokOptions
 
 TAGGED_STAGES = ("warm_up", "fgpo")  # after these, the model writes a judgment
 

@@ -8,8 +8,8 @@ from selfknow.data.readers import source_name
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import gold_options, read_held_out, read_set
+from selfknow.fok.options import FokEvaluateOptions, FokOptions
 from selfknow.labels.labelling import read_data
-from selfknow.options import FokEvaluateOptions, FokOptions
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from selfknow.fok.evaluation.elical import EliCal, read_published
 from selfknow.fok.evaluation.measure import Measurements, measure, stages_of
 from selfknow.fok.evaluation.report import page
 from selfknow.fok.evaluation.summary import BASE
+from selfknow.fok.options import FokEvaluateOptions, FokOptions, FokRunOptions
 from selfknow.fok.stages.rivals import fit_elical, plain_sft
 from selfknow.fok.stages.update import Update, open_update
-from selfknow.options import FokEvaluateOptions, FokOptions, FokRunOptions
 from selfknow.train.adapting import Evaluation, check_out
 
 

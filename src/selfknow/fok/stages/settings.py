@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from selfknow.options import FokOptions, option
+from selfknow.fok.options import FokOptions
+from selfknow.jobs.options import option
 from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import LARGE, Tuning, stage_tuning
 

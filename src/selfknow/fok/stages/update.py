@@ -15,6 +15,7 @@ from selfknow.engines.helpers import check_helper
 from selfknow.errors import SelfKnowError
 from selfknow.fok.evaluation.examiner import TAGGED_STAGES, FokExaminer
 from selfknow.fok.evaluation.questions import read_questions
+from selfknow.fok.options import FokOptions
 from selfknow.fok.stages.fgpo import teach_policy
 from selfknow.fok.stages.kd_ft import teach_feeling
 from selfknow.fok.stages.op_sft import teach_facts
@@ -23,7 +24,6 @@ from selfknow.jobs.journal import work_folder
 from selfknow.labels.labelling import open_grader
 from selfknow.modeling.config import Fok
 from selfknow.modeling.feeling import feeling_settings
-from selfknow.options import FokOptions
 from selfknow.train.adapting import Adaptation, open_blank
 
 log = logging.getLogger("selfknow")

@@ -21,7 +21,7 @@ from selfknow.eval.examiner import Examiner
 from selfknow.jobs.batches import run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.labels.agreement import MATCH, NLI, Agreement, Case, consistencies, open_agreement
-from selfknow.options import RlmfOptions
+from selfknow.rlmf.options import RlmfOptions
 
 log = logging.getLogger("selfknow")
 METAFAITH = (

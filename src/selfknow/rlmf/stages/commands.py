@@ -10,7 +10,6 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.catalogue import pick_names
 from selfknow.eval.results_folder import check_results_folder, result_files, write_results
 from selfknow.jobs.output import Output
-from selfknow.options import RlmfEvaluateOptions, RlmfOptions
 from selfknow.rlmf.evaluation.examiner import METAFAITH
 from selfknow.rlmf.evaluation.report import page
 from selfknow.rlmf.evaluation.summary import (
@@ -21,6 +20,7 @@ from selfknow.rlmf.evaluation.summary import (
     summarise,
     with_best_constant,
 )
+from selfknow.rlmf.options import RlmfEvaluateOptions, RlmfOptions
 from selfknow.rlmf.stages.course import Course, open_course
 from selfknow.train.adapting import Evaluation, check_out, data_paths
 

@@ -22,8 +22,8 @@ from selfknow.jobs.journal import work_folder
 from selfknow.labels.agreement import MATCH, NLI
 from selfknow.labels.entailment import entailment_label
 from selfknow.labels.labelling import open_grader
-from selfknow.options import RlmfOptions
 from selfknow.rlmf.evaluation.examiner import RlmfExaminer
+from selfknow.rlmf.options import RlmfOptions
 from selfknow.rlmf.stages.selection import select
 from selfknow.rlmf.stages.settings import RlmfTuning, Settings, choose_settings
 from selfknow.rlmf.stages.trainer import Feedback, RlmfTrainer

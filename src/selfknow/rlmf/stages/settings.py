@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from selfknow.jobs.options import option
 from selfknow.labels.agreement import MATCH
-from selfknow.options import RlmfOptions, option
+from selfknow.rlmf.options import RlmfOptions
 from selfknow.train.grpo import PolicyTuning
 from selfknow.train.lora import LARGE, Tuning, stage_tuning
 

@@ -10,7 +10,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.jobs.output import Output
 from selfknow.jobs.run_file import read_run
 from selfknow.labels.labelling import read_data
-from selfknow.options import RlmfHedgeOptions
+from selfknow.rlmf.options import RlmfHedgeOptions
 
 
 def hedge_records(options: RlmfHedgeOptions) -> list[Record]:

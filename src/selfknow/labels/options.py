@@ -1,0 +1,31 @@
+"""How responses are graded and compared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from selfknow.engines.options import ClientOptions, ModelOptions
+from selfknow.jobs.options import DataOptions, option
+
+
+@dataclass(kw_only=True)
+class GradeOptions(ClientOptions, DataOptions):
+    grader: str | Callable[..., Any] | None = option(
+        "grade with your function, given as package.module:name or file.py:name"
+    )
+    judge: str | None = option("grade with this language model", kind=str)
+    judge_endpoint: str | None = option(
+        "the OpenAI-compatible server that runs the judge (default: load it here)", kind=str
+    )
+    regrade: bool = option("replace the labels that rows bring", False)
+
+
+@dataclass(kw_only=True)
+class EntailmentOptions(ModelOptions):
+    nli_model: str = option("the entailment model", "facebook/bart-large-mnli")
+
+
+@dataclass(kw_only=True)
+class AgreementOptions(EntailmentOptions, ClientOptions):
+    agreement: str = option("what compares them: match, nli or a language model", "match")
+    agreement_endpoint: str | None = option("the server that runs it", kind=str)
