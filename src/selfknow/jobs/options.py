@@ -14,7 +14,9 @@ from selfknow.errors import SelfKnowError
 
 SAVE_SECONDS = 300.0
 PathLike = str | os.PathLike[str]
-_P, _O, _R = ParamSpec("_P"), TypeVar("_O", bound="Options"), TypeVar("_R")
+_P = ParamSpec("_P")
+_O = TypeVar("_O", bound="Options")
+_R = TypeVar("_R")
 
 
 def option(

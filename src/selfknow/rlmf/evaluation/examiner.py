@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from selfknow.answering.hedging.decisiveness import open_rater
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.chat.replies import final_text, stated_sentences
 from selfknow.chat.sentences import Sentence, asks_confidence
@@ -21,6 +20,7 @@ from selfknow.eval.examiner import Examiner
 from selfknow.jobs.batches import run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.labels.agreement import MATCH, NLI, Agreement, Case, consistencies, open_agreement
+from selfknow.rlmf.evaluation.decisiveness import open_rater
 from selfknow.rlmf.options import RlmfOptions
 
 log = logging.getLogger("selfknow")
