@@ -11,7 +11,7 @@ from openai_server import chat, error, last_turn, serve
 
 import selfknow
 from selfknow.engines import client
-from selfknow.engines.helpers import open_chat, served
+from selfknow.engines.auxiliary import open_chat, served
 from selfknow.labels.judge import Judge, full_question
 from selfknow.labels.rules import grade_records
 

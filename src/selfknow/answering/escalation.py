@@ -13,9 +13,9 @@ from selfknow.chat.control_tokens import escape_message
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_answer, final_text
 from selfknow.data.records import Record
+from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.client import Client, Form
-from selfknow.engines.helpers.local import LocalChat
 from selfknow.engines.prompting import messages_of
 from selfknow.engines.readings import score_answers
 from selfknow.engines.runner import Runner

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from selfknow.data.records import Record, task_of
 from selfknow.data.sentences import first_clause
-from selfknow.engines.helpers import Chat, open_helper
+from selfknow.engines.auxiliary import Chat, open_helper
 from selfknow.errors import SelfKnowError
 from selfknow.labels.entailment import Entailment
 from selfknow.labels.judge import full_question

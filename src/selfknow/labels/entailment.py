@@ -14,7 +14,7 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from selfknow.engines.helpers.weights import in_batches, load_helper, padded
+from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import Journal, digest
 from selfknow.labels.rules import answer_key

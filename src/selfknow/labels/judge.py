@@ -7,7 +7,7 @@ import string
 from selfknow.chat.replies import declines_by_verdict
 from selfknow.data.passages import passage_elsewhere
 from selfknow.data.records import Record, gold_answers, question_text
-from selfknow.engines.helpers import Chat
+from selfknow.engines.auxiliary import Chat
 from selfknow.labels.rules.builtin import graded_text, is_unanswerable
 
 _PROMPT = """\

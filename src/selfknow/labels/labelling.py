@@ -41,7 +41,7 @@ def open_grader(options: GradeOptions) -> Grader | None:
     if options.grader is not None and options.judge is not None:
         raise SelfKnowError("Give --grader or --judge, not both.")
     if options.judge is not None:
-        from selfknow.engines.helpers import open_helper
+        from selfknow.engines.auxiliary import open_helper
         from selfknow.labels.judge import Judge
 
         return Judge(open_helper(options, "judge"))

@@ -9,8 +9,8 @@ from openai_server import chat, error, last_turn, serve
 from transformers import AutoModelForSequenceClassification
 
 import selfknow
+from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.engine import Completion
-from selfknow.engines.helpers.local import LocalChat
 from selfknow.engines.local import LocalEngine
 from selfknow.errors import SelfKnowError
 from selfknow.eval import report

@@ -1,7 +1,7 @@
 import openai_server
 import pytest
 
-from selfknow.engines.helpers import open_chat
+from selfknow.engines.auxiliary import open_chat
 from selfknow.engines.runner import Row
 from selfknow.fok.stages.rewards import Rewarder
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from selfknow.answering.hedging.phrases import PhraseMap, lead
 from selfknow.answering.options import HedgeOptions
 from selfknow.chat.sentences import Sentence, write_sentences
-from selfknow.engines.helpers import Chat, open_chat
+from selfknow.engines.auxiliary import Chat, open_chat
 from selfknow.errors import SelfKnowError
 
 log = logging.getLogger("selfknow")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from selfknow.engines.helpers import check_helper
+from selfknow.engines.auxiliary import check_helper
 from selfknow.engines.readings import Reader, head_reader
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError

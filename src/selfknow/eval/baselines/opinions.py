@@ -9,8 +9,8 @@ from typing import Any
 
 from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
 from selfknow.chat.replies import final_answer
-from selfknow.engines.helpers import Chat, open_helper
-from selfknow.engines.helpers.local import LocalChat
+from selfknow.engines.auxiliary import Chat, open_helper
+from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.options import EvaluateOptions

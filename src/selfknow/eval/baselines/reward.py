@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification
 from selfknow.chat.control_tokens import encode
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_answer
-from selfknow.engines.helpers.weights import in_batches, load_helper, padded
+from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
 from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
 from selfknow.eval.options import EvaluateOptions

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from selfknow.chat.replies import final_answer, last_box
 from selfknow.data.records import Record
-from selfknow.engines.helpers import Chat
+from selfknow.engines.auxiliary import Chat
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import gold_options
 from selfknow.labels.judge import full_question

@@ -10,8 +10,8 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_answer
 from selfknow.data.records import Record
 from selfknow.data.sentences import first_clause
+from selfknow.engines.auxiliary import open_helper
 from selfknow.engines.checkpoints import Version
-from selfknow.engines.helpers import open_helper
 from selfknow.engines.runner import Runner
 from selfknow.fok.evaluation.examiner import FokExaminer
 from selfknow.fok.stages.correctors import gold_text

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.data.records import Record
-from selfknow.engines.helpers import Chat, open_helper
-from selfknow.engines.helpers.local import LocalChat
+from selfknow.engines.auxiliary import Chat, open_helper
+from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from selfknow.chat.judgments import Judgment, read_judgment
 from selfknow.data.records import Record
-from selfknow.engines.helpers import Chat
+from selfknow.engines.auxiliary import Chat
 from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
 from selfknow.labels.rules import Grader, grade_records

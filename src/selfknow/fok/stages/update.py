@@ -10,8 +10,8 @@ from pathlib import Path
 
 from selfknow.chat.judgments import INSTRUCTION
 from selfknow.chat.prompts import TaskSettings, answering_at_once
+from selfknow.engines.auxiliary import check_helper
 from selfknow.engines.checkpoints import Version
-from selfknow.engines.helpers import check_helper
 from selfknow.errors import SelfKnowError
 from selfknow.fok.evaluation.examiner import TAGGED_STAGES, FokExaminer
 from selfknow.fok.evaluation.questions import read_questions

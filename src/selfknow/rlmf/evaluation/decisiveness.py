@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from selfknow.answering.hedging.phrases import PhraseMap
 from selfknow.chat.percentages import PREFILL, read_confidence
-from selfknow.engines.helpers import open_helper
+from selfknow.engines.auxiliary import open_helper
 from selfknow.rlmf.options import RlmfOptions
 
 _PROMPT = """\

@@ -14,8 +14,8 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.sentences import SYSTEM_PROMPT
 from selfknow.data.readers import source_name
 from selfknow.data.records import TASKS, Record
+from selfknow.engines.auxiliary import check_helper
 from selfknow.engines.checkpoints import Version
-from selfknow.engines.helpers import check_helper
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import read_held_out, read_set
 from selfknow.jobs.journal import work_folder

@@ -14,8 +14,8 @@ from selfknow.chat.control_tokens import encode, encode_document, escape
 from selfknow.chat.conversation import Message
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.chat.replies import final_text
+from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
 from selfknow.engines.engine import Request
-from selfknow.engines.helpers.weights import in_batches, load_helper, padded
 from selfknow.engines.local import LocalEngine
 from selfknow.engines.options import ModelOptions
 from selfknow.engines.setup import open_model

@@ -4,8 +4,8 @@ import torch
 from openai_server import chat, error, serve
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from selfknow.engines.helpers import open_chat
-from selfknow.engines.helpers.served import read_verdict
+from selfknow.engines.auxiliary import open_chat
+from selfknow.engines.auxiliary.served import read_verdict
 from selfknow.errors import SelfKnowError
 
 PROMPTS = ["Answer each question briefly, with yes or no. " * 3 + "Red? " * n for n in (3, 0, 7)]

@@ -1,4 +1,4 @@
-"""Put short questions to a helper model, such as a judge, which is loaded here or on a server."""
+"""Put short questions to an auxiliary model, such as a judge, here or on a server."""
 
 from __future__ import annotations
 
@@ -56,9 +56,9 @@ def open_helper(options: ClientOptions, role: str) -> Chat:
 def open_chat(model: str, endpoint: str | None = None, concurrency: int = 16, **load: Any) -> Chat:
     """The model of that name on `endpoint`, or else any causal or seq2seq model, loaded here."""
     if endpoint is not None:
-        from selfknow.engines.helpers.served import ServedChat
+        from selfknow.engines.auxiliary.served import ServedChat
 
         return ServedChat(endpoint, model, concurrency)
-    from selfknow.engines.helpers.local import LocalChat
+    from selfknow.engines.auxiliary.local import LocalChat
 
     return LocalChat.load(model, **load)
