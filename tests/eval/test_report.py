@@ -42,7 +42,7 @@ def test_it_holds_the_tables_the_plots_and_the_worst_mistakes():
     head, length, judge = rows(page.table)
     assert (head[1].split()[0], head[2], head[-1]) == ("0.833", "reference", "0.02x")
     assert (length[2].split()[0], length[3]) == ("-0.333", "undefined")
-    assert judge == ["Judge", "Failed on every graded row"]
+    assert judge[:3] == ["Judge", "failed", ""]
     assert {"Task math", "Task trivia"} <= {heading.text for heading in page("h2")}
     assert rows(page.find(class_="mistakes")) == [
         ["0.800 row 3", "Who is 2?", "Eve", "Bo; Cy"],

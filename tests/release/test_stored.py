@@ -13,12 +13,11 @@ from selfknow.chat.sentences import asks_confidence
 from selfknow.data import records
 from selfknow.data.readers import read_records
 from selfknow.eval import summary
-from selfknow.eval.tables import markdown
+from selfknow.eval.tables import markdown, stage_tables
 from selfknow.fok.evaluation import measure
 from selfknow.jobs import manifest, run_file
 from selfknow.modeling import config as block
 from selfknow.rlmf.evaluation import summary as rlmf_summary
-from selfknow.rlmf.evaluation.report import tables
 
 STORED = Path(__file__).with_name("stored")
 RESULTS = ("results", "fok", "rlmf-results")
@@ -77,4 +76,4 @@ def test_stored_results_reach_a_model_card(stored, tmp_path):
     head = selfknow.export(model="light", metrics="results", out=tmp_path / "head")
     assert f"{read('results/metrics.json')['brier']:.3f}" in (head / "README.md").read_text()
     assert "FGPO" in (selfknow.export(model="fok", out=tmp_path / "fok") / "README.md").read_text()
-    assert "cMFG" in markdown(tables(read("rlmf-results/metrics.json")))
+    assert "cMFG" in markdown(stage_tables(read("rlmf-results/metrics.json")))

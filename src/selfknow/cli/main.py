@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, fields
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -92,10 +91,10 @@ def _stage(method: str, stage: str, flags: dict[str, Any], speaks: bool) -> None
     if not speaks:
         return
     if stage in ("run", "evaluate"):
-        from selfknow.eval.tables import markdown, read_results
+        from selfknow.eval.results_folder import read_results
+        from selfknow.eval.tables import markdown, stage_tables
 
-        tables = import_module(f"selfknow.{method}.evaluation.report").tables
-        show(markdown(tables(read_results(result) if stage == "run" else result)))
+        show(markdown(stage_tables(read_results(result) if stage == "run" else result)))
     if isinstance(result, Path):
         show(result)
     elif (

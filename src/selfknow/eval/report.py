@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -15,17 +14,19 @@ from selfknow.data.records import Record, question_text
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
-from selfknow.eval.summary import Comparison, Method, Table
-from selfknow.eval.text import (
-    format_cost,
-    format_interval,
-    format_value,
-    left_out,
-    overlap_note,
-    slices,
-)
+from selfknow.eval.summary import Comparison, Method, ScoreMatrix
+from selfknow.eval.tables import Results, format_interval, format_value, method_table, stage_tables
+from selfknow.eval.text import left_out, overlap_note, slices
 
 MISTAKES = 20
+
+
+class Plot(NamedTuple):
+    """`images` are PNGs by their description, and `lines` names their lines in order."""
+
+    title: str
+    images: Mapping[str, bytes]
+    lines: Sequence[str]
 
 
 def render_report(
@@ -36,17 +37,17 @@ def render_report(
     title: str,
 ) -> str:
     """The report of `summary`, which `summarise` made from these records and methods."""
-    comparison = Table(records, methods).compare()
+    comparison = ScoreMatrix(records, methods).compare()
     index = {method.name: i for i, method in enumerate(methods)}
     curves, escalation = _curves(comparison, index), summary.get("escalation")
     if escalation and escalation["curve"]:
         curves["escalation"] = plots.escalation_png(escalation["curve"], escalation["at_threshold"])
-    return _template().render(
+    return _render(
+        "report",
         title=title,
         summary=summary,
         overlap=overlap_note(summary.get("run", {}), len(records)),
         slices=slices(summary),
-        styles={name: plots.line_style(i) for name, i in index.items()},
         right_colour=plots.RIGHT,
         wrong_colour=plots.WRONG,
         curves=curves,
@@ -59,19 +60,29 @@ def render_report(
     )
 
 
-def _template() -> jinja2.Template:
+def render_stage_report(
+    title: str, results: Results, figures: Sequence[Plot], terms: Mapping[str, str]
+) -> str:
+    """The report of `fok` or `rlmf`, which ends with the meanings of its `terms`."""
+    run, tables = results["run"], stage_tables(results)
+    return _render("stages", title=title, run=run, tables=tables, plots=figures, terms=terms)
+
+
+def _render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("selfknow.eval", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
     environment.filters.update(
         value=format_value,
         interval=format_interval,
-        cost=format_cost,
         left_out=left_out,
         png=lambda image: "data:image/png;base64," + base64.b64encode(image).decode(),
     )
-    source = files("selfknow.eval").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(source)
+    environment.globals.update(line_style=plots.line_style, method_table=method_table)
+    return environment.get_template(f"{template}.html.jinja").render(values)
 
 
 def _curves(comparison: Comparison, index: Mapping[str, int]) -> dict[str, bytes]:

@@ -30,6 +30,10 @@ def result_files(
     }
 
 
+def read_results(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / METRICS).read_bytes())
+
+
 def check_results_folder(options: DataOptions, command: str, inputs: Sequence[Any]) -> None:
     """Refuse an --out where the results would land on a model, an input or a user's file."""
     if options.out is None:

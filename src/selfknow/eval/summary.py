@@ -59,7 +59,7 @@ class Comparison:
     unscored: dict[str, int]
 
 
-class Table:
+class ScoreMatrix:
     """Labels and scores as arrays over all records, with NaN for whatever is missing."""
 
     def __init__(self, records: Sequence[Record], methods: Sequence[Method]) -> None:
@@ -124,7 +124,7 @@ def summarise(
     The first method is the reference for paired differences, and its main results are repeated
     at the top level. The result holds JSON values only.
     """
-    table = Table(records, methods)
+    table = ScoreMatrix(records, methods)
     cut_off = np.array([r.get("finish_reason") == "length" for r in records], dtype=bool)
     echoes = np.array(
         [echoes_question(question_text(r), r.get("response") or "") for r in records], dtype=bool

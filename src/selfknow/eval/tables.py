@@ -1,91 +1,183 @@
-"""A fine-tuning's results as tables: in Markdown for a terminal or a card, and as a page."""
+"""The content of a metrics.json as tables, which the terminal, the report and model cards show."""
 
 from __future__ import annotations
 
-import json
-from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jinja2
-
-from selfknow.eval.results_folder import METRICS
-from selfknow.eval.text import format_interval, format_value
-
 Results = Mapping[str, Any]
-_WITH_INTERVALS = ("accuracy", "auroc", "cmfg_star")
+BASE = "base"
+# Of the stages and baselines of a fine-tuning, as checkpoints and results name them.
+LABELS = {
+    BASE: "Base",
+    "plain_sft": "Plain SFT",
+    "op_sft": "OP-SFT",
+    "kd_ft": "KΔ-FT",
+    "warm_up": "Warm-up",
+    "fgpo": "FGPO",
+    "metafaith": "MetaFaith",
+    "sft": "SFT",
+    "plain_rl": "Plain RL",
+    "rlmf": "RLMF",
+    "constant": "Best constant",
+}
+SETS = {
+    "update": "Update questions",
+    "training": "Training questions",
+    "held_out": "Held-out questions",
+}
+_HEADINGS = {  # any other figure is headed by its key
+    "auroc": "AUROC",
+    "auroc_difference": "Δ AUROC",
+    "ece": "ECE",
+    "ece_difference": "Δ ECE",
+    "brier_difference": "Δ Brier",
+    "aupr_correct": "AUPR right",
+    "aupr_error": "AUPR wrong",
+    "fpr_at_95_tpr": "FPR at 95%",
+    "aurc": "AURC",
+    "nll": "NLL",
+    "adaptive_ece": "Adaptive ECE",
+    "mean_adaptive_ece": "smECE",
+    "accuracy_as_asked": "Right, as asked",
+    "cmfg_star": "cMFG*",
+    "cmfg": "cMFG",
+    "mfg": "MFG",
+    "intrinsic_mean": "Mean g",
+    "intrinsic_sd": "Its deviation",
+    "correlation": "Correlation with c",
+    "brier_intrinsic": "Brier of g",
+    "cmfg_star_as_published": "cMFG*, as published",
+    "cmfg_as_published": "cMFG, as published",
+}
+_MAIN = ("accuracy", "auroc", "cmfg_star")  # their intervals are always shown
+_FIGURES = {
+    "fok": ("questions", "accuracy", "auroc", "illusion", "omission", "bias"),
+    "rlmf": ("questions", "cmfg_star", "cmfg", "mfg", "accuracy", "brier", "invalid"),
+}
+_DIFFERENCES = {
+    "fok": ("accuracy", "auroc", "absolute_bias"),
+    "rlmf": ("cmfg_star", "mfg", "accuracy", "brier"),
+}
+_INTRINSIC = ("sentences", "intrinsic_mean", "intrinsic_sd", "correlation", "brier_intrinsic")
+_PUBLISHED = ("cmfg_star_as_published", "cmfg_as_published")
+_DECISIONS = ("valid", "declined", "accuracy_as_asked")
+
+
+class Cell(NamedTuple):
+    """`style` is its class in the report. Plain text shows only a `main` cell's interval."""
+
+    text: str
+    interval: str = ""
+    main: bool = False
+    style: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.interval}".rstrip() if self.main else self.text
 
 
 class Table(NamedTuple):
+    """A table of `detail` is shown in the report alone."""
+
     title: str
     head: list[str]
-    rows: list[list[str]]
+    rows: list[list[Cell]]
     detail: bool = False
 
-
-class Plot(NamedTuple):
-    """`images` are PNGs by their description, and `lines` names their lines in order."""
-
-    title: str
-    images: Mapping[str, bytes]
-    lines: Sequence[str]
+    def padded(self) -> list[list[str]]:
+        """The head and the rows as text, with each column at one width."""
+        lines = [self.head, *(list(map(str, row)) for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return [list(map(str.ljust, line, widths)) for line in lines]
 
 
-def cell(entry: Mapping[str, Any], key: str, sign: str = "") -> str:
-    """A figure, with its interval if it is a main one or, given `sign`, a difference."""
-    value = format_value(entry.get(key), "," if key == "questions" else f"{sign}.3f")
-    bounds = entry.get(f"{key}_interval") if sign or key in _WITH_INTERVALS else None
-    return f"{value} {format_interval(bounds)}" if bounds else value
+def format_value(value: float | None, spec: str = ".3f") -> str:
+    return "undefined" if value is None else format(value, spec)
+
+
+def format_interval(interval: Sequence[float] | None, spec: str = ".3f") -> str:
+    return "" if interval is None else f"[{interval[0]:{spec}}, {interval[1]:{spec}}]"
 
 
 def markdown(tables: Iterable[Table]) -> str:
-    """All but the tables of detail."""
-
     def written(table: Table) -> str:
-        widths = [max(map(len, column)) for column in zip(table.head, *table.rows, strict=True)]
-        lines = [table.head, ["-" * width for width in widths], *table.rows]
-        padded = (" | ".join(map(str.ljust, line, widths)) for line in lines)
-        return f"{table.title}:\n\n" + "\n".join(f"| {line} |" for line in padded)
+        head, *rows = table.padded()
+        lines = [head, ["-" * len(name) for name in head], *rows]
+        return f"{table.title}:\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     return "\n\n".join(written(table) for table in tables if not table.detail)
 
 
-def differences(methods: Results, keys: Iterable[str]) -> list[list[str]]:
-    """A row for each method, less each that it is compared with."""
-    return [
-        [method["label"], methods[other]["label"], *(cell(change, key, "+") for key in keys)]
-        for method in methods.values()
-        for other, change in method["differences"].items()
-    ]
+def method_table(part: Results, keys: Sequence[str]) -> Table:
+    """These figures for a part of `evaluate`'s summary, whose first method is the reference."""
+    rows = []
+    for index, result in enumerate(part["methods"].values()):
+        cells = [
+            Cell("reference", style="faint")
+            if key.endswith("difference") and not index
+            else _cell(result, key, signed=key.endswith("difference"))
+            for key in keys
+        ]
+        if result["failed"]:
+            scored = part["counts"]["graded"] - result["unscored"]
+            verdict = f"failed (scored {scored:,})" if scored else "failed"
+            cells = [Cell(verdict, style="failed"), *[Cell("")] * (len(keys) - 1)]
+        rows.append([Cell(result["label"]), *cells])
+    return Table("", ["Method", *map(_heading, keys)], rows)
 
 
-def html(
+def stage_tables(results: Results) -> Iterator[Table]:
+    """Of the results of `fok` or `rlmf`, which is their `kind`."""
+    kind = results["kind"]
+    for part, by_name in results["sets"].items():
+        methods = [([method["label"]], method) for method in by_name.values()]
+        yield _table(SETS[part], ["Model"], methods, _FIGURES[kind])
+        if pairs := [
+            ([*label, by_name[other]["label"]], difference)
+            for label, method in methods
+            for other, difference in method["differences"].items()
+        ]:
+            title = f"{SETS[part]}: paired differences"
+            table = _table(title, ["Model", "Minus"], pairs, _DIFFERENCES[kind], signed=True)
+            yield table._replace(detail=kind == "fok")  # there they run to dozens of rows
+        if judging := [(label, method) for label, method in methods if "valid" in method]:
+            title = f"{SETS[part]}: answering or declining (accuracy above is of a forced answer)"
+            yield _table(title, ["Model"], judging, _DECISIONS)
+        if kind == "rlmf":
+            table = _table("Intrinsic confidence", ["Model"], methods, _INTRINSIC + _PUBLISHED)
+            yield table._replace(detail=True)
+    for data, models in results.get("retention", {}).items():
+        rows = []
+        for name, model in models.items():
+            change = Cell("") if name == BASE else _cell(model, "change", signed=True)
+            rows.append([Cell(LABELS.get(name, name)), _cell(model, "accuracy"), change])
+        title = f"Retention on {data}, {models[BASE]['questions']:,} questions"
+        yield Table(title, ["Model", "Accuracy", "Change"], rows)
+
+
+def _table(
     title: str,
-    run: Results,
-    tables: Iterable[Table],
-    plots: Sequence[Plot],
-    terms: Mapping[str, str],
-) -> str:
-    from selfknow.eval.plots import line_style  # matplotlib is slow to import
-
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
-    environment.filters["base64"] = lambda image: b64encode(image).decode()
-    source = Path(__file__).with_name("tables.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(source).render(
-        title=title, run=run, tables=tables, plots=plots, terms=terms, line_style=line_style
-    )
+    head: list[str],
+    entries: Iterable[tuple[list[str], Results]],
+    keys: Sequence[str],
+    signed: bool = False,
+) -> Table:
+    """A row for each entry: its names, and then these figures."""
+    rows = [[*map(Cell, names), *(_cell(e, key, signed) for key in keys)] for names, e in entries]
+    return Table(title, [*head, *map(_heading, keys)], rows)
 
 
-def read_results(folder: Path) -> Results:
-    return json.loads((folder / METRICS).read_bytes())
+def _heading(key: str) -> str:
+    return _HEADINGS.get(key) or key.replace("_", " ").capitalize()
 
 
-def for_card(results: Results) -> dict[str, Any]:
-    """Without what would swell a checkpoint's config."""
-    light: dict[str, Any] = {"curve": [], "differences": {}}
-    sets = {
-        part: {name: method | light for name, method in methods.items()}
-        for part, methods in results["sets"].items()
-    }
-    return {key: value for key, value in results.items() if key != "run"} | {"sets": sets}
+def _cell(entry: Results, key: str, signed: bool = False) -> Cell:
+    """A difference is `signed`, and stands out where its interval leaves out zero."""
+    value, bounds, spec = entry.get(key), entry.get(f"{key}_interval"), "+" * signed + ".3f"
+    if value is None:
+        return Cell("unknown" if key == "cost" else "undefined", style="faint")
+    if key == "cost":
+        return Cell("<0.01x" if value < 0.01 else f"{value:.2f}x")
+    text = format(value, "," if key == "questions" else spec)
+    clear = signed and bounds and bounds[0] * bounds[1] > 0
+    return Cell(text, format_interval(bounds, spec), signed or key in _MAIN, "strong" * bool(clear))

@@ -1,26 +1,15 @@
-"""A summary in words and plain tables, for the terminal, the report and model cards."""
+"""`evaluate`'s summary in words, for the terminal and the report."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
+from selfknow.eval.tables import format_value, method_table
 
-
-def format_value(value: float | None, spec: str = ".3f") -> str:
-    return "undefined" if value is None else format(value, spec)
-
-
-def format_interval(interval: Sequence[float] | None, spec: str = ".3f") -> str:
-    return "" if interval is None else f"[{interval[0]:{spec}}, {interval[1]:{spec}}]"
-
-
-def format_cost(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return "<0.01x" if cost < 0.01 else f"{cost:.2f}x"
+_SHOWN = ("auroc", "auroc_difference", "ece", "brier", "cost")
 
 
 def left_out(part: Mapping[str, Any]) -> str:
@@ -67,33 +56,11 @@ def format_summary(summary: Mapping[str, Any]) -> str:
 
 def _format_part(heading: str, part: Mapping[str, Any]) -> str:
     counts = part["counts"]
-    rows = [["Method", "AUROC [95%]", "Difference [95%]", "ECE", "Brier", "Cost"]]
-    for index, result in enumerate(part["methods"].values()):
-        if result["failed"]:
-            scored = counts["graded"] - result["unscored"]
-            verdict = f"failed (scored {scored:,})" if scored else "failed"
-            rows.append([result["label"], verdict, "", "", "", ""])
-            continue
-        auroc, difference = (
-            f"{format_value(result[key], spec)} {format_interval(result[key + '_interval'], spec)}"
-            for key, spec in (("auroc", ".3f"), ("auroc_difference", "+.3f"))
-        )
-        rows.append(
-            [
-                result["label"],
-                auroc,
-                difference if index else "reference",
-                format_value(result["ece"]),
-                format_value(result["brier"]),
-                format_cost(result["cost"]),
-            ]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         f"{heading}: {counts['rows']:,} ({counts['graded']:,} graded, {counts['compared']:,} "
         f"compared, {counts['cut_off']:,} cut off, {counts['echoes']:,} echoing the question), "
         f"accuracy {format_value(counts['accuracy'], '.1%')}",
         left_out(part),
-        *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+        *("  " + "  ".join(row).rstrip() for row in method_table(part, _SHOWN).padded()),
     ]
     return "\n".join(filter(None, lines))

@@ -13,17 +13,20 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from selfknow.eval.decisions import percent
 from selfknow.eval.plots import reliability_png
-from selfknow.eval.tables import Table, markdown
-from selfknow.eval.text import format_interval, format_value
-from selfknow.fok.evaluation.report import tables as fok_tables
-from selfknow.fok.evaluation.summary import LABELS as FOK_LABELS
+from selfknow.eval.tables import (
+    LABELS,
+    Cell,
+    Table,
+    format_interval,
+    format_value,
+    markdown,
+    stage_tables,
+)
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.hub.escaping import as_code, as_metadata, as_text
 from selfknow.hub.names import data_set_id, is_on_hub, public_name
 from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.wrapper import SelfKnowMixin
-from selfknow.rlmf.evaluation.report import tables as rlmf_tables
-from selfknow.rlmf.evaluation.summary import LABELS as RLMF_LABELS
 
 CARD = "README.md"
 _PLOT = "reliability.png"
@@ -119,19 +122,19 @@ def _certificate_section(block: SelfKnowConfig) -> str:
 
 def _tuning_section(block: SelfKnowConfig) -> str:
     assert block.tuned is not None
-    tuned, tables = block.tuned, fok_tables if block.tuned.method == "fok" else rlmf_tables
+    tuned = block.tuned
     return _template("tuning.md.jinja").render(
         method=tuned.method,
         stages=block.backbone.stages,
         training=tuned.training,
-        labels=FOK_LABELS | RLMF_LABELS,
-        tables=tuned.results and markdown(map(_escaped, tables(tuned.results))),
+        labels=LABELS,
+        tables=tuned.results and markdown(map(_escaped, stage_tables(tuned.results))),
     )
 
 
 def _escaped(table: Table) -> Table:
-    head, *rows = ([as_text(cell) for cell in row] for row in (table.head, *table.rows))
-    return Table(as_text(table.title), head, rows, table.detail)
+    rows = [[Cell(as_text(str(cell))) for cell in row] for row in table.rows]
+    return Table(as_text(table.title), list(map(as_text, table.head)), rows, table.detail)
 
 
 def _checkpoint_line(name: str) -> str:

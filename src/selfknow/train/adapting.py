@@ -21,7 +21,6 @@ from selfknow.engines.setup import override_tasks
 from selfknow.errors import SelfKnowError
 from selfknow.eval.examiner import Examiner
 from selfknow.eval.options import TuningOptions
-from selfknow.eval.tables import for_card
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside
@@ -112,7 +111,7 @@ class Adaptation:
     def finish(self, out: Path, evaluate: Callable[[], Evaluation]) -> None:
         self.write(out, "run")  # so that the model is there, whatever becomes of its evaluation
         results, files = evaluate()
-        self.write(out, "run", for_card(results), files)
+        self.write(out, "run", _for_card(results), files)
         log.info("Wrote %s, with report.html. %s can be deleted.", out, self.examiner.work)
 
     def write(
@@ -213,3 +212,13 @@ def check_out(options: TuningOptions, method: str, stage: str) -> Path:
 
 def _command(method: str, stage: str) -> str:
     return f"{method} {stage.replace('_', '-')}"
+
+
+def _for_card(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what would swell a checkpoint's config."""
+    light: dict[str, Any] = {"curve": [], "differences": {}}
+    sets = {
+        part: {name: method | light for name, method in methods.items()}
+        for part, methods in results["sets"].items()
+    }
+    return {key: value for key, value in results.items() if key != "run"} | {"sets": sets}

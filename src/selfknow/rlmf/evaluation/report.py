@@ -1,31 +1,9 @@
-"""The tables and plot of faithful confidence."""
+"""The plot and terms of faithful confidence."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from selfknow.eval.tables import Results
 
-from selfknow.eval.tables import Plot, Results, Table, cell, differences, html
-
-_SETS = {"training": "Training questions", "held_out": "Held-out questions"}
-_FIGURES = {
-    "questions": "Scored",
-    "cmfg_star": "cMFG*",
-    "cmfg": "cMFG",
-    "mfg": "MFG",
-    "accuracy": "Accuracy",
-    "brier": "Brier",
-    "invalid": "Invalid",
-}
-_SPREAD = {
-    "sentences": "Sentences",
-    "intrinsic_mean": "Mean g",
-    "intrinsic_sd": "Its deviation",
-    "correlation": "Correlation with c",
-    "brier_intrinsic": "Brier of g",
-    "cmfg_star_as_published": "cMFG*, as published",
-    "cmfg_as_published": "cMFG, as published",
-}
-_CHANGES = {"cmfg_star": "cMFG*", "mfg": "MFG", "accuracy": "Accuracy", "brier": "Brier"}
 _TERMS = {
     "c, g": "A sentence's stated confidence, and the share of other samples that agree with it. "
     "In prose, c is how decisive the sentence sounds.",
@@ -38,18 +16,9 @@ _TERMS = {
 }
 
 
-def tables(results: Results) -> Iterator[Table]:
-    for part, methods in results["sets"].items():
-        rows = [[m["label"], *(cell(m, key) for key in _FIGURES)] for m in methods.values()]
-        yield Table(_SETS[part], ["Model", *_FIGURES.values()], rows)
-        if changes := differences(methods, _CHANGES):
-            yield Table("Paired differences", ["Model", "Minus", *_CHANGES.values()], changes)
-        rows = [[m["label"], *(cell(m, key) for key in _SPREAD)] for m in methods.values()]
-        yield Table("Intrinsic confidence", ["Model", *_SPREAD.values()], rows, detail=True)
-
-
 def page(results: Results) -> str:
     from selfknow.eval.plots import dots_png  # matplotlib is slow to import
+    from selfknow.eval.report import Plot, render_stage_report
 
     plots = []
     for methods in results["sets"].values():
@@ -58,4 +27,4 @@ def page(results: Results) -> str:
         image = dots_png(curves, ("intrinsic", "Intrinsic confidence"), ("stated", "Stated"))
         title = "Stated against intrinsic confidence"
         plots.append(Plot(title, {title: image}, [method["label"] for method in shown]))
-    return html("Faithful confidence", results["run"], tables(results), plots, _TERMS)
+    return render_stage_report("Faithful confidence", results, plots, _TERMS)
