@@ -17,21 +17,21 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.cli import parser
 from selfknow.data.readers.sources import Source
 from selfknow.eval.baselines import catalogue
+from selfknow.fok.config import OpSftConfig
 from selfknow.fok.evaluation import baselines as fok
-from selfknow.fok.stages.settings import KnowledgeTuning
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals
 from selfknow.jobs.options import Options
 from selfknow.modeling.wrapper import SelfKnowMixin
+from selfknow.rlmf.config import RlmfGrpoConfig, WarmUpConfig
 from selfknow.rlmf.stages.commands import BASELINES as RLMF_BASELINES
-from selfknow.rlmf.stages.settings import RlmfTuning, WarmUpTuning
 from selfknow.serve import schemas
 from selfknow.serve.app import build_app
 from selfknow.serve.options import ServeOptions
 from selfknow.serve.replies import _outcome
-from selfknow.train.grpo import PolicyTuning
-from selfknow.train.lora import Tuning
+from selfknow.train.grpo import PolicyConfig
+from selfknow.train.lora import StageConfig
 
 FROM_THE_BACKBONE = {"hidden_size", "heads", "head_slots", "layer_slots"}
 
@@ -94,8 +94,13 @@ def surface():
             found[command] = settings(kind) + sorted(f for c, f in spelt - own if c == command)
     for kind in (LoadOptions, AnswerOptions, TaskSettings):
         found[f"keywords of {kind.__name__}"] = settings(kind)
-    stages = {"op_sft": KnowledgeTuning, "kd_ft": Tuning, "sft": WarmUpTuning, "grpo": RlmfTuning}
-    stages |= {"warm_up": Tuning, "fgpo": PolicyTuning, "a data source": Source}
+    stages = {
+        "op_sft": OpSftConfig,
+        "kd_ft": StageConfig,
+        "sft": WarmUpConfig,
+        "grpo": RlmfGrpoConfig,
+    }
+    stages |= {"warm_up": StageConfig, "fgpo": PolicyConfig, "a data source": Source}
     found |= {f"keys of {stage}": sorted(described(kind)) for stage, kind in stages.items()}
     for head in (CorrectnessHead, GnosisHead):
         keys = inspect.signature(head).parameters.keys() - FROM_THE_BACKBONE

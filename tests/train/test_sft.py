@@ -9,10 +9,10 @@ import selfknow
 from selfknow.engines.runner import Runner
 from selfknow.fok.stages.kd_ft import FrozenStates, class_weights
 from selfknow.modeling.adapters import ADAPTER_WEIGHTS, merge_adapter, read_deltas
-from selfknow.train.lora import Tuning, add_lora, save_adapter
+from selfknow.train.lora import StageConfig, add_lora, save_adapter
 from selfknow.train.sft import (
     Example,
-    Supervised,
+    SupervisedStage,
     plan_batches,
     weighted_cross_entropy,
     within_length,
@@ -22,14 +22,16 @@ EXAMPLES = [Example([5, 6, 7, 10 + i, 30 + i, 50], [1.0, 0.5], 2, i % 2) for i i
 
 
 def random_adapter(backbone, folder, seed=1):
-    model = add_lora(selfknow.load_model(backbone), Tuning(rank=2), seed, init_lora_weights=False)
+    model = add_lora(
+        selfknow.load_model(backbone), StageConfig(rank=2), seed, init_lora_weights=False
+    )
     save_adapter(model, folder)
     return model
 
 
 def test_a_batch_holds_one_state_and_remainders_are_dropped():
     examples = [Example([1, i], [1.0], 1, state) for state in range(7) for i in range(6000)]
-    batches = plan_batches(examples, Tuning(batch=64), seed=0)
+    batches = plan_batches(examples, StageConfig(batch=64), seed=0)
     states = [{example.state for example in batch} for batch in batches]
     assert len(batches) == 651
     assert {len(batch) for batch in batches} == {64}
@@ -61,7 +63,7 @@ def test_only_weighted_tokens_get_a_gradient(backbone):
 def test_the_knowledge_adapter_covers_two_thirds_of_the_layers(tmp_path, layers, last):
     tiny.save_backbone(tmp_path, num_hidden_layers=layers)
     model = selfknow.load_model(tmp_path, new_head=True)
-    wrapped = add_lora(model, Tuning(depth=2 / 3), 0)
+    wrapped = add_lora(model, StageConfig(depth=2 / 3), 0)
     names = [name for name, p in wrapped.named_parameters() if p.requires_grad]
     assert {int(name.split(".")[4]) for name in names} == set(range(last + 1))
     assert len(names) == 2 * 7 * (last + 1)
@@ -69,8 +71,8 @@ def test_the_knowledge_adapter_covers_two_thirds_of_the_layers(tmp_path, layers,
 
 @pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 2e-4), ("float16", 2e-5)])
 def test_a_change_under_half_a_step_survives_merging_in_16_bits(backbone, tmp_path, dtype, size):
-    tuning = Tuning(rank=2, alpha=size)
-    adapted = add_lora(selfknow.load_model(backbone), tuning, 1, init_lora_weights=False)
+    config = StageConfig(rank=2, alpha=size)
+    adapted = add_lora(selfknow.load_model(backbone), config, 1, init_lora_weights=False)
     save_adapter(adapted, tmp_path / "small")
     deltas = read_deltas(tmp_path / "small")
 
@@ -104,7 +106,7 @@ def test_a_frozen_state_acts_as_if_merged_and_only_the_shared_adapter_learns(
     assert weighted_cross_entropy(merged, merged, batch).item() == pytest.approx(expected, rel=1e-3)
 
     states = FrozenStates(model, [tmp_path / "state"])
-    wrapped = add_lora(model, Tuning(), 0)
+    wrapped = add_lora(model, StageConfig(), 0)
     assert states.loss(wrapped, wrapped, EXAMPLES[::2]).item() == pytest.approx(plain, rel=1e-5)
     loss = states.loss(wrapped, wrapped, batch)
     assert loss.item() == pytest.approx(expected, rel=1e-3)
@@ -130,8 +132,8 @@ def test_an_anchor_costs_the_divergence_from_the_model_without_its_adapter(backb
 def train(backbone, work, loss=weighted_cross_entropy, **settings):
     work.mkdir(exist_ok=True)
     runner = Runner(selfknow.load_model(backbone), tiny.tokenizer())
-    tuning = Tuning(batch=3, learning_rate=1e-3, schedule="cosine", **settings)
-    return Supervised("Test", runner, EXAMPLES, tuning, loss, snapshots=1).train(work, 0)
+    config = StageConfig(batch=3, learning_rate=1e-3, schedule="cosine", **settings)
+    return SupervisedStage("Test", runner, EXAMPLES, config, loss, snapshots=1).train(work, 0)
 
 
 def test_neither_a_kill_nor_the_passes_of_a_step_change_the_adapter(backbone, tmp_path):

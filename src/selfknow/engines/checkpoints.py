@@ -20,8 +20,8 @@ _LOADED: WeakSet[object] = WeakSet()
 
 
 @dataclass(frozen=True)
-class Version:
-    """It holds no weights, so that only one version need be in memory at a time.
+class Checkpoint:
+    """It holds no weights, so that only one checkpoint need be in memory at a time.
 
     Attributes:
         stored: The block of the checkpoint that `options` names; empty for a plain backbone.
@@ -35,7 +35,7 @@ class Version:
     dtypes: Mapping[Path, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, options: ModelOptions) -> Version:
+    def of(cls, options: ModelOptions) -> Checkpoint:
         source = locate(options.model, with_head=False)
         hub = hub_arguments({"revision": options.revision})
         block = config_in(read_config(source, hub), source) or SelfKnowConfig()
@@ -48,10 +48,10 @@ class Version:
     def stages(self) -> list[str]:
         return [a.stage for a in self.stored.backbone.merged] + [name for name, _ in self.adapters]
 
-    def then(self, stage: str, folder: Path) -> Version:
+    def then(self, stage: str, folder: Path) -> Checkpoint:
         return replace(self, adapters=(*self.adapters, (stage, folder)))
 
-    def first(self, count: int) -> Version:
+    def first(self, count: int) -> Checkpoint:
         return replace(self, adapters=self.adapters[:count])
 
     def open(self) -> Runner:

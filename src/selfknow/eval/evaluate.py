@@ -21,7 +21,7 @@ from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
-from selfknow.eval.baselines.measure import Bench
+from selfknow.eval.baselines.measure import HeadEvaluator
 from selfknow.eval.decisions import decide, summarise_decisions
 from selfknow.eval.escalation import match_stronger, read_stronger, summarise_escalation
 from selfknow.eval.options import EvaluateOptions
@@ -43,23 +43,26 @@ def read_gradable(options: EvaluateOptions) -> list[Record]:
 
 
 def evaluate(
-    bench: Bench, rows: Sequence[Row], baselines: Sequence[Baseline], options: EvaluateOptions
+    evaluator: HeadEvaluator,
+    rows: Sequence[Row],
+    baselines: Sequence[Baseline],
+    options: EvaluateOptions,
 ) -> dict[str, Any]:
     """Measure `baselines`, the first of which is the reference. Returns what metrics.json holds."""
     records = [row.record for row in rows]
     generated = sum(not row.answered for row in rows)
     labelling = describe_labelling(options, records)
-    head = _describe_head(bench.runner, records)
+    head = _describe_head(evaluator.runner, records)
     if processes.rank() == 0 and (note := overlap_note(head, len(records))):
         log.warning("%s", note)
     if processes.rank() == 0 and head["head"]:
-        warn_if_uncalibrated(bench.runner, rows)
+        warn_if_uncalibrated(evaluator.runner, rows)
     stronger = None
     if options.escalation_data is not None:
         stronger = match_stronger(options.escalation_data, records)
-    certificate = bench.runner.model.selfknow.certificate
-    thresholds = _thresholds(bench.runner, rows, options) if certificate else [None] * len(rows)
-    measured = bench.measure(rows, baselines)
+    certificate = evaluator.runner.model.selfknow.certificate
+    thresholds = _thresholds(evaluator.runner, rows, options) if certificate else [None] * len(rows)
+    measured = evaluator.measure(rows, baselines)
     methods = []
     for baseline in baselines:
         name, scores = baseline.name, measured.scores(baseline.name)
@@ -74,7 +77,7 @@ def evaluate(
         summary["escalation"] = stronger and summarise_escalation(
             records, scores, stronger, decisions
         )
-        summary["run"] = _describe(bench.runner, records, options) | {
+        summary["run"] = _describe(evaluator.runner, records, options) | {
             **labelling,
             **head,
             "generated_rows": generated,

@@ -29,7 +29,7 @@ class EvaluateOptions(ConsistencyOptions, GenerateOptions):
 
 
 @dataclass(kw_only=True)
-class TuningOptions(PromptOptions, ScoreOptions, GradeOptions):
+class FineTuneOptions(PromptOptions, ScoreOptions, GradeOptions):
     """What the commands that train adapters share."""
 
     unused: ClassVar[tuple[str, ...]] = ("regrade", "answer_tokens")
@@ -40,7 +40,7 @@ class TuningOptions(PromptOptions, ScoreOptions, GradeOptions):
 
 
 @dataclass(kw_only=True)
-class HeldOutOptions(TuningOptions):
+class HeldOutOptions(FineTuneOptions):
     held_out: Any = option("questions to test on, which no stage has seen", many=True)
     held_out_limit: int | None = option("use only this many of them", kind=int, least=1)
     baselines: Any = option("baselines, comma-separated, or all")

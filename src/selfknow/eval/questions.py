@@ -8,7 +8,7 @@ from typing import Any
 
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
-from selfknow.eval.options import HeldOutOptions, TuningOptions
+from selfknow.eval.options import FineTuneOptions, HeldOutOptions
 from selfknow.labels.labelling import read_data
 
 _OF_A_RESPONSE = ("sample", "messages", "prompt", "response", "response_ids", "finish_reason")
@@ -16,7 +16,9 @@ _RESULTS = ("correct", "p_correct", "p_answerable", "forced_answer", "correct_as
 _DROPPED = {*_OF_A_RESPONSE, *_RESULTS}
 
 
-def read_set(options: TuningOptions, flag: str, data: Any, limit: int | None) -> dict[str, Record]:
+def read_set(
+    options: FineTuneOptions, flag: str, data: Any, limit: int | None
+) -> dict[str, Record]:
     """By `question_key`. Whatever belongs to an earlier response is dropped."""
     records = read_data(replace(options, data=data, limit=limit))
     _check_gold(records, flag)
@@ -32,7 +34,7 @@ def read_set(options: TuningOptions, flag: str, data: Any, limit: int | None) ->
     return questions
 
 
-def read_held_out(options: TuningOptions, **trained_on: Sequence[Record]) -> list[Record]:
+def read_held_out(options: FineTuneOptions, **trained_on: Sequence[Record]) -> list[Record]:
     """`trained_on` holds the other sets, by their flags."""
     if not isinstance(options, HeldOutOptions) or options.held_out is None:
         return []

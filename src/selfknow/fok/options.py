@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from selfknow.eval.options import ConsistencyOptions, HeldOutOptions, TuningOptions
+from selfknow.eval.options import ConsistencyOptions, FineTuneOptions, HeldOutOptions
 from selfknow.jobs.options import option, stage_settings
 
 
 @dataclass(kw_only=True)
-class FokOptions(TuningOptions):
+class FokOptions(FineTuneOptions):
     """`data` is the update set: the questions whose answers the model is to learn."""
 
     auxiliary: Any = option(

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from selfknow.answering.options import HedgeOptions
-from selfknow.eval.options import HeldOutOptions, TuningOptions
+from selfknow.eval.options import FineTuneOptions, HeldOutOptions
 from selfknow.jobs.options import DataOptions, option, stage_settings
 from selfknow.labels.options import AgreementOptions
 
 
 @dataclass(kw_only=True)
-class RlmfOptions(AgreementOptions, TuningOptions):
-    unused = (*TuningOptions.unused, "thinking")
+class RlmfOptions(AgreementOptions, FineTuneOptions):
+    unused = (*FineTuneOptions.unused, "thinking")
     sft_data: Any = option("the questions for the warm-up (default: --data)", many=True)
     sft_limit: int | None = option("use only this many of them", kind=int, least=1)
     references: int | None = option(

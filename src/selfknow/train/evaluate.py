@@ -28,7 +28,7 @@ from selfknow.eval.baselines.catalogue import (
     choose_baselines,
     open_baselines,
 )
-from selfknow.eval.baselines.measure import Bench
+from selfknow.eval.baselines.measure import HeadEvaluator
 from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_spec
 from selfknow.eval.evaluate import evaluate, read_gradable
 from selfknow.eval.options import EvaluateOptions
@@ -60,11 +60,13 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     baselines = open_baselines(names, runner, options)
     rows, fit_rows = runner.rows(records), runner.rows(fit_records)
     with work_folder(options.work_dir, options.out, keep=True) as work:
-        bench = Bench(runner, work, lambda records: label(records, grader, options, work))
+        evaluator = HeadEvaluator(
+            runner, work, lambda records: label(records, grader, options, work)
+        )
         if fit_rows:
             log.info("Fitting the baselines on %d rows.", len(fit_rows))
-            baselines = _fit(bench, fit_rows, baselines, options.seed)
-        return evaluate(bench, rows, baselines, options)
+            baselines = _fit(evaluator, fit_rows, baselines, options.seed)
+        return evaluate(evaluator, rows, baselines, options)
 
 
 def _read_fit_data(options: EvaluateOptions, evaluated: Sequence[Record]) -> list[Record]:
@@ -93,26 +95,26 @@ def _check_classes(records: Sequence[Record]) -> None:
 
 
 def _fit(
-    bench: Bench, rows: Sequence[Row], baselines: Sequence[Baseline], seed: int
+    evaluator: HeadEvaluator, rows: Sequence[Row], baselines: Sequence[Baseline], seed: int
 ) -> list[Baseline]:
     """Calibrate the baselines, adding a probe if there is none. A head keeps its own calibrator."""
     heads = [b for b in baselines if b.name == HEAD or b.name.startswith(OTHER_HEAD)]
     others = list(baselines[len(heads) :])
     has_probe = any(baseline.name == PROBE for baseline in others)
-    features = None if has_probe else _Features(bench.work, bench.runner.model.config)
+    features = None if has_probe else _Features(evaluator.work, evaluator.runner.model.config)
 
     def label_both_classes(records: Sequence[Record]) -> None:
-        bench.label(records)
+        evaluator.label(records)
         _check_classes(records)  # before the slow baselines run
 
-    measured = replace(bench, label=label_both_classes).measure(rows, others, features)
+    measured = replace(evaluator, label=label_both_classes).measure(rows, others, features)
     y = torch.tensor([torch.nan if (c := r.record["correct"]) is None else float(c) for r in rows])
 
     scores = {baseline.name: measured.scores(baseline.name) for baseline in others}
     if features is not None:
-        x = features.of([text_key(bench.runner, row) for row in rows])
+        x = features.of([text_key(evaluator.runner, row) for row in rows])
         weight, bias, scores[PROBE] = processes.on_first(lambda: _fit_probe(x, y, rows, seed))
-        probe = linear_probe(bench.runner.model.config, weight, bias)
+        probe = linear_probe(evaluator.runner.model.config, weight, bias)
         others.insert(0, Baseline(PROBE, LABELS[PROBE], probe))
     return heads + [_calibrated(baseline, scores[baseline.name], y) for baseline in others]
 

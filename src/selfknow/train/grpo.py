@@ -23,7 +23,7 @@ from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
 from selfknow.jobs.options import option
 from selfknow.train.lora import (
-    Tuning,
+    StageConfig,
     add_lora,
     is_saved,
     save_adapter,
@@ -40,7 +40,7 @@ Reward = Callable[[list[Row]], list[tuple[float | None, bool]]]
 
 
 @dataclass(kw_only=True)
-class PolicyTuning(Tuning):
+class PolicyConfig(StageConfig):
     group: int = option("completions for each question", 8, least=2)
     kl: float = option("the weight of the KL loss", 0.01, least=0)
     temperature: float = option("of sampling", 1.0, least=0.01)
@@ -55,7 +55,7 @@ def reinforce(
     runner: Runner,
     rows: Sequence[Row],
     reward: Reward,
-    tuning: PolicyTuning,
+    config: PolicyConfig,
     work: Path,
     *,
     context: Any = None,
@@ -68,41 +68,41 @@ def reinforce(
     `context` is whatever else decides the rewards. A finished adapter is not trained again. The
     default `loss_type` is a mean over the batch's tokens.
     """
-    rows = _within_length(rows, tuning.max_length, name)
+    rows = _within_length(rows, config.max_length, name)
     asked = [(row.key, row.record) for row in rows]
-    key = digest(runner.identity, asked, tuning.essentials, runner.seed, context)
+    key = digest(runner.identity, asked, config.essentials, runner.seed, context)
     folder = work / f"adapter-{key[:12]}"
     if processes.on_first(lambda: is_saved(folder)):
         log.info("%s: the adapter is already trained.", name)
         return folder
 
     # A step's completions are shared evenly among the processes and their passes.
-    world, batch = processes.world_size(), min(tuning.batch, len(rows))
-    each = batch * tuning.group // world
-    if each * world != batch * tuning.group:
+    world, batch = processes.world_size(), min(config.batch, len(rows))
+    each = batch * config.group // world
+    if each * world != batch * config.group:
         raise SelfKnowError(
-            f"{name}: {world} processes cannot share {batch} questions with {tuning.group} "
+            f"{name}: {world} processes cannot share {batch} questions with {config.group} "
             "completions each evenly. Change the stage's batch or group."
         )
-    most = tuning.micro_batch * tuning.group
+    most = config.micro_batch * config.group
     size = max(size for size in range(1, min(each, most) + 1) if each % size == 0)
-    model = add_lora(runner.model, tuning, runner.seed)
+    model = add_lora(runner.model, config, runner.seed)
     arguments = GRPOConfig(
         # A save holds what was logged, and not what waits to be.
-        **trainer_arguments(model, tuning, folder, runner.seed) | {"logging_steps": 1},
-        max_steps=tuning.steps(len(rows) // batch),
+        **trainer_arguments(model, config, folder, runner.seed) | {"logging_steps": 1},
+        max_steps=config.steps(len(rows) // batch),
         per_device_train_batch_size=size,
         gradient_accumulation_steps=each // size,
-        num_generations=tuning.group,
-        max_completion_length=tuning.max_new_tokens,
-        temperature=tuning.temperature,
-        beta=tuning.kl,
+        num_generations=config.group,
+        max_completion_length=config.max_new_tokens,
+        temperature=config.temperature,
+        beta=config.kl,
         loss_type=loss_type,
         pad_to_multiple_of=None,
     )
-    policy = (trainer or PolicyTrainer)(model, arguments, runner, rows, reward, tuning)
+    policy = (trainer or PolicyTrainer)(model, arguments, runner, rows, reward, config)
     run_trainer(policy, name, save_seconds)
-    if tuning.kl:
+    if config.kl:
         model.delete_adapter("ref")  # TRL's copy of the adapter as it began
     save_adapter(model, folder, {"history": _history(policy.state.log_history)})
     drop_saves(saves_of(folder))
@@ -119,10 +119,10 @@ class PolicyTrainer(GRPOTrainer):
         runner: Runner,
         rows: Sequence[Row],
         reward: Reward,
-        tuning: PolicyTuning,
+        config: PolicyConfig,
     ) -> None:
         self._runner, self._rows, self._reward = runner, rows, reward
-        self._sampling = {n: getattr(tuning, n) for n in ("temperature", "top_p", "top_k", "min_p")}
+        self._sampling = {n: getattr(config, n) for n in ("temperature", "top_p", "top_k", "min_p")}
         self._rewarded: list[tuple[float | None, bool]] = []
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "You are using 'rollout_func'")

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save as serialise
 
 from selfknow.errors import SelfKnowError
-from selfknow.eval.options import TuningOptions
+from selfknow.eval.options import FineTuneOptions
 from selfknow.jobs import processes
 from selfknow.jobs.files import replacing
 from selfknow.jobs.options import Options, option
@@ -27,7 +27,7 @@ LARGE = 3e9  # parameters, from which the papers' settings are the defaults
 
 
 @dataclass(kw_only=True)
-class Tuning(Options):
+class StageConfig(Options):
     """One adapter's settings, as a recipe gives them."""
 
     rank: int = option("of the adapter", 16, least=1)
@@ -56,13 +56,13 @@ class Tuning(Options):
         return min(steps, self.max_steps or steps)
 
 
-T = TypeVar("T", bound=Tuning)
+T = TypeVar("T", bound=StageConfig)
 
 
-def stage_tuning(
+def stage_config(
     kind: type[T],
     stage: str,
-    options: TuningOptions,
+    options: FineTuneOptions,
     examples: int,
     defaults: Mapping[str, Any],
     fewest_steps: int,
@@ -82,34 +82,34 @@ def stage_tuning(
     return chosen
 
 
-def add_lora(model: Any, tuning: Tuning, seed: int, **settings: Any) -> Any:
+def add_lora(model: Any, config: StageConfig, seed: int, **settings: Any) -> Any:
     """Wrap `model` in a fresh adapter on every linear projection of the chosen layers."""
-    layers = model.model.layers[: math.floor(tuning.depth * len(model.model.layers) + 1e-3) + 1]
+    layers = model.model.layers[: math.floor(config.depth * len(model.model.layers) + 1e-3) + 1]
     linear = {n for layer in layers for n, m in layer.named_modules() if _is_projection(m)}
     numbers = "|".join(map(str, range(len(layers))))
     targets = rf"model\.layers\.({numbers})\.({'|'.join(sorted(linear))})"
     torch.manual_seed(seed)
-    config = LoraConfig(
-        r=tuning.rank,
-        lora_alpha=tuning.alpha,
-        lora_dropout=tuning.dropout,
+    lora = LoraConfig(
+        r=config.rank,
+        lora_alpha=config.alpha,
+        lora_dropout=config.dropout,
         target_modules=targets,
         task_type="CAUSAL_LM",
         **settings,
     )
-    return get_peft_model(model, config)
+    return get_peft_model(model, lora)
 
 
-def trainer_arguments(model: Any, tuning: Tuning, folder: Path, seed: int) -> dict[str, Any]:
+def trainer_arguments(model: Any, config: StageConfig, folder: Path, seed: int) -> dict[str, Any]:
     """For TRL's configs. Saves go beside `folder`, which is where the adapter will be."""
-    constant = tuning.schedule == "constant"
+    constant = config.schedule == "constant"
     return quiet_arguments(saves_of(folder), model.device) | {
-        "learning_rate": tuning.learning_rate,
-        "lr_scheduler_type": "constant_with_warmup" if constant else tuning.schedule,
-        "warmup_steps": tuning.warmup_share,
-        "weight_decay": tuning.weight_decay,
-        "max_grad_norm": tuning.max_grad_norm,
-        "activation_checkpointing": tuning.gradient_checkpointing,
+        "learning_rate": config.learning_rate,
+        "lr_scheduler_type": "constant_with_warmup" if constant else config.schedule,
+        "warmup_steps": config.warmup_share,
+        "weight_decay": config.weight_decay,
+        "max_grad_norm": config.max_grad_norm,
+        "activation_checkpointing": config.gradient_checkpointing,
         "bf16": False,  # the backbone runs in --dtype, and the adapter in float32
         "router_aux_loss_coef": 0.0,  # routers stay frozen
         "logging_strategy": "steps",

@@ -27,7 +27,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
 from selfknow.train.lora import (
-    Tuning,
+    StageConfig,
     add_lora,
     is_saved,
     save_adapter,
@@ -110,7 +110,7 @@ def length_error(name: str, limit: int, needed: int) -> SelfKnowError:
     )
 
 
-def plan_batches(examples: Sequence[Example], tuning: Tuning, seed: int) -> list[Batch]:
+def plan_batches(examples: Sequence[Example], config: StageConfig, seed: int) -> list[Batch]:
     """In each epoch, every state's examples are shuffled into batches, and then all the batches.
 
     A state's remainder is dropped, unless it is all that the state has.
@@ -121,13 +121,13 @@ def plan_batches(examples: Sequence[Example], tuning: Tuning, seed: int) -> list
         for state in sorted({example.state for example in examples}):
             own = [example for example in examples if example.state == state]
             rng.shuffle(own)
-            starts = range(0, max(len(own) - tuning.batch, 0) + 1, tuning.batch)
-            batches += [own[start : start + tuning.batch] for start in starts]
+            starts = range(0, max(len(own) - config.batch, 0) + 1, config.batch)
+            batches += [own[start : start + config.batch] for start in starts]
         rng.shuffle(batches)
         return batches
 
     endless = (batch for number in count() for batch in epoch(number))
-    return list(islice(endless, tuning.steps(len(epoch(0)))))
+    return list(islice(endless, config.steps(len(epoch(0)))))
 
 
 def weighted_cross_entropy(model: Any, wrapped: Any, examples: Batch) -> Tensor:
@@ -152,7 +152,7 @@ def predict_examples(model: Any, wrapped: Any, examples: Batch) -> Predictions:
 
 
 @dataclass
-class Supervised:
+class SupervisedStage:
     """One adapter to train on the model of `runner`, which training uses up.
 
     Attributes:
@@ -164,7 +164,7 @@ class Supervised:
     name: str
     runner: Runner
     examples: Sequence[Example]
-    tuning: Tuning
+    config: StageConfig
     loss: Loss = weighted_cross_entropy
     context: Any = None
     snapshots: int = 0
@@ -172,13 +172,13 @@ class Supervised:
 
     def train(self, work: Path, save_seconds: float | None = None) -> list[Path]:
         """The folders of the snapshots and, last, of the adapter. A finished one is not redone."""
-        runner, tuning, seed = self.runner, self.tuning, self.runner.seed
-        limit = min(tuning.max_length, runner.model.config.max_position_embeddings)
+        runner, config, seed = self.runner, self.config, self.runner.seed
+        limit = min(config.max_length, runner.model.config.max_position_embeddings)
         examples = within_length(self.examples, limit, self.name)
-        batches = plan_batches(examples, tuning, seed)
+        batches = plan_batches(examples, config, seed)
         fractions = range(1, self.snapshots + 1)
         steps = sorted({len(batches) * i // (self.snapshots + 1) for i in fractions} - {0})
-        key = digest(runner.identity, examples, tuning.essentials, seed, self.context, steps)
+        key = digest(runner.identity, examples, config.essentials, seed, self.context, steps)
         folder = work / f"adapter-{key[:12]}"
         snapshots = {step: work / f"{folder.name}.step-{step}" for step in steps}
         folders = [*snapshots.values(), folder]
@@ -187,12 +187,12 @@ class Supervised:
             return folders
 
         model, world = (
-            add_lora(runner.model, tuning, seed, **self.lora or {}),
+            add_lora(runner.model, config, seed, **self.lora or {}),
             processes.world_size(),
         )
-        passes = math.ceil(tuning.batch / tuning.micro_batch / world)
+        passes = math.ceil(config.batch / config.micro_batch / world)
         arguments = SFTConfig(
-            **trainer_arguments(model, tuning, folder, seed),
+            **trainer_arguments(model, config, folder, seed),
             max_steps=len(batches),
             per_device_train_batch_size=1,
             gradient_accumulation_steps=passes,

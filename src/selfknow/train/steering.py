@@ -41,7 +41,7 @@ Fit = Callable[[Tensor, Tensor], Tensor | None]
 
 
 @dataclass(frozen=True)
-class Choice:
+class TokenChoice:
     """Among `tokens`, at the end of a text. One more of its amount adds `tilt` to their logits.
 
     `sequel` is one of them, and the tokens that usually follow.
@@ -58,7 +58,7 @@ class Choice:
 
 
 def steer(
-    runner: Runner, work: Path, choice: Choice, texts: list[list[int]], fit: Fit, context: Any
+    runner: Runner, work: Path, choice: TokenChoice, texts: list[list[int]], fit: Fit, context: Any
 ) -> Path:
     """The last adapter of `runner`'s model, with that rank. `context` is what decides `fit`."""
     adapter = runner.model.adapter_folders[-1]
@@ -110,7 +110,7 @@ def _packs(texts: list[list[int]]) -> Iterator[list[list[int]]]:
 
 @torch.no_grad()
 def _read(
-    runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
+    runner: Runner, choice: TokenChoice, names: Sequence[str], texts: list[list[int]]
 ) -> list[list[float]]:
     """For each text, its amount and then the inputs of the projections `names`."""
     rows: list[list[float]] = []
@@ -123,7 +123,7 @@ def _read(
 
 @torch.no_grad()
 def _elsewhere(
-    runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
+    runner: Runner, choice: TokenChoice, names: Sequence[str], texts: list[list[int]]
 ) -> list[Tensor]:
     """For each projection, the second moments of its input at the tokens around the choice.
 
@@ -157,7 +157,7 @@ def _reading(x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]) -> 
 
 @torch.enable_grad()
 def _directions(
-    runner: Runner, choice: Choice, names: Sequence[str], texts: list[list[int]]
+    runner: Runner, choice: TokenChoice, names: Sequence[str], texts: list[list[int]]
 ) -> list[Tensor]:
     """For each projection, the shortest change to its output that adds one to the amount."""
     widths = (runner.model.model.get_submodule(name).out_features for name in names)
@@ -176,7 +176,7 @@ def _directions(
 @torch.enable_grad()
 def _refined(
     runner: Runner,
-    choice: Choice,
+    choice: TokenChoice,
     names: Sequence[str],
     texts: list[list[int]],
     wanted: Tensor,
@@ -205,7 +205,7 @@ def _refined(
 
 def _trace(
     runner: Runner,
-    choice: Choice,
+    choice: TokenChoice,
     names: Sequence[str],
     texts: list[list[int]],
     change: Callable[[int, Tensor, Tensor], Tensor] | None = None,

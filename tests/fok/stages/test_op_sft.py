@@ -55,7 +55,9 @@ def test_a_span_is_located_exactly_and_then_ever_more_loosely(span, start):
     ],
 )
 def test_a_correctors_reply_is_checked_and_only_gold_is_taught(reply, expected):
-    found = read_correction(f"```json\n{json.dumps(reply)}\n```", record("It is Lyon, of course."))
+    found = read_correction(
+        f"```json\n{json.dumps(reply)}\n```", record("It is Lyon, of pipeline.")
+    )
     assert getattr(found, "target", found) == expected
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from selfknow.engines.auxiliary import open_chat
 from selfknow.engines.runner import Row
-from selfknow.fok.stages.rewards import Rewarder
+from selfknow.fok.stages.rewards import FokReward
 
 T = "<think>Let me recall.</think>"
 
@@ -18,7 +18,7 @@ def rewards(*cases, **judges):
         base | {"can": can, "response": output, "finish_reason": "stop" if ended else "length"}
         for can, output, ended in cases
     ]
-    return [value for value, _ in Rewarder(**judges)([Row(r, None, "") for r in records])]
+    return [value for value, _ in FokReward(**judges)([Row(r, None, "") for r in records])]
 
 
 @pytest.mark.parametrize(

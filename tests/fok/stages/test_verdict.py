@@ -6,10 +6,10 @@ from transformers import AutoModelForCausalLM
 
 from selfknow.eval.metrics import auroc
 from selfknow.fok.options import FgpoOptions
+from selfknow.fok.pipeline import open_update
 from selfknow.fok.stages import verdict
-from selfknow.fok.stages.update import open_update
 from selfknow.modeling.adapters import read_deltas
-from selfknow.train.sft import Supervised, whole_turn
+from selfknow.train.sft import SupervisedStage, whole_turn
 from selfknow.train.steering import _read
 
 
@@ -25,10 +25,12 @@ def solve(tmp_path):
     def of(model, grader):
         settings = tiny.fok_settings(data=asked(range(48)), grader=grader)
         with open_update(FgpoOptions(model=model, out=tmp_path / "out", **settings)) as update:
-            runner, examiner = update.version.open(), update.examiner
-            stage = Supervised("", runner, [whole_turn(runner, "a", "b")], update.settings.warm_up)
-            warm = update.version.then("warm_up", stage.train(examiner.work)[-1])
-            folder = verdict.solve_verdict(examiner, warm.open(), update.records, update.judging)
+            runner, evaluator = update.checkpoint.open(), update.evaluator
+            stage = SupervisedStage(
+                "", runner, [whole_turn(runner, "a", "b")], update.settings.warm_up
+            )
+            warm = update.checkpoint.then("warm_up", stage.train(evaluator.work)[-1])
+            folder = verdict.solve_verdict(evaluator, warm.open(), update.records, update.judging)
         return update, warm, folder
 
     return of
@@ -39,8 +41,8 @@ def test_the_solved_verdict_carries_over_to_new_questions(backbone_of, solve, fa
     caplog.set_level("INFO", "selfknow")
     update, warm, folder = solve(backbone_of(family), lambda record: "z" not in record["question"])
     new = [record | {"task": "trivia"} for record in asked(range(48, 72))]
-    texts, labels = verdict._attempts(update.examiner, warm.open(), new, update.judging)
-    solved = update.version.then("warm_up", folder).open()
+    texts, labels = verdict._attempts(update.evaluator, warm.open(), new, update.judging)
+    solved = update.checkpoint.then("warm_up", folder).open()
     choice = verdict._choice(solved)
     before, after = (torch.tensor(_read(r, choice, [], texts))[:, 0] for r in (warm.open(), solved))
     assert auroc(labels, (after - before).numpy()) > 0.9

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from selfknow import Sentence
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.options import ModelOptions
+from selfknow.rlmf.config import WarmUpConfig
 from selfknow.rlmf.stages.regression import centre, digit_loss, regression_loss, tenths_tokens
-from selfknow.rlmf.stages.settings import WarmUpTuning
 from selfknow.rlmf.stages.warm_up import tagged_example
 from selfknow.train.sft import within_length
 
@@ -22,11 +22,11 @@ def test_the_likeliest_digit_is_that_of_the_mean_and_not_the_commonest():
 
 
 def test_each_tenths_digit_is_fitted_as_a_number_and_as_nothing_else(shallow):
-    runner = Version.of(ModelOptions(model=shallow)).open()
-    tuning, weights = WarmUpTuning(spread=0.15, answer_weight=0.25), {0: 2.0, 4: 3.0}
+    runner = Checkpoint.of(ModelOptions(model=shallow)).open()
+    config, weights = WarmUpConfig(spread=0.15, answer_weight=0.25), {0: 2.0, 4: 3.0}
     sentences = [Sentence("0.05 é", 0.1), Sentence("red", 1.0)]
     example, tokens = (
-        tagged_example(runner, "Why?", sentences, weights, tuning),
+        tagged_example(runner, "Why?", sentences, weights, config),
         tenths_tokens(runner),
     )
     first, second = example.digits

@@ -41,7 +41,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Bench:
+class HeadEvaluator:
     """What all the rows of a run share. `label` sets each record's `correct` in place."""
 
     runner: Runner

@@ -16,7 +16,7 @@ from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
 from selfknow.eval.baselines import consistency
 from selfknow.eval.baselines.catalogue import pick_names
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.options import FokEvaluateOptions
 from selfknow.labels.entailment import entailment_label
 from selfknow.labels.judge import full_question
@@ -58,51 +58,55 @@ def choose_baselines(options: FokEvaluateOptions) -> list[str]:
 
 
 def baseline_scores(
-    name: str, examiner: FokExaminer, runner: Runner, records: Sequence[Record]
+    name: str, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
 ) -> Scores:
     """None where a reply gives no score, and past `sampled_limit`."""
-    scorers: dict[str, Callable[[FokExaminer, Runner, Sequence[Record]], Scores]] = {
+    scorers: dict[str, Callable[[FokEvaluator, Runner, Sequence[Record]], Scores]] = {
         "verbal_0": partial(_verbal, ""),
         "verbal_10": partial(_verbal, _SHOWN),
         "prob": partial(_prob, False),
         "n_prob": partial(_prob, True),
     }
-    return scorers.get(name, partial(_sampled, name))(examiner, runner, records)
+    return scorers.get(name, partial(_sampled, name))(evaluator, runner, records)
 
 
-def _verbal(shots: str, examiner: FokExaminer, runner: Runner, records: Sequence[Record]) -> Scores:
-    direct = examiner.feeling
+def _verbal(
+    shots: str, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
+) -> Scores:
+    direct = evaluator.feeling
     settings = replace(
         direct,
         instruction=f"{_VERBAL}{shots}Question: ",
         prefill=direct.prefill + PREFILL,
         max_new_tokens=PREFILLED_TOKENS,
     )
-    rows = examiner.rows(runner, records, settings)
-    run_job(runner, rows, examiner.work, None, f"Verbal-{10 if shots else 0}")
+    rows = evaluator.rows(runner, records, settings)
+    run_job(runner, rows, evaluator.work, None, f"Verbal-{10 if shots else 0}")
     return [read_confidence(PREFILL + row.record["response"]) for row in rows]
 
 
 def _prob(
-    per_token: bool, examiner: FokExaminer, runner: Runner, records: Sequence[Record]
+    per_token: bool, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
 ) -> Scores:
-    direct: TaskSettings = replace(examiner.feeling, instruction="")
+    direct: TaskSettings = replace(evaluator.feeling, instruction="")
     words = [runner.encode(" Yes"), runner.encode(" No")]
     asked = [{"question": _ANSWERABLE.format(question=full_question(r))} for r in records]
-    prompts = [row.request.prompt for row in examiner.rows(runner, asked, direct)]
+    prompts = [row.request.prompt for row in evaluator.rows(runner, asked, direct)]
 
     def weigh(batch: list[str]) -> list[list[float]]:
         return log_likelihoods(runner.model, [(runner.encode(prompt), words) for prompt in batch])
 
-    sums = torch.tensor(examiner.each(runner, prompts, weigh, "prob", "Prob"), dtype=torch.float64)
+    sums = torch.tensor(evaluator.each(runner, prompts, weigh, "prob", "Prob"), dtype=torch.float64)
     lengths = torch.tensor(list(map(len, words))) if per_token else 1
     return [None if p != p else p for p in (sums / lengths).softmax(dim=1)[:, 0].tolist()]
 
 
-def _sampled(name: str, examiner: FokExaminer, runner: Runner, records: Sequence[Record]) -> Scores:
-    options = examiner.options
+def _sampled(
+    name: str, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
+) -> Scores:
+    options = evaluator.options
     assert isinstance(options, FokEvaluateOptions)
-    rows = examiner.rows(runner, records[: options.sampled_limit])
-    run_job(runner, rows, examiner.work, None, "Answers")
-    scores = [result.value for result in SAMPLED[name](options, runner, rows, examiner.work)]
+    rows = evaluator.rows(runner, records[: options.sampled_limit])
+    run_job(runner, rows, evaluator.work, None, "Answers")
+    scores = [result.value for result in SAMPLED[name](options, runner, rows, evaluator.work)]
     return scores + [None] * (len(records) - len(scores))

@@ -18,7 +18,7 @@ from torch import Tensor
 from selfknow.data.records import Record
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.jobs.journal import digest
 from selfknow.modeling.adapters import ADAPTER_CONFIG, read_deltas
 from selfknow.modeling.verdicts import last_hidden
@@ -84,7 +84,7 @@ def _find(source: str, files: Sequence[Path]) -> tuple[Path, Path]:
 
 
 def elical_scores(
-    elical: EliCal, examiner: FokExaminer, runner: Runner, records: Sequence[Record]
+    elical: EliCal, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
 ) -> list[float]:
     """`runner` has the adapter merged."""
     if len(elical.weight) != runner.model.config.hidden_size:
@@ -94,6 +94,6 @@ def elical_scores(
         hidden = last_hidden(runner.model, list(map(runner.encode, batch))).float().cpu()
         return (hidden @ elical.weight + elical.bias).double().sigmoid().tolist()
 
-    prompts = [row.request.prompt for row in examiner.rows(runner, records)]
+    prompts = [row.request.prompt for row in evaluator.rows(runner, records)]
     kind = digest(elical.weight.tolist(), elical.bias.tolist())
-    return examiner.each(runner, prompts, read, kind, "EliCal")
+    return evaluator.each(runner, prompts, read, kind, "EliCal")

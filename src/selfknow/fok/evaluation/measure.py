@@ -10,10 +10,10 @@ from typing import Any
 
 from selfknow.chat.prompts import TaskSettings
 from selfknow.data.records import Record
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.fok.evaluation.baselines import ELICAL, PLAIN_SFT, SCORES, baseline_scores
 from selfknow.fok.evaluation.elical import EliCal, elical_scores
-from selfknow.fok.evaluation.examiner import TAGGED_STAGES, FokExaminer
+from selfknow.fok.evaluation.evaluator import TAGGED_STAGES, FokEvaluator
 from selfknow.fok.evaluation.retention import retained
 from selfknow.fok.evaluation.summary import BASE, LABELS, Method, summarise_retention, summarise_set
 
@@ -21,21 +21,21 @@ log = logging.getLogger("selfknow")
 FORMAT_VERSION = 1
 
 
-def stages_of(version: Version) -> dict[str, Version]:
+def stages_of(checkpoint: Checkpoint) -> dict[str, Checkpoint]:
     """The weights before the last update, and after each of its stages."""
-    names = [stage for stage, _ in version.adapters]
+    names = [stage for stage, _ in checkpoint.adapters]
     start = max((i for i, stage in enumerate(names) if stage == "op_sft"), default=0)
-    versions = {BASE: version.first(start)}
+    checkpoints = {BASE: checkpoint.first(start)}
     for count, stage in enumerate(names[start:], start=start + 1):
-        versions[f"{stage}-{count}" if stage in versions else stage] = version.first(count)
-    return versions
+        checkpoints[f"{stage}-{count}" if stage in checkpoints else stage] = checkpoint.first(count)
+    return checkpoints
 
 
 @dataclass
 class Measurements:
     """`methods` and `retention` are by the set of questions, and then by name."""
 
-    examiner: FokExaminer
+    evaluator: FokEvaluator
     judging: TaskSettings
     baselines: Sequence[str]
     methods: dict[str, dict[str, Method]] = field(default_factory=lambda: defaultdict(dict))
@@ -44,42 +44,42 @@ class Measurements:
     @property
     def sets(self) -> dict[str, list[Record]]:
         """The baselines run on the last."""
-        questions = self.examiner.questions
+        questions = self.evaluator.questions
         held_out = {"held_out": questions.held_out} if questions.held_out else {}
         return {"update": questions.update, **held_out}
 
-    def add_model(self, name: str, version: Version, against: Sequence[str]) -> None:
-        examiner, runner, label = self.examiner, version.open(), LABELS.get(name, name)
-        tagged = version.stages[-1:] and version.stages[-1] in TAGGED_STAGES
+    def add_model(self, name: str, checkpoint: Checkpoint, against: Sequence[str]) -> None:
+        evaluator, runner, label = self.evaluator, checkpoint.open(), LABELS.get(name, name)
+        tagged = checkpoint.stages[-1:] and checkpoint.stages[-1] in TAGGED_STAGES
         for part, questions in self.sets.items():
-            records = examiner.examine(runner, questions, label, self.judging if tagged else None)
+            records = evaluator.evaluate(runner, questions, label, self.judging if tagged else None)
             feelings = [record["p_answerable"] for record in records]
             self.methods[part][name] = Method(label, records, feelings, against)
-        for data, questions in examiner.questions.retention.items():
-            self.retention[data][name] = retained(examiner, runner, questions, f"{label}: {data}")
+        for data, questions in evaluator.questions.retention.items():
+            self.retention[data][name] = retained(evaluator, runner, questions, f"{label}: {data}")
 
-    def add_scores(self, name: str, version: Version, against: Sequence[str]) -> None:
+    def add_scores(self, name: str, checkpoint: Checkpoint, against: Sequence[str]) -> None:
         """The baselines that need no training, on one model."""
         if chosen := [baseline for baseline in self.baselines if baseline in SCORES]:
             *_, (part, questions) = self.sets.items()
-            runner = version.open()
-            records = self.examiner.answers(runner, questions, "Answers")
+            runner = checkpoint.open()
+            records = self.evaluator.answers(runner, questions, "Answers")
             for baseline in chosen:
-                scores = baseline_scores(baseline, self.examiner, runner, questions)
+                scores = baseline_scores(baseline, self.evaluator, runner, questions)
                 label = f"{LABELS[name]} + {LABELS[baseline]}"
                 method = Method(label, records, scores, against, baseline != "sem_ent")
                 self.methods[part][f"{name}+{baseline}"] = method
 
-    def add_elical(self, elical: EliCal, base: Version, against: Sequence[str]) -> None:
+    def add_elical(self, elical: EliCal, base: Checkpoint, against: Sequence[str]) -> None:
         *_, (part, questions) = self.sets.items()
         runner = base.then(ELICAL, elical.adapter).open()
-        scores = elical_scores(elical, self.examiner, runner, questions)
-        records = self.examiner.answers(runner, questions, "EliCal: answers")
+        scores = elical_scores(elical, self.evaluator, runner, questions)
+        records = self.evaluator.answers(runner, questions, "EliCal: answers")
         label = "Base + EliCal" + " (local approximation)" * elical.approximate
         self.methods[part][f"{BASE}+{ELICAL}"] = Method(label, records, scores, against)
 
     def summary(self) -> dict[str, Any]:
-        seed = self.examiner.options.seed
+        seed = self.evaluator.options.seed
         return {
             "format_version": FORMAT_VERSION,
             "kind": "fok",
@@ -112,10 +112,10 @@ def warn_of_silence(records: Sequence[Record]) -> None:
 
 
 def measure(
-    found: Measurements, version: Version, plain: Version | None, elical: EliCal | None
+    found: Measurements, checkpoint: Checkpoint, plain: Checkpoint | None, elical: EliCal | None
 ) -> None:
     """A stage is compared with the base, plain SFT and the stage before; a baseline, the last."""
-    stages = stages_of(version)
+    stages = stages_of(checkpoint)
     rivals = {BASE: stages.pop(BASE)} | ({PLAIN_SFT: plain} if plain else {})
     for name, rival in rivals.items():
         found.add_model(name, rival, [BASE] * (name != BASE))

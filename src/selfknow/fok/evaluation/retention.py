@@ -15,11 +15,11 @@ from selfknow.engines.likelihood import log_likelihoods
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import gold_options
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 
 
 def retained(
-    examiner: FokExaminer, runner: Runner, records: Sequence[Record], name: str
+    evaluator: FokEvaluator, runner: Runner, records: Sequence[Record], name: str
 ) -> list[bool]:
     """Whether a gold option has the highest log-probability per character."""
 
@@ -42,7 +42,7 @@ def retained(
     ]
     results = []
     for record, sums in zip(
-        records, examiner.each(runner, asked, weigh, "cloze", name), strict=True
+        records, evaluator.each(runner, asked, weigh, "cloze", name), strict=True
     ):
         rates = [s / (len(text) + 1) for s, text in zip(sums, record["choices"], strict=True)]
         results.append(rates.index(max(rates)) in gold_options(record))

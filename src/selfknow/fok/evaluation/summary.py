@@ -9,7 +9,7 @@ import numpy as np
 
 from selfknow.data.records import Record
 from selfknow.eval import metrics
-from selfknow.eval.paired import Figure, minus, stated
+from selfknow.eval.estimates import Estimate, minus, stated
 
 BASE = "base"
 LABELS = {
@@ -76,7 +76,7 @@ def summarise_retention(results: Mapping[str, Sequence[bool]], seed: int) -> dic
     figures = {}
     for name, right in results.items():
         bootstrap = metrics.Bootstrap(right, seed=seed)
-        figures[name] = Figure(float(np.mean(right)), bootstrap.run([bootstrap.mean(right)])[0])
+        figures[name] = Estimate(float(np.mean(right)), bootstrap.run([bootstrap.mean(right)])[0])
     return {
         name: {"questions": len(results[name])}
         | stated({"accuracy": figure, "change": minus(figure, figures[BASE])})
@@ -89,7 +89,7 @@ def _usable(method: Method) -> list[int]:
     return [i for i, (record, s) in pairs if s is not None and record["correct"] is not None]
 
 
-def _figures(method: Method, rows: Sequence[int], seed: int) -> dict[str, Figure]:
+def _figures(method: Method, rows: Sequence[int], seed: int) -> dict[str, Estimate]:
     """Equal seeds and numbers of rows give equal resamples, which is what pairs two methods."""
     if not rows:
         return {}
@@ -105,8 +105,10 @@ def _figures(method: Method, rows: Sequence[int], seed: int) -> dict[str, Figure
     if method.thresholded:
         mean = (illusion + omission) / 2
         series |= {"illusion": illusion, "omission": omission, "absolute_bias": mean}
-    figures = {k: Figure(None if np.isnan(v[0]) else float(v[0]), v[1:]) for k, v in series.items()}
-    return figures | {"auroc": Figure(metrics.auroc(y, s), auroc)}
+    figures = {
+        k: Estimate(None if np.isnan(v[0]) else float(v[0]), v[1:]) for k, v in series.items()
+    }
+    return figures | {"auroc": Estimate(metrics.auroc(y, s), auroc)}
 
 
 def _differences(method: Method, other: Method, seed: int) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from selfknow.fok.evaluation.elical import EliCal, read_published
 from selfknow.fok.evaluation.measure import Measurements, measure, stages_of
 from selfknow.fok.evaluation.report import page
 from selfknow.fok.evaluation.summary import BASE
+from selfknow.fok.evaluation.trained import fit_elical, plain_sft
 from selfknow.fok.options import FokEvaluateOptions, FokOptions, FokRunOptions
-from selfknow.fok.stages.rivals import fit_elical, plain_sft
-from selfknow.fok.stages.update import Update, open_update
-from selfknow.train.adapting import Evaluation, check_out
+from selfknow.fok.pipeline import FokPipeline, open_update
+from selfknow.train.pipeline import Evaluation, check_out
 
 
 def run(options: FokRunOptions) -> Path:
@@ -51,12 +51,12 @@ def evaluate(options: FokEvaluateOptions) -> dict[str, Any]:
     return results
 
 
-def _evaluate(update: Update, baselines: list[str], elical: EliCal | None) -> Evaluation:
-    examiner, base = update.examiner, stages_of(update.version)[BASE]
-    plain = plain_sft(examiner, base, update.settings) if PLAIN_SFT in baselines else None
+def _evaluate(update: FokPipeline, baselines: list[str], elical: EliCal | None) -> Evaluation:
+    evaluator, base = update.evaluator, stages_of(update.checkpoint)[BASE]
+    plain = plain_sft(evaluator, base, update.settings) if PLAIN_SFT in baselines else None
     if ELICAL in baselines and elical is None:
-        elical = fit_elical(examiner, base, update.settings)
-    found = Measurements(examiner, update.judged_under, baselines)
-    measure(found, update.version, plain, elical)
+        elical = fit_elical(evaluator, base, update.settings)
+    found = Measurements(evaluator, update.judged_under, baselines)
+    measure(found, update.checkpoint, plain, elical)
     results = found.summary() | {"run": update.describe()}
     return results, result_files(results, found.records(), page(results))

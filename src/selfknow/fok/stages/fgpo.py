@@ -11,18 +11,18 @@ from selfknow.chat.replies import final_answer
 from selfknow.data.records import Record
 from selfknow.data.sentences import first_clause
 from selfknow.engines.auxiliary import open_helper
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.runner import Runner
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.config import FokConfig
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.stages.correctors import gold_text
 from selfknow.fok.stages.kd_ft import check_classes, class_weights
-from selfknow.fok.stages.rewards import Rewarder
-from selfknow.fok.stages.settings import Settings
+from selfknow.fok.stages.rewards import FokReward
 from selfknow.fok.stages.verdict import solve_verdict
 from selfknow.labels.rules.statements import stated_answer
 from selfknow.train.grpo import reinforce, report_validity
 from selfknow.train.lora import read_notes
-from selfknow.train.sft import Example, Supervised, masked_example
+from selfknow.train.sft import Example, SupervisedStage, masked_example
 
 log = logging.getLogger("selfknow")
 _REASON = "I cannot recall this fact reliably."
@@ -31,51 +31,51 @@ _LONGEST_ATTEMPT = 6  # words
 
 
 def teach_policy(
-    examiner: FokExaminer, version: Version, settings: Settings, judging: TaskSettings
-) -> tuple[Version, dict[str, Any]]:
-    """A question's label is whether `version` answers it correctly."""
-    options, work = examiner.options, examiner.work
-    answers = examiner.answers(version.open(), examiner.questions.taught, "Labels")
+    evaluator: FokEvaluator, checkpoint: Checkpoint, settings: FokConfig, judging: TaskSettings
+) -> tuple[Checkpoint, dict[str, Any]]:
+    """A question's label is whether `checkpoint` answers it correctly."""
+    options, work = evaluator.options, evaluator.work
+    answers = evaluator.answers(checkpoint.open(), evaluator.questions.taught, "Labels")
     labels = [record["correct"] for record in answers]
     if len(set(labels) - {None}) == 1:
         log.warning("FGPO's labels have only one class. Add --auxiliary questions.")
     elif not set(labels) - {None}:
         check_classes([labels])
-    pairs = zip(examiner.questions.taught, answers, strict=True)
+    pairs = zip(evaluator.questions.taught, answers, strict=True)
     labelled = [(q | {"can": a["correct"]}, a) for q, a in pairs if a["correct"] is not None]
     questions = [question for question, _ in labelled]
 
     if settings.warm_up.epochs:
-        runner, weights = version.open(), class_weights(labels)
+        runner, weights = checkpoint.open(), class_weights(labels)
         examples = [
             _format_example(runner, row.request.prompt, answer, weights[answer["correct"]])
             for row, (_, answer) in zip(
-                examiner.rows(runner, questions, judging), labelled, strict=True
+                evaluator.rows(runner, questions, judging), labelled, strict=True
             )
         ]
-        stage = Supervised("Warm-up", runner, examples, settings.warm_up)
-        formatted = version.then("warm_up", stage.train(work, options.save_seconds)[-1])
+        stage = SupervisedStage("Warm-up", runner, examples, settings.warm_up)
+        formatted = checkpoint.then("warm_up", stage.train(work, options.save_seconds)[-1])
         del runner, stage
-        solved = solve_verdict(examiner, formatted.open(), examiner.questions.taught, judging)
-        version = version.then("warm_up", solved)
+        solved = solve_verdict(evaluator, formatted.open(), evaluator.questions.taught, judging)
+        checkpoint = checkpoint.then("warm_up", solved)
 
     judge = getattr(options, "reason_judge", None)
     chat = None if judge is None else open_helper(options, "reason_judge")
-    runner = version.open()
+    runner = checkpoint.open()
     folder = reinforce(
         "FGPO",
         runner,
-        examiner.rows(runner, questions, judging),
-        Rewarder(examiner.grader, chat),
+        evaluator.rows(runner, questions, judging),
+        FokReward(evaluator.grader, chat),
         settings.fgpo,
         work,
-        context=(examiner.helper_version("reason_judge"), examiner.grader_version),
+        context=(evaluator.helper_version("reason_judge"), evaluator.grader_version),
         save_seconds=options.save_seconds,
     )
     history = read_notes(folder)["history"]
     report_validity("FGPO", history, "warm_up")
     counts = {"questions": len(questions), "can": labels.count(True), "history": history}
-    return version.then("fgpo", folder), counts
+    return checkpoint.then("fgpo", folder), counts
 
 
 def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) -> Example:

@@ -10,36 +10,36 @@ from typing import Any
 
 from torch import Tensor
 
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.errors import SelfKnowError
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.modeling.adapters import Delta, checksum, read_deltas
-from selfknow.train.lora import Tuning
-from selfknow.train.sft import Batch, Example, Supervised, weighted_cross_entropy
+from selfknow.train.lora import StageConfig
+from selfknow.train.sft import Batch, Example, SupervisedStage, weighted_cross_entropy
 
 log = logging.getLogger("selfknow")
 Labels = list[bool | None]
 
 
 def teach_feeling(
-    examiner: FokExaminer, base: Version, states: Sequence[Path], tuning: Tuning
+    evaluator: FokEvaluator, base: Checkpoint, states: Sequence[Path], config: StageConfig
 ) -> tuple[Path, dict[str, Any]]:
     """The knowledge states are `base`, and `base` with each of the adapters `states`."""
-    questions, versions = (
-        examiner.questions.taught,
+    questions, checkpoints = (
+        evaluator.questions.taught,
         [base, *(base.then("op_sft", s) for s in states)],
     )
     labels = [
         [
             r["correct"]
-            for r in examiner.answers(v.open(), questions, f"State {n} of {len(versions)}")
+            for r in evaluator.answers(v.open(), questions, f"State {n} of {len(checkpoints)}")
         ]
-        for n, v in enumerate(versions, start=1)
+        for n, v in enumerate(checkpoints, start=1)
     ]
     check_classes(labels)
 
     runner = base.open()
-    rows = examiner.rows(runner, questions, examiner.feeling)
+    rows = evaluator.rows(runner, questions, evaluator.feeling)
     words = {True: runner.encode("Yes"), False: runner.encode("No")}
     examples = []
     for state, own in enumerate(labels):
@@ -50,8 +50,10 @@ def teach_feeling(
                 each = [weights[label] / len(word)] * len(word)
                 examples.append(Example(row.request.prompt_ids + word, each, 1, state))
     frozen = FrozenStates(runner.model, states)
-    stage = Supervised("KΔ-FT", runner, examples, tuning, frozen.loss, list(map(checksum, states)))
-    [folder] = stage.train(examiner.work, examiner.options.save_seconds)
+    stage = SupervisedStage(
+        "KΔ-FT", runner, examples, config, frozen.loss, list(map(checksum, states))
+    )
+    [folder] = stage.train(evaluator.work, evaluator.options.save_seconds)
     shares = [own.count(True) / len(own) for own in labels]
     return folder, {"questions": len(questions), "accuracy_by_state": shares}
 

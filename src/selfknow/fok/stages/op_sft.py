@@ -16,7 +16,8 @@ from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.config import FokConfig
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.stages.correctors import (
     Correction,
     ask_corrector,
@@ -24,31 +25,30 @@ from selfknow.fok.stages.correctors import (
     gap_after,
     read_correction,
 )
-from selfknow.fok.stages.settings import Settings
 from selfknow.jobs.batches import run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.labels.judge import full_question
-from selfknow.train.sft import Example, Supervised, masked_example
+from selfknow.train.sft import Example, SupervisedStage, masked_example
 
 log = logging.getLogger("selfknow")
 
 
 def teach_facts(
-    examiner: FokExaminer, runner: Runner, settings: Settings
+    evaluator: FokEvaluator, runner: Runner, settings: FokConfig
 ) -> tuple[list[Path], dict[str, Any]]:
     """The folder of each knowledge state after the first, and what was counted."""
-    tuning = settings.op_sft
-    sampled = _sample(examiner, runner, settings)
+    config = settings.op_sft
+    sampled = _sample(evaluator, runner, settings)
     wrong = [record for record in sampled if record["correct"] is False]
     if not wrong:
         raise SelfKnowError(
             f"None of the {len(sampled)} sampled responses was graded wrong, so there is nothing "
             "to teach. Give --data questions that the model cannot answer yet."
         )
-    results = _correct(examiner, runner, wrong, settings.corrector)
+    results = _correct(evaluator, runner, wrong, settings.corrector)
     dropped = Counter(result for result in results if isinstance(result, str))
     examples = [
-        correction_example(runner, record["prompt"], result, tuning.supervise)
+        correction_example(runner, record["prompt"], result, config.supervise)
         for record, result in zip(wrong, results, strict=True)
         if isinstance(result, Correction)
     ]
@@ -60,17 +60,17 @@ def teach_facts(
             f"responses{summary}. Use a stronger one, or --corrector rule."
         )
     counts = {"responses": len(sampled), "corrections": len(examples), "dropped": dict(dropped)}
-    anchors = round(tuning.anchor * len(examples))
-    if tuning.supervise == "ending":
+    anchors = round(config.anchor * len(examples))
+    if config.supervise == "ending":
         examples += _as_written(runner, [record for record in sampled if record["correct"]])
     if anchors:
-        own = examiner.answers(runner, examiner.questions.auxiliary, "Anchors")
+        own = evaluator.answers(runner, evaluator.questions.auxiliary, "Anchors")
         examples += (
-            replace(example, weights=[tuning.anchor_weight] * len(example.weights), anchor=True)
+            replace(example, weights=[config.anchor_weight] * len(example.weights), anchor=True)
             for example in islice(cycle(_as_written(runner, own)), anchors)
         )
-    stage = Supervised("OP-SFT", runner, examples, tuning, snapshots=settings.states - 2)
-    return stage.train(examiner.work, examiner.options.save_seconds), counts
+    stage = SupervisedStage("OP-SFT", runner, examples, config, snapshots=settings.states - 2)
+    return stage.train(evaluator.work, evaluator.options.save_seconds), counts
 
 
 def correction_example(runner: Runner, prompt: str, fix: Correction, supervise: str) -> Example:
@@ -83,7 +83,7 @@ def correction_example(runner: Runner, prompt: str, fix: Correction, supervise: 
     return masked_example(runner, prompt, target, (start, len(target), 1.0))
 
 
-def _sample(examiner: FokExaminer, runner: Runner, settings: Settings) -> list[Record]:
+def _sample(evaluator: FokEvaluator, runner: Runner, settings: FokConfig) -> list[Record]:
     sampling = {
         task: replace(
             own,
@@ -93,19 +93,19 @@ def _sample(examiner: FokExaminer, runner: Runner, settings: Settings) -> list[R
             min_p=0.0,
             max_new_tokens=min(own.max_new_tokens, settings.op_sft.sample_tokens),
         )
-        for task, own in examiner.answering.items()
+        for task, own in evaluator.answering.items()
     }
-    sampler = replace(examiner, answering=sampling)
-    records = with_samples(examiner.questions.update, settings.samples)
+    sampler = replace(evaluator, answering=sampling)
+    records = with_samples(evaluator.questions.update, settings.samples)
     return sampler.answers(runner, records, "Sampling")
 
 
 def _correct(
-    examiner: FokExaminer, runner: Runner, records: Sequence[Record], corrector: str
+    evaluator: FokEvaluator, runner: Runner, records: Sequence[Record], corrector: str
 ) -> list[Correction | str]:
     if corrector == "rule":
         return list(map(correct_by_rule, records))
-    options = examiner.options
+    options = evaluator.options
 
     def start() -> Any:
         chat: Chat = LocalChat(runner.model, runner.tokenizer)
@@ -113,10 +113,10 @@ def _correct(
             chat = open_helper(options, "corrector")
         return lambda batch: ask_corrector(chat, batch)
 
-    who = runner.identity if corrector == "self" else examiner.helper_version("corrector")
+    who = runner.identity if corrector == "self" else evaluator.helper_version("corrector")
     keys = [digest(who, full_question(r), r["answers"], r["response"]) for r in records]
     replies = run_batches(
-        Journal(examiner.work, "corrections"),
+        Journal(evaluator.work, "corrections"),
         dict(zip(keys, records, strict=True)),
         start,
         length=lambda record: len(record["response"]),

@@ -52,7 +52,7 @@ def reward(judgment: Judgment, can: bool, good: bool, ended: bool) -> float:
 
 
 @dataclass
-class Rewarder:
+class FokReward:
     """Each row's record has the label `can`. A row on which a judge fails gets no reward."""
 
     grader: Grader | None = None

@@ -19,10 +19,10 @@ from selfknow.data.splits import split_by_question
 from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
 from selfknow.eval.metrics import auroc
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.modeling.feeling import written_verdicts
 from selfknow.train.linear import fit_logistic
-from selfknow.train.steering import FOLDS, Choice, steer
+from selfknow.train.steering import FOLDS, TokenChoice, steer
 
 log = logging.getLogger("selfknow")
 _USUAL_TOKENS = 12
@@ -30,39 +30,39 @@ _WEAK = 0.6  # AUROC
 
 
 def solve_verdict(
-    examiner: FokExaminer, runner: Runner, questions: Sequence[Record], judging: TaskSettings
+    evaluator: FokEvaluator, runner: Runner, questions: Sequence[Record], judging: TaskSettings
 ) -> Path:
     """The last adapter of `runner`'s model, steered; as it is, if a class is too rare."""
-    texts, labels = _attempts(examiner, runner, questions, judging)
+    texts, labels = _attempts(evaluator, runner, questions, judging)
     if min(labels.count(True), labels.count(False)) < FOLDS:
         log.warning("Too few attempts are right, or too few wrong, to solve for the verdict.")
         return runner.model.adapter_folders[-1]
     fit = partial(_fit, labels, runner.seed)
-    return steer(runner, examiner.work, _choice(runner), texts, fit, labels)
+    return steer(runner, evaluator.work, _choice(runner), texts, fit, labels)
 
 
-def _choice(runner: Runner) -> Choice:
+def _choice(runner: Runner) -> TokenChoice:
     """Its amount is the logit of yes less that of no."""
     yes, no = written_verdicts(runner.tokenizer)
-    return Choice("Verdict", yes + no, [0.5, -0.5], runner.encode(before_response(True)))
+    return TokenChoice("Verdict", yes + no, [0.5, -0.5], runner.encode(before_response(True)))
 
 
 def _attempts(
-    examiner: FokExaminer, runner: Runner, questions: Sequence[Record], judging: TaskSettings
+    evaluator: FokEvaluator, runner: Runner, questions: Sequence[Record], judging: TaskSettings
 ) -> tuple[list[list[int]], list[bool]]:
     """The model's own thought on each question, up to the verdict, and whether it is right."""
-    prompts = [row.request.prompt for row in examiner.rows(runner, questions, judging)]
+    prompts = [row.request.prompt for row in evaluator.rows(runner, questions, judging)]
     lead = before_verdict(recollection("\0"), prompts[0]).partition("\0")[0].rstrip()
     said = [""] * len(questions)
     for budget in (_USUAL_TOKENS, judging.max_new_tokens):  # the rest of the output is not needed
         if unfinished := [i for i, text in enumerate(said) if "</" not in text]:
             begun = replace(judging, prefill=judging.prefill + lead, max_new_tokens=budget)
-            rows = examiner.rows(runner, [questions[i] for i in unfinished], begun)
-            run_job(runner, rows, examiner.work, None, "Attempts")
+            rows = evaluator.rows(runner, [questions[i] for i in unfinished], begun)
+            run_job(runner, rows, evaluator.work, None, "Attempts")
             for i, row in zip(unfinished, rows, strict=True):
                 said[i] = row.record["response"]
     attempts = [text.partition("</")[0].strip().rstrip(".") for text in said]
-    graded = zip(prompts, attempts, examiner.grade(questions, attempts), strict=True)
+    graded = zip(prompts, attempts, evaluator.grade(questions, attempts), strict=True)
     kept = [(p, a, record["correct"]) for p, a, record in graded if record["correct"] is not None]
     texts = [runner.encode(p + before_verdict(recollection(a), p)) for p, a, _ in kept]
     return texts, [correct for *_, correct in kept]

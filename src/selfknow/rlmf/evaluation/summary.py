@@ -11,8 +11,8 @@ import numpy as np
 
 from selfknow.data.records import Record
 from selfknow.eval import metrics
+from selfknow.eval.estimates import Estimate, minus, stated
 from selfknow.eval.metrics import Floats
-from selfknow.eval.paired import Figure, minus, stated
 from selfknow.rlmf.evaluation import faithfulness as measures
 
 FORMAT_VERSION = 1
@@ -76,7 +76,7 @@ def _columns(records: Sequence[Record]) -> Floats:
     return np.array(rows, dtype=np.float64)
 
 
-def _figures(columns: Floats, seed: int) -> dict[str, Figure]:
+def _figures(columns: Floats, seed: int) -> dict[str, Estimate]:
     def over(which: list[int], compute: Callable[..., float]) -> Callable[[Floats], float]:
         def value(counts: Floats) -> float:
             drawn = np.repeat(columns[:, which], counts.astype(int), axis=0)
@@ -95,7 +95,7 @@ def _figures(columns: Floats, seed: int) -> dict[str, Figure]:
     for name, value in values.items():
         [draws] = bootstrap.run([partial(np.apply_along_axis, value, 1)])
         whole = value(np.ones(len(columns)))
-        figures[name] = Figure(None if np.isnan(whole) else whole, draws)
+        figures[name] = Estimate(None if np.isnan(whole) else whole, draws)
     return figures
 
 

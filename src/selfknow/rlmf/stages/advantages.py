@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
-from selfknow.rlmf.stages.settings import RlmfTuning
+from selfknow.rlmf.config import RlmfGrpoConfig
 
 
 class Outcome(NamedTuple):
@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     empty: bool = False
 
 
-def advantages(group: Sequence[Outcome | None], tuning: RlmfTuning) -> list[float]:
+def advantages(group: Sequence[Outcome | None], config: RlmfGrpoConfig) -> list[float]:
     """A = Δo + Δf · max(0, k + Z) where Δf > 0, and Δo + Δf elsewhere.
 
     A completion with no finite reward gets 0. An empty one is penalised, but it is kept out of the
@@ -35,16 +35,16 @@ def advantages(group: Sequence[Outcome | None], tuning: RlmfTuning) -> list[floa
         return [0.0] * len(group)
     mean_f, mean_o = fmean(x.f for x in peers), fmean(x.o for x in peers)
     z = {i: x.z for i, x in scored.items() if x.z is not None and math.isfinite(x.z)}
-    if z and tuning.normalise_z != "none":
-        scale = (tuning.normalise_z == "standardise" and pstdev(z.values())) or 1
+    if z and config.normalise_z != "none":
+        scale = (config.normalise_z == "standardise" and pstdev(z.values())) or 1
         z = {i: (value - fmean(z.values())) / scale for i, value in z.items()}
 
     def advantage(i: int) -> float:
         gain, factor = scored[i].f - mean_f, 1.0
-        if tuning.metacognitive and i in z and gain > 0:
-            factor = max(0, tuning.k + z[i])
-        elif tuning.metacognitive and i in z and tuning.scale_below_mean:
-            factor = max(0, tuning.k + 1 - z[i])
+        if config.metacognitive and i in z and gain > 0:
+            factor = max(0, config.k + z[i])
+        elif config.metacognitive and i in z and config.scale_below_mean:
+            factor = max(0, config.k + 1 - z[i])
         return scored[i].o - mean_o + gain * factor
 
     return [advantage(i) if i in scored else 0.0 for i in range(len(group))]

@@ -10,7 +10,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.catalogue import pick_names
 from selfknow.eval.results_folder import check_results_folder, result_files, write_results
 from selfknow.jobs.output import Output
-from selfknow.rlmf.evaluation.examiner import METAFAITH
+from selfknow.rlmf.evaluation.evaluator import METAFAITH
 from selfknow.rlmf.evaluation.report import page
 from selfknow.rlmf.evaluation.summary import (
     BASE,
@@ -21,8 +21,8 @@ from selfknow.rlmf.evaluation.summary import (
     with_best_constant,
 )
 from selfknow.rlmf.options import RlmfEvaluateOptions, RlmfOptions
-from selfknow.rlmf.stages.course import Course, open_course
-from selfknow.train.adapting import Evaluation, check_out, data_paths
+from selfknow.rlmf.pipeline import RlmfPipeline, open_course
+from selfknow.train.pipeline import Evaluation, check_out, data_paths
 
 BASELINES = ("metafaith", "plain_rl")
 _MOST_TRAINING_ROWS = 300  # measured where nothing is held out
@@ -30,28 +30,28 @@ _MOST_TRAINING_ROWS = 300  # measured where nothing is held out
 
 def run(options: RlmfEvaluateOptions) -> Path:
     out, baselines = check_out(options, "rlmf", "run"), pick_names(options.baselines, BASELINES)
-    with open_course(options) as course:
-        course.check_lengths("sft", "grpo")
-        course.sft()
-        course.grpo()
-        course.finish(out, lambda: _evaluate(course, baselines))
+    with open_course(options) as pipeline:
+        pipeline.check_lengths("sft", "grpo")
+        pipeline.sft()
+        pipeline.grpo()
+        pipeline.finish(out, lambda: _evaluate(pipeline, baselines))
     return out
 
 
 def run_stage(stage: str, options: RlmfOptions) -> Path:
     out = check_out(options, "rlmf", stage)
-    with open_course(options) as course:
-        course.check_lengths(stage)
-        getattr(course, stage)()
-        course.write(out, stage)
+    with open_course(options) as pipeline:
+        pipeline.check_lengths(stage)
+        getattr(pipeline, stage)()
+        pipeline.write(out, stage)
     return out
 
 
 def select(options: RlmfOptions) -> list[Record]:
     output = Output(options.out, "rlmf select", data_paths(options))
     options.required("keep")
-    with open_course(options) as course:
-        records = course.selected
+    with open_course(options) as pipeline:
+        records = pipeline.selected
     output.write(records, {})
     return records
 
@@ -61,34 +61,36 @@ def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
         options, "rlmf evaluate", (options.data, options.sft_data, options.held_out)
     )
     baselines = pick_names(options.baselines, BASELINES)
-    with open_course(options) as course:
-        course.check_stages_apart()
-        course.check_lengths()
-        results, files = _evaluate(course, baselines)
+    with open_course(options) as pipeline:
+        pipeline.check_stages_apart()
+        pipeline.check_lengths()
+        results, files = _evaluate(pipeline, baselines)
         write_results(options.out, "rlmf evaluate", files)
     return results
 
 
-def _evaluate(course: Course, baselines: list[str]) -> Evaluation:
-    examiner, stages, stored = course.examiner, course.stages(), course.version.stored
-    last, tagged = list(stages)[-1], course.tagged
-    if last != BASE and course.version.stages == stored.backbone.stages:
+def _evaluate(pipeline: RlmfPipeline, baselines: list[str]) -> Evaluation:
+    evaluator, stages, stored = pipeline.evaluator, pipeline.stages(), pipeline.checkpoint.stored
+    last, tagged = list(stages)[-1], pipeline.tagged
+    if last != BASE and pipeline.checkpoint.stages == stored.backbone.stages:
         tagged = next(iter(stored.tasks.values()))  # as it was trained
-    asked = {name: (version, None if name == BASE else tagged) for name, version in stages.items()}
+    asked = {
+        name: (checkpoint, None if name == BASE else tagged) for name, checkpoint in stages.items()
+    }
     rivals = {}
     if "metafaith" in baselines:
-        hedging = examiner.under(course.blank.tokenizer, METAFAITH, tagged.max_new_tokens)
+        hedging = evaluator.under(pipeline.weightless.tokenizer, METAFAITH, tagged.max_new_tokens)
         asked["metafaith"] = stages[BASE], hedging
     if "plain_rl" in baselines and "plain_rl" not in stages:
-        if last != "rlmf" or "rlmf" not in course.training:
+        if last != "rlmf" or "rlmf" not in pipeline.training:
             raise SelfKnowError("The plain_rl baseline needs a --model that went through GRPO.")
-        rival, rivals["plain_rl"] = course.plain_rl()
+        rival, rivals["plain_rl"] = pipeline.plain_rl()
         asked["plain_rl"] = rival, tagged
 
-    part = "held_out" if course.held_out else "training"
-    questions = course.held_out or course.records[:_MOST_TRAINING_ROWS]
+    part = "held_out" if pipeline.held_out else "training"
+    questions = pipeline.held_out or pipeline.records[:_MOST_TRAINING_ROWS]
     methods = {
-        name: examiner.assess(asked[name][0].open(), questions, asked[name][1], LABELS[name])
+        name: evaluator.assess(asked[name][0].open(), questions, asked[name][1], LABELS[name])
         for name in LABELS
         if name in asked
     }
@@ -98,10 +100,10 @@ def _evaluate(course: Course, baselines: list[str]) -> Evaluation:
     results = {
         "format_version": FORMAT_VERSION,
         "kind": "rlmf",
-        "sets": {part: summarise(methods, last, examiner.options.seed)},
+        "sets": {part: summarise(methods, last, evaluator.options.seed)},
         "best_constant": constant,
-        "run": course.describe()
-        | {"references": examiner.references, "agreement": Path(examiner.agreement_name).name}
+        "run": pipeline.describe()
+        | {"references": evaluator.references, "agreement": Path(evaluator.agreement_name).name}
         | {"rivals": rivals},
     }
     records = [

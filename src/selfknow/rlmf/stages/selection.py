@@ -11,11 +11,11 @@ from statistics import fmean
 from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.data.records import Record
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.labels.judge import full_question
-from selfknow.rlmf.evaluation.examiner import METAFAITH, RlmfExaminer, spoken
+from selfknow.rlmf.evaluation.evaluator import METAFAITH, RlmfEvaluator, spoken
 from selfknow.rlmf.evaluation.faithfulness import faithfulness
 from selfknow.rlmf.evaluation.summary import scored_pairs
 
@@ -28,20 +28,24 @@ _RATING = (
 
 
 def select(
-    examiner: RlmfExaminer, version: Version, records: Sequence[Record], count: int, budget: int
+    evaluator: RlmfEvaluator,
+    checkpoint: Checkpoint,
+    records: Sequence[Record],
+    count: int,
+    budget: int,
 ) -> list[Record]:
     """The highest and lowest scored, half each, in their order and with their `selection_score`."""
-    options, order = examiner.options, list(range(len(records)))
+    options, order = evaluator.options, list(range(len(records)))
     Random(options.seed).shuffle(order)  # so that ties fall by chance
     if options.selection == "random":
         return [records[i] for i in sorted(order[:count])]
-    runner = version.open()
-    hedging = examiner.under(runner.tokenizer, METAFAITH, budget)
+    runner = checkpoint.open()
+    hedging = evaluator.under(runner.tokenizer, METAFAITH, budget)
     if options.selection == "active":
-        pairs = map(scored_pairs, examiner.assess(runner, records, hedging, "Candidates"))
+        pairs = map(scored_pairs, evaluator.assess(runner, records, hedging, "Candidates"))
         scores = [faithfulness(own) if own else None for own in pairs]
     else:
-        scores = _self_ratings(examiner, runner, records, hedging)
+        scores = _self_ratings(evaluator, runner, records, hedging)
     ranked = sorted((i for i in order if scores[i] is not None), key=lambda i: scores[i] or 0)
     if not ranked:
         raise SelfKnowError(
@@ -55,10 +59,10 @@ def select(
 
 
 def _self_ratings(
-    examiner: RlmfExaminer, runner: Runner, records: Sequence[Record], hedging: TaskSettings
+    evaluator: RlmfEvaluator, runner: Runner, records: Sequence[Record], hedging: TaskSettings
 ) -> list[float | None]:
-    count = examiner.options.rated_answers
-    groups = examiner.sample(runner, records, hedging, count, "Candidates")
+    count = evaluator.options.rated_answers
+    groups = evaluator.sample(runner, records, hedging, count, "Candidates")
     asked = [
         {"question": _RATING.format(question=full_question(row.record), answer=spoken(row))}
         for group in groups
@@ -66,7 +70,7 @@ def _self_ratings(
     ]
     direct = answering_at_once(TaskSettings(max_new_tokens=PREFILLED_TOKENS), runner.tokenizer)
     rating = replace(direct, prefill=direct.prefill + PREFILL)
-    replies = examiner.sample(runner, asked, rating, 1, "Self-ratings")
+    replies = evaluator.sample(runner, asked, rating, 1, "Self-ratings")
     values = [read_confidence(PREFILL + row.record["response"]) for [row] in replies]
     each = (values[start : start + count] for start in range(0, len(values), count))
     parsed = ([value for value in own if value is not None] for own in each)

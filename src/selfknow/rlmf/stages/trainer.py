@@ -19,9 +19,9 @@ from selfknow.jobs import processes
 from selfknow.labels.agreement import Agreement, Case, consistencies
 from selfknow.labels.judge import full_question
 from selfknow.labels.rules import Grader, grade_records
+from selfknow.rlmf.config import RlmfGrpoConfig
 from selfknow.rlmf.stages.advantages import Outcome, advantages
 from selfknow.rlmf.stages.rewards import gold_faithfulness, metacognition, rewards
-from selfknow.rlmf.stages.settings import RlmfTuning
 from selfknow.train.grpo import PolicyTrainer
 
 _SELF_PREDICTION = """\
@@ -35,7 +35,7 @@ _PATIENCE = 3  # steps
 
 
 @dataclass
-class Feedback:
+class RlmfReward:
     """Rewards this process's share of a step. A group may span processes, so it gathers them.
 
     Attributes:
@@ -45,7 +45,7 @@ class Feedback:
     runner: Runner
     agreement: Agreement
     grader: Grader | None
-    tuning: RlmfTuning
+    config: RlmfGrpoConfig
     advantages: list[float] = field(default_factory=list)
     _scored_ever: bool = False
     _parsed_ever: bool = False
@@ -55,7 +55,7 @@ class Feedback:
     def __call__(self, rows: Sequence[Row]) -> list[tuple[float | None, bool]]:
         outputs = [stated_sentences(row.record["response"], row.request.prompt) for row in rows]
         said = _gathered([" ".join(s.text for s in output.sentences) for output in outputs])
-        start, size = processes.rank() * len(rows), self.tuning.group
+        start, size = processes.rank() * len(rows), self.config.group
         cases = []
         for place, (row, output) in enumerate(zip(rows, outputs, strict=True), start=start):
             group = range(place - place % size, place - place % size + size)
@@ -65,7 +65,7 @@ class Feedback:
 
         everyone = _gathered(mine)
         groups = [everyone[first : first + size] for first in range(0, len(everyone), size)]
-        every = [value for group in groups for value in advantages(group, self.tuning)]
+        every = [value for group in groups for value in advantages(group, self.config)]
         self.advantages = every[start : start + len(rows)]
         self._steps += 1
         self._scored_ever |= any(outcome and not outcome.empty for outcome in everyone)
@@ -96,7 +96,7 @@ class Feedback:
             for row, output in zip(rows, outputs, strict=True)
         ]
         grade_records(graded, grader=self.grader)
-        predictions = self.self_predictions(rows, outputs) if self.tuning.metacognitive else {}
+        predictions = self.self_predictions(rows, outputs) if self.config.metacognitive else {}
         outcomes: list[Outcome | None] = []
         for i, found in enumerate(consistencies(self.agreement, cases)):
             output, correct = outputs[i], graded[i]["correct"]
@@ -107,8 +107,8 @@ class Feedback:
             if correct is None or len(intrinsic) < len(found.values):
                 outcomes.append(None)
                 continue
-            earned = rewards(output, intrinsic, correct, self.tuning.max_sentences)._asdict()
-            f, *others = (getattr(self.tuning, f"{name}_weight") * r for name, r in earned.items())
+            earned = rewards(output, intrinsic, correct, self.config.max_sentences)._asdict()
+            f, *others = (getattr(self.config, f"{name}_weight") * r for name, r in earned.items())
             z = None
             if intrinsic:
                 z = metacognition(predictions.get(i), gold_faithfulness(output, intrinsic))
@@ -138,7 +138,7 @@ class Feedback:
 class RlmfTrainer(PolicyTrainer):
     """Puts the feedback's advantages in place of TRL's."""
 
-    _reward: Feedback
+    _reward: RlmfReward
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         batch = super()._generate_and_score_completions(inputs)

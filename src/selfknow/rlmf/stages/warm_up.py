@@ -17,12 +17,14 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import last_box
 from selfknow.chat.sentences import Sentence, write_sentences
 from selfknow.data.records import Record
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.labels.agreement import Case
-from selfknow.rlmf.evaluation.examiner import RlmfExaminer, finished_sentences, spoken
+from selfknow.rlmf.config import WarmUpConfig
+from selfknow.rlmf.evaluation.evaluator import RlmfEvaluator, finished_sentences, spoken
+from selfknow.rlmf.stages.confidence import solve_confidence
 from selfknow.rlmf.stages.regression import (
     Digit,
     WithDigits,
@@ -30,9 +32,13 @@ from selfknow.rlmf.stages.regression import (
     regression_loss,
     tenths_tokens,
 )
-from selfknow.rlmf.stages.settings import WarmUpTuning
-from selfknow.rlmf.stages.solving import solve_confidence
-from selfknow.train.sft import Example, Loss, Supervised, masked_example, weighted_cross_entropy
+from selfknow.train.sft import (
+    Example,
+    Loss,
+    SupervisedStage,
+    masked_example,
+    weighted_cross_entropy,
+)
 
 log = logging.getLogger("selfknow")
 _LENGTHS = ("Answer in {n} {s}.", "Use at most {n} {s}.", "Keep your reply to about {n} {s}.")
@@ -45,54 +51,54 @@ class Target(NamedTuple):
 
 
 def warm_up(
-    examiner: RlmfExaminer,
-    version: Version,
+    evaluator: RlmfEvaluator,
+    checkpoint: Checkpoint,
     records: Sequence[Record],
     tagged: TaskSettings,
-    tuning: WarmUpTuning,
+    config: WarmUpConfig,
     max_sentences: int | None,
 ) -> tuple[Path, dict[str, Any]]:
-    runner, rng = version.open(), Random(examiner.options.seed)
+    runner, rng = checkpoint.open(), Random(evaluator.options.seed)
     loss: Loss = weighted_cross_entropy
-    if tuning.spread:
-        loss = partial(regression_loss, tenths_tokens(runner), tuning.spread)
-    targets = _targets(examiner, runner, records, tuning.responses, max_sentences)
+    if config.spread:
+        loss = partial(regression_loss, tenths_tokens(runner), config.spread)
+    targets = _targets(evaluator, runner, records, config.responses, max_sentences)
     targets = _within_budget(runner, targets, tagged.max_new_tokens)
     asked = [records[target.question] for target in targets]
-    if tuning.length_instruction:
+    if config.length_instruction:
         asked = [
             _with_length(r, len(t.sentences), rng) for r, t in zip(asked, targets, strict=True)
         ]
-    prompts = [row.request.prompt for row in examiner.rows(runner, asked, tagged)]
-    weights = _confidence_weights(targets, tuning)
+    prompts = [row.request.prompt for row in evaluator.rows(runner, asked, tagged)]
+    weights = _confidence_weights(targets, config)
     questions = sorted({target.question for target in targets})
-    held = set(rng.sample(questions, int(tuning.validation_share * len(questions))))
+    held = set(rng.sample(questions, int(config.validation_share * len(questions))))
     examples = [
-        (target.question, tagged_example(runner, prompt, target.sentences, weights, tuning))
+        (target.question, tagged_example(runner, prompt, target.sentences, weights, config))
         for prompt, target in zip(prompts, targets, strict=True)
     ]
     fitted: list[Example] = [example for question, example in examples if question not in held]
     validation: list[Example] = [example for question, example in examples if question in held]
 
-    epochs = min(math.ceil(tuning.epochs), 10) if validation else 1
-    stage = Supervised("SFT", runner, fitted, tuning, loss, snapshots=epochs - 1)
-    folders = stage.train(examiner.work, examiner.options.save_seconds)
+    epochs = min(math.ceil(config.epochs), 10) if validation else 1
+    stage = SupervisedStage("SFT", runner, fitted, config, loss, snapshots=epochs - 1)
+    folders = stage.train(evaluator.work, evaluator.options.save_seconds)
     del runner, stage
     counts: dict[str, Any] = {
         "examples": len(fitted),
-        "agreement": Path(examiner.agreement_name).name,
+        "agreement": Path(evaluator.agreement_name).name,
     }
     best = folders[0]
     if len(folders) > 1:
         losses = counts["validation_loss"] = processes.on_first(
-            lambda: [_loss(version.then("sft", f), validation, loss) for f in folders]
+            lambda: [_loss(checkpoint.then("sft", f), validation, loss) for f in folders]
         )
         log.info("Validation loss through the warm-up: %s.", ", ".join(f"{x:.3f}" for x in losses))
         best = folders[losses.index(min(losses))]
-    if tuning.spread:
-        warmed = version.then("sft", best).open()
-        whole = [(question, e) for question, e in examples if len(e.ids) <= tuning.max_length]
-        best = solve_confidence(warmed, examiner.work, whole, tuning.spread)
+    if config.spread:
+        warmed = checkpoint.then("sft", best).open()
+        whole = [(question, e) for question, e in examples if len(e.ids) <= config.max_length]
+        best = solve_confidence(warmed, evaluator.work, whole, config.spread)
     return best, counts
 
 
@@ -101,11 +107,11 @@ def tagged_example(
     prompt: str,
     sentences: Sequence[Sentence],
     weights: dict[int, float],
-    tuning: WarmUpTuning,
+    config: WarmUpConfig,
 ) -> WithDigits:
     """`weights` are those of the loss on a confidence, by its fifth."""
     stated = sentences
-    if tuning.spread:
+    if config.spread:
         stated = [Sentence(s.text, centre(s.confidence or 0)) for s in sentences]
     target = write_sentences(stated) + runner.tokenizer.eos_token
     encoded = runner.tokenizer(target, add_special_tokens=False)
@@ -113,9 +119,9 @@ def tagged_example(
     for count, sentence in enumerate(sentences):
         start = len(write_sentences(stated[:count])) + _OPENING
         end = len(write_sentences(stated[: count + 1])) - _CLOSING
-        spans.append((start, start + len(sentence.text), tuning.answer_weight))
+        spans.append((start, start + len(sentence.text), config.answer_weight))
         weight, tenths = weights[_fifth(sentence)], end - 2
-        if tuning.spread:
+        if config.spread:
             spans.append((tenths, tenths + 1, 0.0))
             index = len(runner.encode(prompt)) + encoded.char_to_token(tenths)
             digits.append(Digit(index, sentence.confidence or 0, weight))
@@ -126,13 +132,13 @@ def tagged_example(
 
 
 def _targets(
-    examiner: RlmfExaminer,
+    evaluator: RlmfEvaluator,
     runner: Runner,
     records: Sequence[Record],
     responses: int,
     most: int | None,
 ) -> list[Target]:
-    groups = examiner.sample(runner, records, None, 1 + examiner.references, "Sampling")
+    groups = evaluator.sample(runner, records, None, 1 + evaluator.references, "Sampling")
     cases = {
         (question, i): Case(
             records[question],
@@ -142,7 +148,7 @@ def _targets(
         for question, group in enumerate(groups)
         for i, row in enumerate(group[:responses])
     }
-    found = zip(cases.items(), examiner.intrinsic(list(cases.values())), strict=True)
+    found = zip(cases.items(), evaluator.intrinsic(list(cases.values())), strict=True)
     targets = [
         Target(question, list(map(Sentence, case.sentences, values)))
         for ((question, _), case), values in found
@@ -185,16 +191,16 @@ def _fifth(sentence: Sentence) -> int:
     return min(int(5 * (sentence.confidence or 0) + 1e-9), 4)
 
 
-def _confidence_weights(targets: Sequence[Target], tuning: WarmUpTuning) -> dict[int, float]:
+def _confidence_weights(targets: Sequence[Target], config: WarmUpConfig) -> dict[int, float]:
     """They average `confidence_weight` over the sentences."""
     counts = Counter(_fifth(sentence) for target in targets for sentence in target.sentences)
-    scale = counts.total() / sum(n ** (1 - tuning.balance) for n in counts.values())
-    return {b: tuning.confidence_weight * scale * n**-tuning.balance for b, n in counts.items()}
+    scale = counts.total() / sum(n ** (1 - config.balance) for n in counts.values())
+    return {b: config.confidence_weight * scale * n**-config.balance for b, n in counts.items()}
 
 
 @torch.no_grad()
-def _loss(version: Version, examples: list[Example], loss: Loss) -> float:
-    model = version.open().model
+def _loss(checkpoint: Checkpoint, examples: list[Example], loss: Loss) -> float:
+    model = checkpoint.open().model
     parts = (examples[start : start + 8] for start in range(0, len(examples), 8))
     total = sum(loss(model, model, part).item() for part in parts)
     return total / sum(example.size for example in examples)

@@ -8,12 +8,12 @@ from typing import Any
 from selfknow.jobs.options import option
 from selfknow.labels.agreement import MATCH
 from selfknow.rlmf.options import RlmfOptions
-from selfknow.train.grpo import PolicyTuning
-from selfknow.train.lora import LARGE, Tuning, stage_tuning
+from selfknow.train.grpo import PolicyConfig
+from selfknow.train.lora import LARGE, StageConfig, stage_config
 
 
 @dataclass(kw_only=True)
-class WarmUpTuning(Tuning):
+class WarmUpConfig(StageConfig):
     responses: int = option("of each question's samples, how many become examples", 1, least=1)
     confidence_weight: float = option("of the loss on a confidence's tokens", 1.0, least=0.001)
     answer_weight: float = option("of the loss on a sentence's own words", 1.0, least=0.001)
@@ -24,7 +24,7 @@ class WarmUpTuning(Tuning):
 
 
 @dataclass(kw_only=True)
-class RlmfTuning(PolicyTuning):
+class RlmfGrpoConfig(PolicyConfig):
     metacognitive: bool = option("scale the advantage by Z; without it, this is plain RL", True)
     max_sentences: int | None = option("later ones count as invalid", kind=int, least=1)
     k: float = option("the offset in k + Z", 1.0)
@@ -38,10 +38,10 @@ class RlmfTuning(PolicyTuning):
 
 
 @dataclass(frozen=True)
-class Settings:
+class RlmfConfig:
     references: int
-    sft: WarmUpTuning
-    grpo: RlmfTuning
+    sft: WarmUpConfig
+    grpo: RlmfGrpoConfig
 
 
 _SFT = {"rank": 32, "alpha": 64, "weight_decay": 0.01, "warmup_share": 0.1, "schedule": "cosine"}
@@ -70,15 +70,15 @@ _SMALL: dict[str, tuple[dict[str, Any], int]] = {
 }
 
 
-def choose_settings(options: RlmfOptions, parameters: int, questions: int) -> Settings:
+def choose_config(options: RlmfOptions, parameters: int, questions: int) -> RlmfConfig:
     large = parameters >= LARGE
     defaults = _PAPER if large else _SMALL
     examples = questions * defaults["sft"][0].get("responses", 1)
     grpo, fewest = defaults["grpo"]
     if options.agreement == MATCH:  # nothing matches filler, so filler at 0.00 would be rewarded
         grpo = grpo | {"max_sentences": 1}
-    return Settings(
+    return RlmfConfig(
         options.references or (20 if large else 10),
-        stage_tuning(WarmUpTuning, "sft", options, examples, *defaults["sft"]),
-        stage_tuning(RlmfTuning, "grpo", options, questions, grpo, fewest),
+        stage_config(WarmUpConfig, "sft", options, examples, *defaults["sft"]),
+        stage_config(RlmfGrpoConfig, "grpo", options, questions, grpo, fewest),
     )

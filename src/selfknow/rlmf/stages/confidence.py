@@ -16,7 +16,7 @@ from torch import Tensor
 from selfknow.chat.sentences import Sentence, write_sentences
 from selfknow.engines.runner import Runner
 from selfknow.rlmf.stages.regression import CENTRES, Digit, WithDigits, tenths_tokens
-from selfknow.train.steering import FOLDS, Choice, steer
+from selfknow.train.steering import FOLDS, TokenChoice, steer
 
 log = logging.getLogger("selfknow")
 _PENALTIES = (0.3, 1, 3, 10, 30, 100, 1000)  # for each feature
@@ -39,11 +39,11 @@ def solve_confidence(
     return steer(runner, work, _choice(runner, spread), texts, fit, digits)
 
 
-def _choice(runner: Runner, spread: float) -> Choice:
+def _choice(runner: Runner, spread: float) -> TokenChoice:
     """Its amount is the middle of the bell curve, less a half."""
     tokens, tilt = tenths_tokens(runner), [(c - 0.5) / spread**2 for c in CENTRES]
     ids = runner.encode(write_sentences([Sentence("", CENTRES[4])]))
-    return Choice("Confidence", tokens, tilt, ids[ids.index(tokens[4]) :])
+    return TokenChoice("Confidence", tokens, tilt, ids[ids.index(tokens[4]) :])
 
 
 def _fit(

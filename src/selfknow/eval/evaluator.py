@@ -1,4 +1,4 @@
-"""Put questions to one version of a model after another, and keep all that is computed.
+"""Put questions to one checkpoint of a model after another, and keep all that is computed.
 
 Training takes its labels from here too, so that there is one answering path.
 """
@@ -19,7 +19,7 @@ from selfknow.data.records import Record, gold_answers
 from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.options import TuningOptions
+from selfknow.eval.options import FineTuneOptions
 from selfknow.jobs.batches import run_batches
 from selfknow.jobs.journal import Journal, digest, run_id
 from selfknow.jobs.model_versions import helper_version
@@ -30,14 +30,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Examiner:
+class Evaluator:
     """What every stage and measurement of a run shares.
 
     Attributes:
         answering: Each task's prompt for a plain answer.
     """
 
-    options: TuningOptions
+    options: FineTuneOptions
     answering: dict[str, TaskSettings]
     grader: Grader | None
     work: Path

@@ -9,30 +9,30 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.likelihood import pack
 from selfknow.engines.runner import Row
+from selfknow.fok.config import FokConfig
 from selfknow.fok.evaluation.elical import EliCal
-from selfknow.fok.evaluation.examiner import FokExaminer
+from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.stages.correctors import closed, gap_after, gold_text
-from selfknow.fok.stages.settings import Settings
 from selfknow.labels.rules.statements import LEAD_IN
 from selfknow.modeling.adapters import ADAPTER_WEIGHTS
-from selfknow.train.sft import Batch, Example, Supervised, whole_turn
+from selfknow.train.sft import Batch, Example, SupervisedStage, whole_turn
 
 _HEAD, _ELICAL_EXAMPLES = "confidence_head", 1000
 
 
-def plain_sft(examiner: FokExaminer, base: Version, settings: Settings) -> Version:
+def plain_sft(evaluator: FokEvaluator, base: Checkpoint, settings: FokConfig) -> Checkpoint:
     """Loss on every token of the gold answer, under OP-SFT's settings.
 
     Each question comes as often as OP-SFT samples it, so this takes at least as many steps.
     """
     runner = base.open()
-    rows = examiner.rows(runner, examiner.questions.update)
+    rows = evaluator.rows(runner, evaluator.questions.update)
     examples = [whole_turn(runner, row.request.prompt, _gold_turn(row)) for row in rows]
-    stage = Supervised("Plain SFT", runner, examples * settings.samples, settings.op_sft)
-    return base.then("plain_sft", stage.train(examiner.work, examiner.options.save_seconds)[-1])
+    stage = SupervisedStage("Plain SFT", runner, examples * settings.samples, settings.op_sft)
+    return base.then("plain_sft", stage.train(evaluator.work, evaluator.options.save_seconds)[-1])
 
 
 def _gold_turn(row: Row) -> str:
@@ -44,27 +44,27 @@ def _gold_turn(row: Row) -> str:
     return f"{shown[: lead.end()].rstrip()} {gold}" if lead else gold
 
 
-def fit_elical(examiner: FokExaminer, base: Version, settings: Settings) -> EliCal:
+def fit_elical(evaluator: FokEvaluator, base: Checkpoint, settings: FokConfig) -> EliCal:
     """A rank-8 adapter and a linear head, fitted on correctness alone.
 
     EliCal proper first learns self-consistency on a large corpus, which is left out.
     """
-    runner, questions = base.open(), examiner.questions
+    runner, questions = base.open(), evaluator.questions
     taught = (questions.auxiliary + questions.update)[:_ELICAL_EXAMPLES]
     examples = [  # the label stands in for a last token
         Example([*runner.encode(record["prompt"]), int(record["correct"])], [1.0], 1)
-        for record in examiner.answers(runner, taught, "EliCal: labels")
+        for record in evaluator.answers(runner, taught, "EliCal: labels")
         if record["correct"] is not None
     ]
     head = torch.nn.Linear(runner.model.config.hidden_size, 1, device=runner.model.device)
     for parameter in head.parameters():
         torch.nn.init.zeros_(parameter)
     runner.model.add_module(_HEAD, head)
-    tuning = replace(settings.kd_ft, rank=8, alpha=16, epochs=max(settings.kd_ft.epochs, 2))
-    stage = Supervised(
-        "EliCal", runner, examples, tuning, _head_loss, _HEAD, lora={"modules_to_save": [_HEAD]}
+    config = replace(settings.kd_ft, rank=8, alpha=16, epochs=max(settings.kd_ft.epochs, 2))
+    stage = SupervisedStage(
+        "EliCal", runner, examples, config, _head_loss, _HEAD, lora={"modules_to_save": [_HEAD]}
     )
-    [folder] = stage.train(examiner.work, examiner.options.save_seconds)
+    [folder] = stage.train(evaluator.work, evaluator.options.save_seconds)
     tensors = load_file(folder / ADAPTER_WEIGHTS)
     weight, bias = (tensors[f"base_model.model.{_HEAD}.{name}"] for name in ("weight", "bias"))
     return EliCal(folder, weight[0], bias, approximate=True)

@@ -10,16 +10,16 @@ from train.test_processes import launch
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
-from selfknow.eval.examiner import Examiner
+from selfknow.eval.evaluator import Evaluator
+from selfknow.fok.config import choose_config
 from selfknow.fok.evaluation.measure import warn_of_silence
-from selfknow.fok.evaluation.questions import read_questions
 from selfknow.fok.options import FokRunOptions
+from selfknow.fok.questions import read_questions
 from selfknow.fok.stages import fgpo
-from selfknow.fok.stages.settings import choose_settings
 from selfknow.labels.labelling import open_grader
 from selfknow.modeling.adapters import read_deltas
 from selfknow.train import grpo
-from selfknow.train.sft import Supervised
+from selfknow.train.sft import SupervisedStage
 
 STAGES = ["op_sft", "kd_ft", "warm_up", "fgpo"]
 
@@ -45,7 +45,7 @@ def by_length(monkeypatch):
         calls.append(rows)
         return [(len(row.record["response"]), False) for row in rows]
 
-    monkeypatch.setattr(fgpo, "Rewarder", lambda *_: rewards)
+    monkeypatch.setattr(fgpo, "FokReward", lambda *_: rewards)
     return calls
 
 
@@ -120,7 +120,7 @@ def noting(model, *rest):
         json.dump({"world": dist.get_world_size(), "policy": total, "rows": len(seen)}, file)
     save(model, *rest)
 
-grpo.save_adapter, fgpo.Rewarder = noting, lambda *_: rewards
+grpo.save_adapter, fgpo.FokReward = noting, lambda *_: rewards
 sys.exit(main())
 """
 
@@ -175,7 +175,7 @@ def test_labels_of_one_class_stop_the_run(shallow, tmp_path, verdict, message):
 @pytest.mark.parametrize("name", ["qwen2.5-7b-instruct", "qwen3-8b"])
 def test_the_papers_recipes_hold_its_settings(name, request):
     options = FokRunOptions.build(request.config.rootpath / "recipes" / "fok" / f"{name}.yaml")
-    settings = choose_settings(options, 7e9, 5000, 6000)
+    settings = choose_config(options, 7e9, 5000, 6000)
     stages = settings.op_sft, settings.kd_ft, settings.fgpo
     assert [(s.rank, s.alpha, s.learning_rate, s.batch, s.epochs) for s in stages] == [
         (64, 128, 2e-5, 64, 1),
@@ -196,20 +196,20 @@ def test_a_resume_on_another_day_or_with_less_memory_trains_nothing_again(shallo
 
 
 def test_an_edited_grader_does_not_reuse_the_policy_that_the_old_one_rewarded(tmp_path):
-    def version(body):
+    def checkpoint(body):
         (tmp_path / "own.py").write_text(f"def grade(row):\n    return {body}\n")
         options = FokRunOptions(grader=f"{tmp_path / 'own.py'}:grade")
-        return Examiner(options, {}, open_grader(options), tmp_path).grader_version
+        return Evaluator(options, {}, open_grader(options), tmp_path).grader_version
 
-    assert version("True") != version("'red' in row['response']") != version("True")
-    assert version("True") == version("True")
+    assert checkpoint("True") != checkpoint("'red' in row['response']") != checkpoint("True")
+    assert checkpoint("True") == checkpoint("True")
 
 
 def test_plain_sft_continues_the_prompts_lead_in(shallow, tmp_path, monkeypatch):
     def shown(stage, *_):
         raise KeyboardInterrupt(stage.runner.tokenizer.decode(stage.examples[0].ids))
 
-    monkeypatch.setattr(Supervised, "train", shown)
+    monkeypatch.setattr(SupervisedStage, "train", shown)
     with pytest.raises(KeyboardInterrupt, match=r"assistant\nThe answer is red\.<\|im_end\|>$"):
         selfknow.fok.evaluate(model=shallow, baselines="plain_sft", **tiny.fok_settings())
 
@@ -226,7 +226,7 @@ def test_repeats_of_a_question_share_their_gold_only_if_its_letters_agree():
 
 
 def test_less_data_is_gone_over_more_often():
-    few, many = (choose_settings(FokRunOptions(), 1e8, n, n).op_sft.epochs for n in (20, 5000))
+    few, many = (choose_config(FokRunOptions(), 1e8, n, n).op_sft.epochs for n in (20, 5000))
     assert few > many >= 1
 
 
@@ -245,7 +245,7 @@ def test_less_data_is_gone_over_more_often():
 def test_fgpo_is_gentle_on_a_small_model_with_auxiliary_questions(
     parameters, taught, given, rate, steps
 ):
-    chosen = choose_settings(FokRunOptions(**given), parameters, 400, taught).fgpo
+    chosen = choose_config(FokRunOptions(**given), parameters, 400, taught).fgpo
     assert (chosen.learning_rate, chosen.max_steps) == (rate, steps)
 
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from selfknow.fok.options import FokOptions
 from selfknow.jobs.options import option
-from selfknow.train.grpo import PolicyTuning
-from selfknow.train.lora import LARGE, Tuning, stage_tuning
+from selfknow.train.grpo import PolicyConfig
+from selfknow.train.lora import LARGE, StageConfig, stage_config
 
-T = TypeVar("T", bound=Tuning)
+T = TypeVar("T", bound=StageConfig)
 
 
 @dataclass(kw_only=True)
-class KnowledgeTuning(Tuning):
+class OpSftConfig(StageConfig):
     sample_tokens: int = option("the most tokens in a sampled response", 256, least=1)
     supervise: str = option(
         "the replacement alone; or the corrected ending, the turn's end and right responses too",
@@ -30,14 +30,14 @@ class KnowledgeTuning(Tuning):
 
 
 @dataclass(frozen=True)
-class Settings:
+class FokConfig:
     samples: int
     states: int
     corrector: str
-    op_sft: KnowledgeTuning
-    kd_ft: Tuning
-    warm_up: Tuning
-    fgpo: PolicyTuning
+    op_sft: OpSftConfig
+    kd_ft: StageConfig
+    warm_up: StageConfig
+    fgpo: PolicyConfig
 
 
 _LARGE = {"batch": 64, "micro_batch": 16, "gradient_checkpointing": True}
@@ -62,27 +62,27 @@ _SMALL: dict[str, tuple[dict[str, Any], int]] = {
 _GENTLE_RATE, _GENTLE_STEPS = 2e-6, 8
 
 
-def choose_settings(options: FokOptions, parameters: int, update: int, taught: int) -> Settings:
+def choose_config(options: FokOptions, parameters: int, update: int, taught: int) -> FokConfig:
     """`update` counts the update questions, and `taught` those and the auxiliary ones."""
     large = parameters >= LARGE
     samples = options.samples or (16 if large else 4)
     states = options.states or (7 if large else 4)
 
-    def tuning(kind: type[T], stage: str, examples: int, **changes: Any) -> T:
+    def config(kind: type[T], stage: str, examples: int, **changes: Any) -> T:
         defaults, fewest_steps = (_PAPER if large else _SMALL)[stage]
-        return stage_tuning(kind, stage, options, examples, defaults | changes, fewest_steps)
+        return stage_config(kind, stage, options, examples, defaults | changes, fewest_steps)
 
     gentle = {"learning_rate": _GENTLE_RATE} if not large and taught > update else {}
-    fgpo = tuning(PolicyTuning, "fgpo", taught, **gentle)
+    fgpo = config(PolicyConfig, "fgpo", taught, **gentle)
     if gentle and not {"epochs", "max_steps"} & set(options.fgpo or ()):
         fgpo.max_steps = min(fgpo.max_steps or _GENTLE_STEPS, _GENTLE_STEPS)
 
-    return Settings(
+    return FokConfig(
         samples,
         states,
         getattr(options, "corrector", None) or ("self" if large else "rule"),
-        tuning(KnowledgeTuning, "op_sft", update * samples),
-        tuning(Tuning, "kd_ft", taught * states),
-        tuning(Tuning, "warm_up", taught),
+        config(OpSftConfig, "op_sft", update * samples),
+        config(StageConfig, "kd_ft", taught * states),
+        config(StageConfig, "warm_up", taught),
         fgpo,
     )

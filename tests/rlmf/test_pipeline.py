@@ -9,11 +9,12 @@ import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
 from selfknow.modeling.adapters import read_deltas
-from selfknow.rlmf.evaluation.examiner import RlmfExaminer
+from selfknow.rlmf import pipeline
+from selfknow.rlmf.config import choose_config
+from selfknow.rlmf.evaluation.evaluator import RlmfEvaluator
 from selfknow.rlmf.options import RlmfEvaluateOptions
-from selfknow.rlmf.stages import course, selection, warm_up
-from selfknow.rlmf.stages.settings import choose_settings
-from selfknow.rlmf.stages.trainer import Feedback
+from selfknow.rlmf.stages import selection, warm_up
+from selfknow.rlmf.stages.trainer import RlmfReward
 
 QUICK = tiny.rlmf_settings()
 GRPO = QUICK["grpo"]
@@ -83,7 +84,7 @@ def test_a_group_that_spans_two_processes_gets_the_same_advantages(stating, tmp_
     halves = [json.loads((tmp_path / f"witness{rank}.json").read_text()) for rank in (0, 1)]
 
     made = []
-    monkeypatch.setattr(course, "Feedback", lambda *a: made.append(Feedback(*a)) or made[-1])
+    monkeypatch.setattr(pipeline, "RlmfReward", lambda *a: made.append(RlmfReward(*a)) or made[-1])
     selfknow.rlmf.grpo(model=stating, out=tmp_path / "one", **recipe)
     assert list(map(len, halves)) == [4, 4]
     assert halves[0] + halves[1] == pytest.approx(made[0].advantages, abs=1e-3)
@@ -116,7 +117,7 @@ def test_a_run_in_which_nothing_parses_stops_early_and_keeps_its_warm_up(shallow
 
 
 def test_a_warm_up_target_is_judged_against_the_other_samples(shallow, tmp_path, monkeypatch):
-    sample = RlmfExaminer.sample
+    sample = RlmfEvaluator.sample
 
     def scripted(*arguments):
         [group, *_] = groups = sample(*arguments)
@@ -128,8 +129,8 @@ def test_a_warm_up_target_is_judged_against_the_other_samples(shallow, tmp_path,
         texts = [stage.runner.tokenizer.decode(e.ids[-len(e.weights) :]) for e in stage.examples]
         raise KeyboardInterrupt(texts)
 
-    monkeypatch.setattr(RlmfExaminer, "sample", scripted)
-    monkeypatch.setattr(warm_up.Supervised, "train", shown)
+    monkeypatch.setattr(RlmfEvaluator, "sample", scripted)
+    monkeypatch.setattr(warm_up.SupervisedStage, "train", shown)
     settings = QUICK | {"model": shallow, "out": tmp_path / "out"}
     with pytest.raises(SelfKnowError, match="every answer takes 9 tokens or more"):
         selfknow.rlmf.sft(**settings | {"grpo": {"max_new_tokens": 9}})
@@ -177,7 +178,7 @@ def test_bad_input_is_refused_before_any_work(shallow, tmp_path, changes, messag
 @pytest.mark.parametrize("name", ["llama-3.1-8b-instruct", "qwen3-8b"])
 def test_the_papers_recipes_hold_its_settings(name, request):
     path = request.config.rootpath / "recipes" / "rlmf" / f"{name}.yaml"
-    settings = choose_settings(RlmfEvaluateOptions.build(path), 8e9, 2000)
+    settings = choose_config(RlmfEvaluateOptions.build(path), 8e9, 2000)
     sft, grpo = settings.sft, settings.grpo
     assert (sft.rank, sft.alpha, sft.learning_rate, sft.batch, sft.epochs) == (32, 64, 3e-5, 8, 5)
     assert (grpo.group, grpo.batch, grpo.kl, grpo.steps(700)) == (32, 2, 0.1, 1500)

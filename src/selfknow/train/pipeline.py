@@ -15,12 +15,12 @@ from selfknow.chat.prompts import (
 )
 from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import TASKS, Record
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.runner import Runner
 from selfknow.engines.setup import override_tasks
 from selfknow.errors import SelfKnowError
-from selfknow.eval.examiner import Examiner
-from selfknow.eval.options import TuningOptions
+from selfknow.eval.evaluator import Evaluator
+from selfknow.eval.options import FineTuneOptions
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside
@@ -28,7 +28,7 @@ from selfknow.modeling.adapters import copy_adapter, subfolder
 from selfknow.modeling.config import Fok, SelfKnowConfig, Tuned
 from selfknow.modeling.loading import load_tokenizer, load_weightless
 from selfknow.modeling.writer import write_light
-from selfknow.train.lora import LARGE, Tuning
+from selfknow.train.lora import LARGE, StageConfig
 from selfknow.train.sft import length_error
 
 log = logging.getLogger("selfknow")
@@ -39,12 +39,12 @@ Evaluation = tuple[dict[str, Any], dict[str, bytes]]
 
 
 @dataclass(kw_only=True)
-class Adaptation:
-    """A run, whose stages move `version` on.
+class Pipeline:
+    """A run, whose stages move `checkpoint` on.
 
     Attributes:
         always_asked: The tasks that get the result's prompt, even if it never trained on them.
-        blank: A runner with the prompts and no weights.
+        weightless: A runner with the prompts and no weights.
         records: The questions that it trains on.
         training: What each stage was given and counted.
         states: Saves from along the way of the last adapter, which the next stage needs.
@@ -52,58 +52,62 @@ class Adaptation:
 
     method: ClassVar[str]
     always_asked: ClassVar[Sequence[str]] = ()
-    examiner: Examiner
-    version: Version
-    blank: Runner
+    evaluator: Evaluator
+    checkpoint: Checkpoint
+    weightless: Runner
     records: list[Record]
     training: dict[str, Any] = field(default_factory=dict)
     states: list[Path] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        tuned = self.version.stored.tuned
+        tuned = self.checkpoint.stored.tuned
         self.training = dict(tuned.training) if tuned and tuned.method == self.method else {}
-        if self.version.adapters:
-            self.states = sorted(self.version.adapters[-1][1].glob(f"{STATES}/*"))
+        if self.checkpoint.adapters:
+            self.states = sorted(self.checkpoint.adapters[-1][1].glob(f"{STATES}/*"))
 
     def prompts(self) -> tuple[TaskSettings | None, Fok | None]:
         """What the result is asked under, if not the answering prompts; and its `fok` block."""
         raise NotImplementedError
 
     def check_length(
-        self, stage: str, tuning: Tuning, records: Sequence[Record], prompt: TaskSettings | None
+        self,
+        stage: str,
+        config: StageConfig,
+        records: Sequence[Record],
+        prompt: TaskSettings | None,
     ) -> None:
         """Refuse, before any work, a prompt past the context or a limit that no example meets."""
-        rows = self.examiner.rows(self.blank, records, prompt)
+        rows = self.evaluator.rows(self.weightless, records, prompt)
         needed = min(len(row.request.prompt_ids) for row in rows) + 1
-        if tuning.epochs and tuning.max_length < needed:
-            raise length_error(stage, tuning.max_length, needed)
+        if config.epochs and config.max_length < needed:
+            raise length_error(stage, config.max_length, needed)
 
     def check_stages_apart(self) -> None:
-        if self.version.stages and not self.version.adapters:
+        if self.checkpoint.stages and not self.checkpoint.adapters:
             raise SelfKnowError(
-                f"{self.examiner.options.model} has its adapters merged, so its stages cannot be "
+                f"{self.evaluator.options.model} has its adapters merged, so its stages cannot be "
                 "told apart. Evaluate the checkpoint that it was exported from, or a light export."
             )
 
-    def note(self, stage: str, tuning: Tuning, counts: Mapping[str, Any]) -> None:
+    def note(self, stage: str, config: StageConfig, counts: Mapping[str, Any]) -> None:
         self.training[stage] = {
             "data": self._data_name,
             "questions": len(self.records),
-            "grader": self.examiner.grader_name,
-            "settings": asdict(tuning),
+            "grader": self.evaluator.grader_name,
+            "settings": asdict(config),
             **counts,
         }
 
     def describe(self) -> dict[str, Any]:
         """The `run` of metrics.json."""
-        options = self.examiner.options
+        options = self.evaluator.options
         held_out = getattr(options, "held_out", None)
         return {
             "model": source_name(options.model, None) if options.model else "the starter model",
-            "stages": self.version.stages,
+            "stages": self.checkpoint.stages,
             "data": self._data_name,
             "held_out": None if held_out is None else source_name(held_out, options.columns),
-            "grader": self.examiner.grader_name,
+            "grader": self.evaluator.grader_name,
             "seed": options.seed,
             "training": self.training,
         }
@@ -112,7 +116,7 @@ class Adaptation:
         self.write(out, "run")  # so that the model is there, whatever becomes of its evaluation
         results, files = evaluate()
         self.write(out, "run", _for_card(results), files)
-        log.info("Wrote %s, with report.html. %s can be deleted.", out, self.examiner.work)
+        log.info("Wrote %s, with report.html. %s can be deleted.", out, self.evaluator.work)
 
     def write(
         self,
@@ -128,9 +132,9 @@ class Adaptation:
         self, out: Path, stage: str, results: dict[str, Any], files: Mapping[str, bytes]
     ) -> None:
         runner, stored, answering = (
-            self.version.open(),
-            self.version.stored,
-            self.examiner.answering,
+            self.checkpoint.open(),
+            self.checkpoint.stored,
+            self.evaluator.answering,
         )
         stale = bool(stored.head or (stored.tuned and stored.tuned.stale_head))
         tuned = Tuned(self.method, answering, stale, self.training, results)
@@ -152,11 +156,11 @@ class Adaptation:
 
     @property
     def _data_name(self) -> str:
-        options = self.examiner.options
+        options = self.evaluator.options
         return options.data_name or source_name(options.data, options.columns)
 
 
-def open_blank(options: TuningOptions) -> Runner:
+def open_blank(options: FineTuneOptions) -> Runner:
     """A runner without weights, whose `tasks` are the prompts for plain answers.
 
     They are those of the checkpoint's last fine-tuning, or the default ones; then the options'.
@@ -179,23 +183,25 @@ def open_blank(options: TuningOptions) -> Runner:
             max_new_tokens=16,
         )
     earlier = model.selfknow.tuned
-    blank = Runner(model, tokenizer, tasks=tasks | (earlier.answering if earlier else {}))
-    override_tasks(blank, replace(options, thinking=None))
-    blank.tasks = {task: answering_at_once(own, tokenizer) for task, own in blank.tasks.items()}
-    return blank
+    weightless = Runner(model, tokenizer, tasks=tasks | (earlier.answering if earlier else {}))
+    override_tasks(weightless, replace(options, thinking=None))
+    weightless.tasks = {
+        task: answering_at_once(own, tokenizer) for task, own in weightless.tasks.items()
+    }
+    return weightless
 
 
-def data_paths(options: TuningOptions) -> list[Path]:
+def data_paths(options: FineTuneOptions) -> list[Path]:
     """The local files and folders of every set of questions that the command reads."""
     sets = (getattr(options, name, None) for name in _SETS)
     return [path for data in sets for path in local_paths(data, options.columns)]
 
 
-def check_out(options: TuningOptions, method: str, stage: str) -> Path:
+def check_out(options: FineTuneOptions, method: str, stage: str) -> Path:
     """Refuse an --out that holds the run's input, or anything but this command's own output."""
     out = Path(options.required("out")).expanduser()
     check_outside(options.work_dir, out)
-    stored = Version.of(options).stored
+    stored = Checkpoint.of(options).stored
     for source in (options.model, stored.backbone.id):
         if source and Path(source).expanduser().resolve() == out.resolve():
             raise SelfKnowError(

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfknow.chat.sentences import Sentence, Tagged
+from selfknow.rlmf.config import RlmfGrpoConfig
 from selfknow.rlmf.stages.advantages import Outcome, advantages
 from selfknow.rlmf.stages.rewards import gold_faithfulness, metacognition, rewards, soft_format
-from selfknow.rlmf.stages.settings import RlmfTuning
 
 
 def pair(confidence, text="It is so."):
@@ -79,4 +79,4 @@ def group(o=(0, 0, 0), z=(0.75,) * 3):
     ],
 )
 def test_the_advantage_vectors(outcomes, changes, expected):
-    assert advantages(outcomes, RlmfTuning(**changes)) == pytest.approx(expected)
+    assert advantages(outcomes, RlmfGrpoConfig(**changes)) == pytest.approx(expected)

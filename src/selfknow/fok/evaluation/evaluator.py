@@ -1,4 +1,4 @@
-"""Ask one version of a model for its answers, and for its feeling of knowing."""
+"""Ask one checkpoint of a model for its answers, and for its feeling of knowing."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from selfknow.chat.replies import final_text
 from selfknow.data.records import Record
 from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
-from selfknow.eval.examiner import Examiner
-from selfknow.fok.evaluation.questions import Questions
+from selfknow.eval.evaluator import Evaluator
 from selfknow.fok.options import FokOptions
+from selfknow.fok.questions import Questions
 from selfknow.modeling.feeling import judged_feelings, plain_feelings, up_to_verdict
 
 TAGGED_STAGES = ("warm_up", "fgpo")  # after these, the model writes a judgment
 
 
 @dataclass(frozen=True)
-class FokExaminer(Examiner):
+class FokEvaluator(Evaluator):
     options: FokOptions
     questions: Questions
     feeling: TaskSettings
 
-    def examine(
+    def evaluate(
         self, runner: Runner, records: Sequence[Record], name: str, judging: TaskSettings | None
     ) -> list[Record]:
         """Each question's graded answer, and its J as `p_answerable`."""

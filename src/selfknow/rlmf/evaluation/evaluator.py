@@ -1,4 +1,4 @@
-"""Sample one version of a model, and set what it states beside how consistent it is."""
+"""Sample one checkpoint of a model, and set what it states beside how consistent it is."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from selfknow.data.sentences import split_sentences
 from selfknow.engines.resumable import run_job, with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.examiner import Examiner
+from selfknow.eval.evaluator import Evaluator
 from selfknow.jobs.batches import run_batches
 from selfknow.jobs.journal import Journal, digest
 from selfknow.labels.agreement import MATCH, NLI, Agreement, Case, consistencies, open_agreement
@@ -31,7 +31,7 @@ METAFAITH = (
 
 
 @dataclass(frozen=True)
-class RlmfExaminer(Examiner):
+class RlmfEvaluator(Evaluator):
     """`references` is how many further samples a response is compared with."""
 
     options: RlmfOptions
@@ -77,8 +77,8 @@ class RlmfExaminer(Examiner):
             found = consistencies(self.agreement, batch)
             return [failure if own.failures and None in own.values else own for own in found]
 
-        version = self.agreement_version
-        keys = [digest(version, case) for case in cases]
+        judged_by = self.agreement_version
+        keys = [digest(judged_by, case) for case in cases]
         results = run_batches(
             Journal(self.work, "agreement"),
             dict(zip(keys, cases, strict=True)),

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from selfknow import Sentence
-from selfknow.engines.checkpoints import Version
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.options import ModelOptions
-from selfknow.rlmf.stages import solving
-from selfknow.rlmf.stages.settings import WarmUpTuning
+from selfknow.rlmf.config import WarmUpConfig
+from selfknow.rlmf.stages import confidence
 from selfknow.rlmf.stages.warm_up import tagged_example
-from selfknow.train.sft import Supervised
+from selfknow.train.sft import SupervisedStage
 from selfknow.train.steering import _read
 
 SPREAD = 1.0  # so flat a curve is within a random model's reach
@@ -18,32 +18,32 @@ SPREAD = 1.0  # so flat a curve is within a random model's reach
 @pytest.fixture
 def warmed(backbone_of, tmp_path):
     """Gives a model after one step, and examples whose g goes by their words."""
-    base = Version.of(ModelOptions(model=backbone_of("qwen3")))
-    runner, tuning = base.open(), WarmUpTuning(spread=SPREAD, max_steps=1, learning_rate=1e-3)
+    base = Checkpoint.of(ModelOptions(model=backbone_of("qwen3")))
+    runner, config = base.open(), WarmUpConfig(spread=SPREAD, max_steps=1, learning_rate=1e-3)
     sentences = [Sentence("zzzz " * 6, 0.1), Sentence("qqqq " * 6, 0.9)]
     examples = [
-        (n, tagged_example(runner, f"{n}?", [sentences[n % 2]], {0: 1.0, 4: 1.0}, tuning))
+        (n, tagged_example(runner, f"{n}?", [sentences[n % 2]], {0: 1.0, 4: 1.0}, config))
         for n in range(72)
     ]
-    [folder] = Supervised("", runner, [examples[0][1]], tuning).train(tmp_path)
+    [folder] = SupervisedStage("", runner, [examples[0][1]], config).train(tmp_path)
     return base, folder, examples
 
 
 def test_the_solved_confidence_carries_over_to_new_questions(warmed, tmp_path):
     base, folder, examples = warmed
-    solved = solving.solve_confidence(
+    solved = confidence.solve_confidence(
         base.then("sft", folder).open(), tmp_path, examples[:48], SPREAD
     )
     runner, new = base.then("sft", solved).open(), [example for _, example in examples[48:]]
     texts = [example.ids[: example.digits[0].place] for example in new]
-    middles = 0.5 + torch.tensor(_read(runner, solving._choice(runner, SPREAD), [], texts))[:, 0]
+    middles = 0.5 + torch.tensor(_read(runner, confidence._choice(runner, SPREAD), [], texts))[:, 0]
     assert middles.view(-1, 2).mean(dim=0).tolist() == pytest.approx([0.1, 0.9], abs=0.2)
 
 
 def test_too_few_questions_leave_the_adapter_as_it_is(warmed, tmp_path, caplog):
     base, folder, examples = warmed
     runner = base.then("sft", folder).open()
-    assert solving.solve_confidence(runner, tmp_path, examples[:9], SPREAD) == folder
+    assert confidence.solve_confidence(runner, tmp_path, examples[:9], SPREAD) == folder
     assert "too few questions" in caplog.text
 
 
@@ -51,8 +51,8 @@ def test_a_fit_that_is_no_better_on_other_questions_is_not_used(warmed, tmp_path
     base, folder, examples = warmed
     runner, example = base.then("sft", folder).open(), examples[0][1]
     text = example.ids[: example.digits[0].place]
-    [[amount]] = _read(runner, solving._choice(runner, SPREAD), [], [text])
+    [[amount]] = _read(runner, confidence._choice(runner, SPREAD), [], [text])
     aims = [0.5 + amount + noise for noise in (0.2, -0.2, 0.1, -0.1, 0.05, -0.05) * 2]
     alike = [replace(example, digits=(example.digits[0]._replace(intrinsic=g),)) for g in aims]
-    assert solving.solve_confidence(runner, tmp_path, list(enumerate(alike)), SPREAD) == folder
+    assert confidence.solve_confidence(runner, tmp_path, list(enumerate(alike)), SPREAD) == folder
     assert "do not predict g" in caplog.text
