@@ -1,0 +1,43 @@
+"""Go on with smaller batches when memory runs out."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+from selfknow.errors import SelfKnowError
+
+log = logging.getLogger("selfknow")
+T = TypeVar("T")
+R = TypeVar("R")
+_SYMPTOMS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The CPU's allocator, and Apple's, raise a plain RuntimeError."""
+    said = isinstance(error, RuntimeError) and any(words in str(error) for words in _SYMPTOMS)
+    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def halves(batch: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
+    """What to try after `batch` ran out of memory. Call it once the error is let go."""
+    if len(batch) < 2:
+        raise SelfKnowError(
+            "Out of memory, even for one text at a time. Shorten the text or --max-new-tokens, "
+            "load the model with --dtype bfloat16, or use a device with more memory."
+        )
+    log.warning("Out of memory on a batch of %d, so it is halved.", len(batch))
+    return batch[: len(batch) // 2], batch[len(batch) // 2 :]
+
+
+def halving(compute: Callable[[Sequence[T]], Sequence[R]], batch: Sequence[T]) -> list[R]:
+    """`compute` of the batch, or else of as many parts of it as memory needs."""
+    try:
+        return list(compute(batch))
+    except (RuntimeError, MemoryError) as error:  # its traceback holds the tensors
+        if not is_out_of_memory(error):
+            raise
+    return [result for half in halves(batch) for result in halving(compute, half)]
