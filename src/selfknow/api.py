@@ -7,6 +7,7 @@ callable. Imports wait for the call, so that `import selfknow` stays quick.
 from pathlib import Path
 from typing import Any
 
+import selfknow.serve.options  # noqa: F401 (a recipe may hold the keys of any command)
 from selfknow.answering.options import GenerateOptions, ScoreOptions
 from selfknow.eval.options import EvaluateOptions
 from selfknow.hub.options import ExportOptions, PushOptions
@@ -33,7 +34,7 @@ def grade(options: GradeOptions) -> list[dict[str, Any]]:
 
 @command(ScoreOptions)
 def score(options: ScoreOptions) -> list[dict[str, Any]]:
-    """Give stored responses their `p_correct`."""
+    """Give stored responses their p_correct."""
     from selfknow.answering import commands
 
     return commands.score(options)
@@ -65,7 +66,7 @@ def calibrate(options: CalibrateOptions) -> dict[str, Any]:
 
 @command(ExportOptions)
 def export(options: ExportOptions) -> Path:
-    """Write a folder that transformers loads with `trust_remote_code=True`. Returns it."""
+    """Write a folder that transformers loads with trust_remote_code. Returns it."""
     from selfknow.hub.export import export
 
     return export(options)
@@ -73,7 +74,7 @@ def export(options: ExportOptions) -> Path:
 
 @command(PushOptions)
 def push(options: PushOptions) -> str:
-    """Upload an export to the Hub repository `out`. Returns its URL."""
+    """Upload an export, with its model card, to the Hub. Returns the repository's URL."""
     from selfknow.hub.push import push
 
     return push(options)

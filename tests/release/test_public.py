@@ -4,6 +4,7 @@
 """
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -47,7 +48,7 @@ def settings(kind):
     return sorted(
         f.name
         + ("" if f.default in (None, MISSING) else f"={f.default}")
-        + "".join(f" {choice}" for choice in f.metadata.get("choices") or ())
+        + "".join(f" {choice}" for choice in getattr(f, "choices", None) or ())
         for f in (kind.settings() if issubclass(kind, Options) else fields(kind))
     )
 
@@ -86,10 +87,10 @@ def surface():
     spelt = set(flags(parser.build_parser(), "selfknow"))
     tables = {"": parser.COMMANDS, "fok ": parser.FOK_COMMANDS, "rlmf ": parser.RLMF_COMMANDS}
     for group, table in tables.items():
-        for word, (_, kind) in table.items():
+        for word, (_, kind, _) in table.items():
             command = f"selfknow {group}{word}"
             own = {(command, "--" + f.name.replace("_", "-")) for f in kind.settings()}
-            keys = {f.name for f in fields(kind) if not f.metadata["flag"]}
+            keys = {f.name for f in kind.settings() if f.kind is Mapping}
             assert {flag[2:].replace("-", "_") for _, flag in own - spelt} == keys
             found[command] = settings(kind) + sorted(f for c, f in spelt - own if c == command)
     for kind in (LoadOptions, AnswerOptions, TaskSettings):

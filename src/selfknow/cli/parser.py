@@ -1,55 +1,53 @@
-"""The command line's flags, made from the fields of each command's options."""
+"""The command line's commands, and their flags, made from the fields of each one's options."""
 
 import argparse
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import selfknow
-from selfknow.answering.options import AskOptions, GenerateOptions, ScoreOptions
-from selfknow.eval.options import EvaluateOptions
-from selfknow.fok.options import (
-    FgpoOptions,
-    FokEvaluateOptions,
-    FokOptions,
-    FokRunOptions,
-    OpSftOptions,
-)
-from selfknow.hub.options import ExportOptions, PushOptions
-from selfknow.jobs.options import Options
-from selfknow.labels.options import GradeOptions
-from selfknow.rlmf.options import RlmfEvaluateOptions, RlmfHedgeOptions, RlmfOptions
+from selfknow import fok, rlmf
+from selfknow.answering.options import AskOptions
+from selfknow.cli.ask import ask
+from selfknow.jobs.options import Options, Setting
 from selfknow.serve.options import ServeOptions
-from selfknow.train.options import CalibrateOptions, TrainOptions
 
-COMMANDS: dict[str, tuple[str, type[Options]]] = {
-    "ask": (
-        "Answer a question, with the probability that the answer is right.",
-        AskOptions,
-    ),
-    "generate": ("Answer a file of questions, and grade the answers.", GenerateOptions),
-    "grade": ("Mark stored responses right or wrong.", GradeOptions),
-    "train": ("Train and calibrate a head for a model.", TrainOptions),
-    "score": ("Give stored responses their p_correct.", ScoreOptions),
-    "evaluate": ("Measure a head beside the baselines.", EvaluateOptions),
-    "calibrate": ("Certify the threshold below which to abstain.", CalibrateOptions),
-    "serve": ("Serve a model behind the OpenAI API.", ServeOptions),
-    "export": ("Write a folder that loads with trust_remote_code.", ExportOptions),
-    "push": ("Upload an export, with its model card, to the Hub.", PushOptions),
+
+class Command(NamedTuple):
+    summary: str
+    options: type[Options]
+    run: Callable[..., Any]
+
+
+def _command(function: Any) -> Command:
+    """A public function's command, whose help is its docstring up to what it returns."""
+    summary = (function.__doc__ or "").partition(" Returns ")[0]
+    return Command(summary, function.options, function.__wrapped__)
+
+
+def _stages(*functions: Any) -> dict[str, Command]:
+    return {function.__name__.replace("_", "-"): _command(function) for function in functions}
+
+
+def _serve(options: ServeOptions) -> None:
+    from selfknow.serve.listening import serve
+
+    serve(options)
+
+
+COMMANDS = {
+    "ask": Command("Answer a question, with the probability of being right.", AskOptions, ask),
+    "generate": _command(selfknow.generate),
+    "grade": _command(selfknow.grade),
+    "train": _command(selfknow.fit),
+    "score": _command(selfknow.score),
+    "evaluate": _command(selfknow.evaluate),
+    "calibrate": _command(selfknow.calibrate),
+    "serve": Command("Serve a model behind the OpenAI API.", ServeOptions, _serve),
+    "export": _command(selfknow.export),
+    "push": _command(selfknow.push),
 }
-FOK_COMMANDS: dict[str, tuple[str, type[Options]]] = {
-    "run": ("Run the three stages, and evaluate them.", FokRunOptions),
-    "op-sft": ("Stage 1: teach facts by correcting the model's responses.", OpSftOptions),
-    "kd-ft": ("Stage 2: teach it to judge what it can answer.", FokOptions),
-    "fgpo": ("Stage 3: teach it to answer or decline by that judgment.", FgpoOptions),
-    "evaluate": ("Measure each stage of a checkpoint's last update.", FokEvaluateOptions),
-}
-RLMF_COMMANDS: dict[str, tuple[str, type[Options]]] = {
-    "run": ("Warm up, reinforce and evaluate.", RlmfEvaluateOptions),
-    "sft": ("Teach the tagged format, on the model's own answers.", RlmfOptions),
-    "select": ("Choose the questions to reinforce on.", RlmfOptions),
-    "grpo": ("Reinforce confidence that matches consistency.", RlmfOptions),
-    "evaluate": ("Measure each stage of a checkpoint.", RlmfEvaluateOptions),
-    "hedge": ("Put the confidence of stored responses into words.", RlmfHedgeOptions),
-}
+FOK_COMMANDS = _stages(fok.run, fok.op_sft, fok.kd_ft, fok.fgpo, fok.evaluate)
+RLMF_COMMANDS = _stages(rlmf.run, rlmf.sft, rlmf.select, rlmf.grpo, rlmf.evaluate, rlmf.hedge)
 _METHODS = {
     "fok": ("Teach a model new facts, and keep its feeling of knowing true.", FOK_COMMANDS),
     "rlmf": ("Teach a model to state the confidence that it has.", RLMF_COMMANDS),
@@ -58,6 +56,7 @@ _FIRST = ("model", "data", "out")
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Beside the flags, it gives the names `command` and `stage`, and the `chosen` command."""
     parser = argparse.ArgumentParser(prog="selfknow", description=selfknow.__doc__)
     parser.add_argument("--version", action="version", version=f"selfknow {selfknow.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -68,29 +67,28 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_commands(commands: Any, table: dict[str, tuple[str, type[Options]]]) -> None:
-    for name, (summary, kind) in table.items():
+def _add_commands(commands: Any, table: dict[str, Command]) -> None:
+    for name, chosen in table.items():
+        summary, settings = chosen.summary, chosen.options.settings()
         # An abbreviation that works today would break when a later flag starts the same way.
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        for setting in sorted(kind.settings(), key=lambda s: (*_FIRST, s.name).index(s.name)):
-            if setting.metadata["flag"]:
-                _add_flag(command, setting)
-        command.add_argument("--config", help="a YAML recipe of these settings; flags override it")
+        parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        parser.set_defaults(chosen=chosen)
+        for setting in sorted(settings, key=lambda s: (*_FIRST, s.name).index(s.name)):
+            if setting.kind is not Mapping:  # which only a recipe or Python can give
+                _add_flag(parser, setting)
+        parser.add_argument("--config", help="a YAML recipe of these settings; flags override it")
         if name == "ask":
-            command.add_argument("question")
-            command.add_argument("--json", action="store_true", help="print one JSON object")
+            parser.add_argument("question")
+            parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def _add_flag(command: argparse.ArgumentParser, setting: Any) -> None:
-    rules = setting.metadata
+def _add_flag(parser: argparse.ArgumentParser, setting: Setting) -> None:
     shown = "" if setting.default in (None, False) else f" (default: {setting.default})"
-    how: dict[str, Any] = {"help": (rules["help"] + shown).replace("%", "%%")}
-    if rules["kind"] is bool:
+    how: dict[str, Any] = {"help": (setting.help + shown).replace("%", "%%")}
+    if setting.kind is bool:
         how["action"] = argparse.BooleanOptionalAction
-    elif rules["many"]:
-        how.update(nargs="+", action="extend")
-    elif rules["repeat"]:
-        how["action"] = "append"
+    elif setting.action:
+        how.update(action=setting.action, nargs="+" if setting.action == "extend" else None)
     else:
-        how.update(type=rules["kind"], choices=rules["choices"])
-    command.add_argument(f"--{setting.name.replace('_', '-')}", **how)
+        how.update(type=setting.kind, choices=setting.choices)
+    parser.add_argument(f"--{setting.name.replace('_', '-')}", **how)

@@ -11,7 +11,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 from selfknow.chat.conversation import join_passages
 from selfknow.errors import SelfKnowError
@@ -19,7 +19,8 @@ from selfknow.errors import SelfKnowError
 Record = dict[str, Any]
 
 FORMAT_VERSION = 1
-TASKS = ("trivia", "math", "choice")
+Task = Literal["trivia", "math", "choice"]
+TASKS: tuple[str, ...] = get_args(Task)
 FIELDS = (
     "id",
     "sample",

@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from selfknow.jobs.options import DataOptions, Options, option
+from selfknow.jobs.options import DataOptions, Options, PathLike, option
 
 
 @dataclass(kw_only=True)
-class ModelOptions(Options):
-    model: Any = option("a checkpoint folder or Hub id (default: the starter model)")
-    revision: str | None = option("the model's Hub branch, tag or commit", kind=str)
-    dtype: str | None = option(
-        "the backbone's precision (default: float32 on a CPU, as stored on a GPU)",
-        choices=("auto", "float32", "bfloat16", "float16"),
+class CheckpointOptions(Options):
+    model: PathLike | None = option("a checkpoint folder or Hub id (default: the starter model)")
+    revision: str | None = option("the model's Hub branch, tag or commit")
+
+
+@dataclass(kw_only=True)
+class ModelOptions(CheckpointOptions):
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] | None = option(
+        "the backbone's precision (default: float32 on a CPU, as stored on a GPU)"
     )
     device: str | None = option(
-        "cpu, cuda, cuda:1, or auto to spread over GPUs (default: a GPU if there is one)", kind=str
+        "cpu, cuda, cuda:1, or auto to spread over GPUs (default: a GPU if there is one)"
     )
     attn_implementation: str | None = option(
-        "sdpa, eager or flash_attention_2 (default: flash attention if installed)", kind=str
+        "sdpa, eager or flash_attention_2 (default: flash attention if installed)"
     )
     batch_size: int = option("the most rows in one pass of the backbone", 64, least=1)
 
@@ -28,20 +31,16 @@ class ModelOptions(Options):
 class PromptOptions(Options):
     """These override the checkpoint's prompt and decoding, or the task's defaults."""
 
-    system_prompt: str | None = option("replace the whole prompt by this system turn", kind=str)
-    thinking: bool | None = option("let the model think before it answers", kind=bool)
-    max_new_tokens: int | None = option("the budget for a response", kind=int, least=1)
+    system_prompt: str | None = option("replace the whole prompt by this system turn")
+    thinking: bool | None = option("let the model think before it answers")
+    max_new_tokens: int | None = option("the budget for a response", least=1)
     answer_tokens: int | None = option(
-        "if the budget ends mid-thought, close the thought and allow this many more",
-        kind=int,
-        least=0,
+        "if the budget ends mid-thought, close the thought and allow this many more", least=0
     )
-    temperature: float | None = option("0 is greedy", kind=float, least=0)
-    top_p: float | None = option("sample from this much of the mass", kind=float, least=0)
-    top_k: int | None = option("sample from this many tokens", kind=int, least=0)
-    tasks: Mapping[str, Mapping[str, Any]] | None = option(
-        "prompt and decoding, task by task", kind=Mapping, flag=False
-    )
+    temperature: float | None = option("0 is greedy", least=0)
+    top_p: float | None = option("sample from this much of the mass", least=0)
+    top_k: int | None = option("sample from this many tokens", least=0)
+    tasks: Mapping[str, Mapping[str, Any]] | None = option("prompt and decoding, task by task")
 
 
 @dataclass(kw_only=True)
@@ -52,8 +51,8 @@ class ClientOptions(Options):
 @dataclass(kw_only=True)
 class EngineOptions(PromptOptions, ModelOptions, ClientOptions, DataOptions):
     endpoint: str | None = option(
-        "generate on this OpenAI-compatible server, such as http://localhost:8000/v1", kind=str
+        "generate on this OpenAI-compatible server, such as http://localhost:8000/v1"
     )
     endpoint_model: str | None = option(
-        "the model's name on that server (default: the backbone's id)", kind=str
+        "the model's name on that server (default: the backbone's id)"
     )

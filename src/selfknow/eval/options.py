@@ -1,11 +1,11 @@
 """The settings of `evaluate`, and those that `fok` and `rlmf` share."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from selfknow.answering.options import GenerateOptions, ScoreOptions
 from selfknow.engines.options import PromptOptions
-from selfknow.jobs.options import SAVE_SECONDS, option
+from selfknow.jobs.options import SAVE_SECONDS, Data, option
 from selfknow.labels.options import EntailmentOptions, GradeOptions
 
 
@@ -16,15 +16,19 @@ class ConsistencyOptions(EntailmentOptions):
 
 @dataclass(kw_only=True)
 class EvaluateOptions(ConsistencyOptions, GenerateOptions):
-    baselines: Any = option("more baselines, comma-separated, or all; see docs/baselines.md")
-    fit_data: Any = option(
-        "other questions or records, on which to fit the probe and calibrate baselines", many=True
+    baselines: str | Sequence[str] | None = option(
+        "more baselines, comma-separated, or all; see docs/baselines.md"
     )
-    reward_model: str | None = option("the model for the reward baseline", kind=str)
-    judge_baseline: str | None = option("the model for the judge baseline", kind=str)
-    judge_baseline_endpoint: str | None = option("the server that runs it", kind=str)
-    escalation_data: Any = option(
-        "a stronger model's graded records, to plot accuracy against the share escalated", many=True
+    fit_data: Data | None = option(
+        "other questions or records, on which to fit the probe and calibrate baselines",
+        action="extend",
+    )
+    reward_model: str | None = option("the model for the reward baseline")
+    judge_baseline: str | None = option("the model for the judge baseline")
+    judge_baseline_endpoint: str | None = option("the server that runs it")
+    escalation_data: Data | None = option(
+        "a stronger model's graded records, to plot accuracy against the share escalated",
+        action="extend",
     )
 
 
@@ -32,15 +36,16 @@ class EvaluateOptions(ConsistencyOptions, GenerateOptions):
 class FineTuneOptions(PromptOptions, ScoreOptions, GradeOptions):
     """What the commands that train adapters share."""
 
-    unused: ClassVar[tuple[str, ...]] = ("regrade", "answer_tokens")
-    max_steps: int | None = option("stop each training after this many steps", kind=int, least=1)
-    max_length: int | None = option("the most tokens in a training example", kind=int, least=2)
+    regrade: bool = field(default=False, init=False)
+    answer_tokens: None = field(default=None, init=False)
+    max_steps: int | None = option("stop each training after this many steps", least=1)
+    max_length: int | None = option("the most tokens in a training example", least=2)
     save_seconds: float = option("the time between saves while training", SAVE_SECONDS, least=0)
-    data_name: str | None = option("what the model card calls the data", kind=str)
+    data_name: str | None = option("what the model card calls the data")
 
 
 @dataclass(kw_only=True)
 class HeldOutOptions(FineTuneOptions):
-    held_out: Any = option("questions to test on, which no stage has seen", many=True)
-    held_out_limit: int | None = option("use only this many of them", kind=int, least=1)
-    baselines: Any = option("baselines, comma-separated, or all")
+    held_out: Data | None = option("questions to test on, which no stage has seen", action="extend")
+    held_out_limit: int | None = option("use only this many of them", least=1)
+    baselines: str | Sequence[str] | None = option("baselines, comma-separated, or all")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from selfknow.fok.options import FokOptions
 from selfknow.jobs.options import option
@@ -16,10 +16,9 @@ T = TypeVar("T", bound=StageConfig)
 @dataclass(kw_only=True)
 class OpSftConfig(StageConfig):
     sample_tokens: int = option("the most tokens in a sampled response", 256, least=1)
-    supervise: str = option(
+    supervise: Literal["replacement", "ending"] = option(
         "the replacement alone; or the corrected ending, the turn's end and right responses too",
         "replacement",
-        choices=("replacement", "ending"),
     )
     anchor: float = option(
         "for each correction, this many answers to auxiliary questions are held as they were",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record
@@ -43,7 +44,7 @@ def read_questions(options: FokOptions) -> Questions:
 
 
 def _retention(options: FokEvaluateOptions) -> dict[str, list[Record]]:
-    sources = options.retention or []
+    sources: Any = options.retention or []
     rows = isinstance(sources, list) and any(
         isinstance(s, dict) and "path" not in s for s in sources
     )

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from selfknow.data.records import Record
 from selfknow.engines.options import ClientOptions, ModelOptions
 from selfknow.jobs.options import DataOptions, option
 
 
 @dataclass(kw_only=True)
 class GradeOptions(ClientOptions, DataOptions):
-    grader: str | Callable[..., Any] | None = option(
+    grader: str | Callable[[Record], bool | None] | None = option(
         "grade with your function, given as package.module:name or file.py:name"
     )
-    judge: str | None = option("grade with this language model", kind=str)
+    judge: str | None = option("grade with this language model")
     judge_endpoint: str | None = option(
-        "the OpenAI-compatible server that runs the judge (default: load it here)", kind=str
+        "the OpenAI-compatible server that runs the judge (default: load it here)"
     )
     regrade: bool = option("replace the labels that rows bring", False)
 
@@ -28,4 +28,4 @@ class EntailmentOptions(ModelOptions):
 @dataclass(kw_only=True)
 class AgreementOptions(EntailmentOptions, ClientOptions):
     agreement: str = option("what compares them: match, nli or a language model", "match")
-    agreement_endpoint: str | None = option("the server that runs it", kind=str)
+    agreement_endpoint: str | None = option("the server that runs it")

@@ -23,13 +23,13 @@ def sft(options: RlmfOptions) -> Path:
 
 @command(RlmfOptions)
 def select(options: RlmfOptions) -> list[dict[str, Any]]:
-    """Choose `keep` of the questions to train on."""
+    """Choose the questions to reinforce on. Returns `keep` of them."""
     return _commands().select(options)
 
 
 @command(RlmfOptions)
 def grpo(options: RlmfOptions) -> Path:
-    """Reinforce faithful confidence. Returns the checkpoint."""
+    """Reinforce confidence that matches consistency. Returns the checkpoint."""
     return _commands().run_stage("grpo", options)
 
 
@@ -41,7 +41,7 @@ def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
 
 @command(RlmfHedgeOptions)
 def hedge(options: RlmfHedgeOptions) -> list[dict[str, Any]]:
-    """Give stored responses a `hedged` text, which says their confidence in words."""
+    """Put the confidence of stored responses into words. Returns them with a `hedged` text."""
     from selfknow.rlmf.hedging import hedge_records
 
     return hedge_records(options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from selfknow.jobs.options import option
 from selfknow.labels.agreement import MATCH
@@ -26,9 +26,9 @@ class WarmUpConfig(StageConfig):
 @dataclass(kw_only=True)
 class RlmfGrpoConfig(PolicyConfig):
     metacognitive: bool = option("scale the advantage by Z; without it, this is plain RL", True)
-    max_sentences: int | None = option("later ones count as invalid", kind=int, least=1)
+    max_sentences: int | None = option("later ones count as invalid", least=1)
     k: float = option("the offset in k + Z", 1.0)
-    normalise_z: str = option("within a group", "none", choices=("none", "centre", "standardise"))
+    normalise_z: Literal["none", "centre", "standardise"] = option("within a group", "none")
     scale_below_mean: bool = option("multiply below-mean faithfulness by k + 1 − Z", False)
     faithfulness_weight: float = option("of that reward", 12.0, least=0)
     strict_format_weight: float = option("of that reward", 3.0, least=0)

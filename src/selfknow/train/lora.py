@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from peft import LoraConfig, get_peft_model
@@ -19,7 +19,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.options import FineTuneOptions
 from selfknow.jobs import processes
 from selfknow.jobs.files import replacing
-from selfknow.jobs.options import Options, option
+from selfknow.jobs.options import Settings, option
 from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
 from selfknow.train.running import check_finite, quiet_arguments, save_error
 
@@ -27,7 +27,7 @@ LARGE = 3e9  # parameters, from which the papers' settings are the defaults
 
 
 @dataclass(kw_only=True)
-class StageConfig(Options):
+class StageConfig(Settings):
     """One adapter's settings, as a recipe gives them."""
 
     rank: int = option("of the adapter", 16, least=1)
@@ -35,12 +35,12 @@ class StageConfig(Options):
     dropout: float = option("of its inputs", 0.0, least=0, most=0.9)
     depth: float = option("it covers layers 0 to depth × their number", 1.0, least=0, most=1)
     learning_rate: float = option("AdamW's peak rate", 1e-4, least=0)
-    schedule: str = option("of the rate", "constant", choices=("constant", "cosine", "linear"))
+    schedule: Literal["constant", "cosine", "linear"] = option("of the rate", "constant")
     warmup_share: float = option("of the steps, in which the rate rises", 0.0, least=0, most=0.99)
     weight_decay: float = option("AdamW's", 0.0, least=0)
     max_grad_norm: float = option("0 leaves gradients unclipped", 1.0, least=0)
     epochs: float = option("passes over the examples", 1.0, least=0)
-    max_steps: int | None = option("stop after this many steps", kind=int, least=1)
+    max_steps: int | None = option("stop after this many steps", least=1)
     batch: int = option("examples or questions in a step, over all processes", 8, least=1)
     micro_batch: int = option("the most of them in one pass", 16, least=1)
     max_length: int = option("the most tokens in an example, or in a prompt", 2048, least=2)
@@ -72,7 +72,7 @@ def stage_config(
     flags = {"max_steps": options.max_steps, "max_length": options.max_length}
     given = {str(k): v for k, v in (*recipe.items(), *flags.items()) if v is not None}
     try:
-        chosen = kind.build(None, **{**defaults, **given})
+        chosen = kind.build(**{**defaults, **given})
     except SelfKnowError as error:
         raise SelfKnowError(f"In {stage}: {error}") from error
     if "epochs" not in given and chosen.epochs:  # little data is gone over more often

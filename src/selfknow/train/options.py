@@ -2,33 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from selfknow.answering.options import GenerateOptions
-from selfknow.jobs.options import option
+from selfknow.jobs.options import PathLike, option
 
 
 @dataclass(kw_only=True)
 class TrainOptions(GenerateOptions):
-    head: str = option(
-        "the architecture: ours, Gnosis's, or Gnosis's hidden branch alone",
-        "selfknow",
-        choices=("selfknow", "gnosis", "gnosis-hidden"),
+    head: Literal["selfknow", "gnosis", "gnosis-hidden"] = option(
+        "the architecture: ours, Gnosis's, or Gnosis's hidden branch alone", "selfknow"
     )
-    head_settings: Mapping[str, Any] | None = option(
-        "passed to the head's constructor", kind=Mapping, flag=False
-    )
-    cache: str = option(
+    head_settings: Mapping[str, Any] | None = option("passed to the head's constructor")
+    cache: Literal["head", "all", "none"] = option(
         "signals to keep on disk: the head's, those of every layer, or none, which runs the "
         "frozen backbone in the training loop",
         "head",
-        choices=("head", "all", "none"),
     )
     calibration_share: float = option("the share of questions held out to calibrate", 0.15, least=0)
-    rebalance: str = option(
-        "even out right and wrong answers among the rows that are fitted",
-        "none",
-        choices=("none", "downsample", "upsample"),
+    rebalance: Literal["none", "downsample", "upsample"] = option(
+        "even out right and wrong answers among the rows that are fitted", "none"
     )
     gold_share: float = option(
         "the share of questions whose gold answer, and a plausible wrong one, are fitted too",
@@ -36,20 +29,18 @@ class TrainOptions(GenerateOptions):
         least=0,
         most=1,
     )
-    epochs: float | None = option(
-        "passes over the rows (default: the head's)", kind=float, least=0.01
-    )
-    learning_rate: float | None = option("the peak rate (default: the head's)", kind=float, least=0)
-    train_batch_size: int | None = option("rows in a step, on each process", kind=int, least=1)
+    epochs: float | None = option("passes over the rows (default: the head's)", least=0.01)
+    learning_rate: float | None = option("the peak rate (default: the head's)", least=0)
+    train_batch_size: int | None = option("rows in a step, on each process", least=1)
     gradient_accumulation_steps: int = option("steps in an update", 1, least=1)
     round_head: bool = option("round the head to 16 bits before calibrating it", False)
-    data_name: str | None = option("what the model card calls the data", kind=str)
+    data_name: str | None = option("what the model card calls the data")
 
 
 @dataclass(kw_only=True)
 class CalibrateOptions(GenerateOptions):
-    out: Any = option("the checkpoint to write (default: --model, in place)")
+    out: PathLike | None = option("the checkpoint to write (default: --model, in place)")
     max_error: float | None = option(
-        "the error to certify among the questions that are answered", kind=float, least=0, most=1
+        "the error to certify among the questions that are answered", least=0, most=1
     )
     confidence: float = option("how sure the certificate is", 0.95, least=0.5, most=0.9999)

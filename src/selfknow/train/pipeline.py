@@ -184,7 +184,9 @@ def open_blank(options: FineTuneOptions) -> Runner:
         )
     earlier = model.selfknow.tuned
     weightless = Runner(model, tokenizer, tasks=tasks | (earlier.answering if earlier else {}))
-    override_tasks(weightless, replace(options, thinking=None))
+    if options.thinking is not None:
+        options = replace(options, thinking=None)
+    override_tasks(weightless, options)
     weightless.tasks = {
         task: answering_at_once(own, tokenizer) for task, own in weightless.tasks.items()
     }

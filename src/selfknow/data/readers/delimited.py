@@ -2,18 +2,16 @@
 
 import csv
 import io
-import logging
 import re
 from itertools import islice
 from pathlib import Path
 
 from selfknow.data.cells import JSON_CELLS
+from selfknow.data.encodings import decode
 from selfknow.data.readers.columns import Columns
 from selfknow.data.readers.rows import MAX_ROW_SIZE, TOO_LARGE, Rows
 from selfknow.data.readers.tables import HEADER_WITHIN, Grid, find_header, table_rows
 from selfknow.errors import SelfKnowError
-
-logger = logging.getLogger("selfknow")
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # in a table of one column, commas are text
@@ -23,7 +21,7 @@ _SAMPLE = 8192  # characters
 
 def delimited_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
     """The rows under the header, leaving out any title above it and empty rows."""
-    text = _decode(path, encoding)
+    text = decode(path.read_bytes(), path, encoding)
     if not text.strip():
         return
     stream = io.StringIO(text, newline="")
@@ -38,25 +36,6 @@ def delimited_rows(path: Path, encoding: str | None, columns: Columns) -> Rows:
         padded = f"{delimiter} " in top[above]
     stream.seek(sum(map(len, top[:above])))
     yield from table_rows(_cells(path, stream, delimiter, padded, above + 1), columns, delimiter)
-
-
-def _decode(path: Path, encoding: str | None) -> str:
-    from bs4 import UnicodeDammit
-
-    raw = path.read_bytes()
-    if encoding or len(raw) < 4:  # too short to hold more than a byte-order mark
-        try:
-            return raw.decode(encoding).removeprefix("\ufeff") if encoding else ""
-        except UnicodeError as error:
-            raise SelfKnowError(f"{path} is not {encoding} text. Check --encoding.") from error
-    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
-    if decoded.original_encoding == "windows-1252":
-        logger.warning(
-            "%s is not UTF-8, and was read as Windows-1252. If that is wrong, use --encoding.", path
-        )
-    elif not (decoded.original_encoding or "").startswith("utf"):
-        raise SelfKnowError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Use --encoding.")
-    return decoded.unicode_markup or ""
 
 
 def _delimiter(header: str, sample: str) -> str:

@@ -38,7 +38,7 @@ class LocalChat:
     def load(cls, name: str, device: str | None = None, dtype: str | None = None) -> LocalChat:
         source = locate(name)
         if read_config(source, {}).get("model_type") in FAMILIES:
-            return cls(*open_model(ModelOptions(model=source, device=device, dtype=dtype)))
+            return cls(*open_model(ModelOptions.build(model=source, device=device, dtype=dtype)))
         try:
             config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         except (OSError, ValueError) as error:
