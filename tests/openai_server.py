@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
 
 
 def completion(text, finish_reason="stop", **fields):
@@ -25,7 +26,7 @@ def last_turn(body):
 
 @contextmanager
 def serve(answer):
-    """`answer(route, body)` gives a status and JSON, or None to hang up.
+    """`answer(route, body)` gives a status, JSON and any headers, or None to hang up.
 
     The server has its `url`, and the `requests` and API `keys` that it has seen.
     """
@@ -43,7 +44,8 @@ def serve(answer):
                 self.send_response(reply[0])
                 self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(payload)))
-                self.send_header("retry-after-ms", "1")
+                for header in reply[2:]:
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(payload)
 
@@ -61,7 +63,8 @@ def serve(answer):
     )
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
-        yield server
+        with patch("selfknow.engines.client.FIRST_PAUSE", 0.001):
+            yield server
     finally:
         server.shutdown()
         server.server_close()

@@ -108,7 +108,7 @@ def test_passing_failures_are_retried_and_lasting_ones_spare_the_batch():
     [
         (error(401, "Bad key made-up"), r"HTTP 401\). Set OPENAI_API_KEY.$", 1),
         (error(400, "The maximum context length is 8 tokens"), "context length is 8", 1),
-        (error(404, "The model `served` does not exist"), "does not exist", 5),
+        (error(404, "The model `served` does not exist"), "does not exist", 2),
         ((200, {"choices": []}), "no usable reply", 1),
         (completion("The ans", "abort"), "abort", 1),
     ],

@@ -1,8 +1,6 @@
 import subprocess
 import sys
 import threading
-import time
-from email.utils import formatdate
 from itertools import count
 
 import pytest
@@ -107,30 +105,6 @@ def test_a_burst_of_rate_limits_is_waited_out():
     calls = count()
     with serve(lambda *_: error(429) if 5 < next(calls) < 55 else chat("yes")) as server:
         assert judged(server, rows(*map(str, range(40))), 8)[0] == [True] * 40
-
-
-@pytest.mark.parametrize(("code", "patience"), [(None, 0.4), ("insufficient_quota", 600)])
-def test_a_lasting_rate_limit_is_given_up_on(monkeypatch, code, patience):
-    monkeypatch.setattr(client, "RETRIES", 0)
-    monkeypatch.setattr(client, "PATIENCE_SECONDS", patience)
-    with serve(lambda *_: (429, {"error": {"message": "Slow down", "code": code}})) as server:
-        _, summary = judged(server, rows(*map(str, range(50))))
-    assert summary.failed == 50 and "HTTP 429" in summary.first_failure
-    assert len(server.requests) < 15
-
-
-def test_retry_after_is_honoured(monkeypatch):
-    later = formatdate(time.time() + 60, usegmt=True)
-    assert 50 < client._retry_after({"retry-after": later}) <= 60
-    assert [client._retry_after({"retry-after": text}) for text in ("7", "soon")] == [7, 0]
-
-    pauses, replies = [], [error(429), chat("yes")]
-    monkeypatch.setattr(client, "RETRIES", 0)
-    monkeypatch.setattr(client, "_retry_after", lambda headers: 7)
-    monkeypatch.setattr(client.time, "sleep", pauses.append)
-    with serve(lambda *_: replies.pop(0)) as server:
-        assert judged(server, rows("Turin"))[0] == [True]
-    assert pauses == [7]
 
 
 def test_a_local_judge_grades_by_its_yes_mass(backbone, monkeypatch):

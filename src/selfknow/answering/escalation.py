@@ -15,7 +15,7 @@ from selfknow.chat.replies import final_answer, final_text
 from selfknow.data.records import Record
 from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.checks import warn_if_uncalibrated
-from selfknow.engines.client import Client, Form
+from selfknow.engines.client import Client
 from selfknow.engines.prompting import messages_of
 from selfknow.engines.readings import score_answers
 from selfknow.engines.runner import Runner
@@ -81,15 +81,8 @@ class _Served:
 
     def _ask(self, budget: int | None, records: Sequence[Record]) -> list[Result]:
         [record] = records
-        asked = {"messages": [escape_message(None, m) for m in messages_of(record, _AS_ASKED)]}
-        forms = {"greedy": Form({**asked, "temperature": 0}), "fixed temperature": Form(asked)}
-        if budget:
-            forms = {
-                f"{name}, {limit}": Form({**form.fields, limit: budget})
-                for name, form in forms.items()
-                for limit in ("max_tokens", "max_completion_tokens")
-            }
-        reply = self._client.request(forms, TIMEOUT_SECONDS)
+        messages = [escape_message(None, m) for m in messages_of(record, _AS_ASKED)]
+        reply = self._client.chat(messages, budget, TIMEOUT_SECONDS)
         finish_reason = "length" if reply.cut_off else "stop"
         return [Reply(final_text(reply.text), finish_reason, reply.p_correct)]
 

@@ -3,43 +3,56 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import random
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from selfknow.errors import SelfKnowError
+from selfknow.jobs.threads import map_in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 RETRIES = 3
 PATIENCE_SECONDS = 120.0  # with a server that answers HTTP 429
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
+MISREAD = "tokens where the prompt has"
 _CONNECT_SECONDS = 10.0
 _REST_SECONDS = 30.0  # for which requests fail at once, after the server is given up on
 _FAILURES_IN_A_ROW = 8
-_UNSUPPORTED = {400, 404, 405, 422, 501}
+_NO_ROUTE, _BAD_FIELD = {404, 405, 501}, {400, 422}
+_MAY_PASS = {408, 409, *range(500, 600)} - _NO_ROUTE
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max_model_len|too long", re.IGNORECASE)
 
 
 class Form(NamedTuple):
-    """One way to word a request. `fields` are the OpenAI API's own, and `extras` vLLM's.
+    """One way to word a request.
 
-    A server that counts other than `prompt_tokens` in it has read another prompt than ours. A
-    form that is `after_misread` is tried only then, since some servers crash on it.
+    Attributes:
+        prompt_tokens: A server that counts otherwise has read another prompt than ours.
+        cues: It is tried only once the refusals of earlier forms have said all of these.
     """
 
     fields: Mapping[str, Any]
-    extras: Mapping[str, Any] | None = None
     prompt_tokens: int | None = None
-    after_misread: bool = False
+    cues: tuple[str, ...] = ()
+
+    @property
+    def route(self) -> str:
+        return "/chat/completions" if "messages" in self.fields else "/completions"
+
+    @property
+    def dialect(self) -> Hashable:
+        """What a server that takes this request will take in others."""
+        return frozenset(self.fields), isinstance(self.fields.get("prompt"), str)
 
 
 class Reply(NamedTuple):
@@ -60,12 +73,12 @@ class _FilteredError(Exception):
     """The server's content filter withheld the reply."""
 
 
-class _UnsupportedError(SelfKnowError):
-    """The server lacks the route, or rejects a field."""
+class _RefusedError(Exception):
+    """The server rejects a field, or adds to the prompt or cuts it."""
 
 
-class _MisreadError(_UnsupportedError):
-    """The server added to the prompt, or cut it."""
+class _NoRouteError(_RefusedError):
+    """The server lacks the route, or the model."""
 
 
 class Client:
@@ -91,13 +104,14 @@ class Client:
         self._api = openai.OpenAI(
             base_url=endpoint,
             api_key=os.environ.get("OPENAI_API_KEY") or "none",  # the client insists on one
-            max_retries=RETRIES if retries is None else retries,
+            max_retries=0,  # its retries have no deadline, so `_post` does them
         )
+        self._retries = RETRIES if retries is None else retries
         self._patience = PATIENCE_SECONDS if patience is None else patience
-        self._working: set[str] = set()
+        self._working: set[Hashable] = set()
         self._lock = threading.Lock()
         self._failures, self._resting_until, self._cause = 0, 0.0, ""
-        self._limited_since: float | None = None  # the first HTTP 429 since the last reply
+        self._first_limited = self._last_limited = -math.inf  # HTTP 429, since the last reply
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R | SelfKnowError]:
         """Do `work` concurrently. A failed item gives its error, and spares the others."""
@@ -108,30 +122,35 @@ class Client:
             except SelfKnowError as error:
                 return error
 
-        if len(items) == 1:
-            return [attempt(items[0])]
-        pool = ThreadPoolExecutor(self.concurrency)
-        try:
-            return list(pool.map(attempt, items))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the queue
+        return list(map_in_threads(attempt, items, self.concurrency))
 
-    def request(self, forms: Mapping[str, Form], timeout: float) -> Reply:
-        """Try the named forms in order. Once one has worked, only a misread moves on from it."""
-        refusals, misread = [], False
-        for name in sorted(forms, key=lambda name: name not in self._working):
-            if forms[name].after_misread and not misread and name not in self._working:
+    def chat(
+        self, messages: Sequence[Any], max_tokens: int | None, timeout: float, **extras: Any
+    ) -> Reply:
+        """A greedy reply, unless the server says that it takes no temperature."""
+        asked = {"messages": messages} | ({"max_tokens": max_tokens} if max_tokens else {})
+        fixed = [form._replace(cues=(*form.cues, "temperature")) for form in chat_forms(asked, {})]
+        return self.request(chat_forms(asked | {"temperature": 0}, extras) + fixed, timeout)
+
+    def request(self, forms: Sequence[Form], timeout: float) -> Reply:
+        """Try the forms in order. Once one has worked, only a misread moves on from it."""
+        refusals: list[str] = []
+        missing = set()
+        for form in sorted(forms, key=lambda form: form.dialect not in self._working):
+            has_worked, said = form.dialect in self._working, " ".join(refusals)
+            if form.route in missing or not (has_worked or all(cue in said for cue in form.cues)):
                 continue
             try:
-                reply = self._send(forms[name], timeout)
-            except _UnsupportedError as error:
+                reply = self._send(form, timeout)
+            except _RefusedError as error:
                 refusals.append(str(error))
-                misread |= isinstance(error, _MisreadError)
-                if name in self._working and not misread:
+                if isinstance(error, _NoRouteError):
+                    missing.add(form.route)
+                if has_worked and MISREAD not in said + str(error):
                     break
                 continue
-            self._working.add(name)
-            self._failures, self._limited_since = 0, None
+            self._working.add(form.dialect)
+            self._failures, self._last_limited = 0, -math.inf
             return reply
         refusal = f"refused the request: {'; then '.join(dict.fromkeys(refusals))}"
         raise self._error(refusal) if self._working else self._failed(refusal)
@@ -141,12 +160,10 @@ class Client:
 
         if time.monotonic() < self._resting_until:
             raise self._error(self._cause)
-        chat = "messages" in form.fields
-        limits = openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
         try:
-            text = self._post("/chat/completions" if chat else "/completions", form, limits)
-            body = json.loads(text)
-            reply, counted = _read(body, chat), (body.get("usage") or {}).get("prompt_tokens")
+            body = json.loads(self._post(form, timeout))
+            reply = _read(body, chat="messages" in form.fields)
+            counted = (body.get("usage") or {}).get("prompt_tokens")
         except _FilteredError as error:  # about this request, and no sign of a dead server
             raise self._error("withheld its reply (finish_reason is content_filter)") from error
         except openai.APITimeoutError as error:
@@ -159,39 +176,56 @@ class Client:
             status, said = error.status_code, " ".join(str(said or error.body or "").split())
             if status in (401, 403):  # its text may quote the key
                 raise self._failed(f"denied access (HTTP {status}). Set OPENAI_API_KEY.") from None
-            if status not in _UNSUPPORTED:
+            if status not in _NO_ROUTE | _BAD_FIELD:
                 raise self._failed(f"kept failing with HTTP {status} ({said:.300})") from error
             if _TOO_LONG.search(said):
                 raise self._error(f"refused the request: {said:.300}") from error
-            raise _UnsupportedError(f"HTTP {status} ({said:.300})") from error
+            refusal = _NoRouteError if status in _NO_ROUTE else _RefusedError
+            raise refusal(f"HTTP {status} ({said:.300})") from error
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise self._failed(f"gave no usable reply ({error!r:.200})") from error
         if counted and form.prompt_tokens and counted != form.prompt_tokens:
-            raise _MisreadError(
-                f"it read {counted} tokens where the prompt has {form.prompt_tokens}, so its "
-                "template, tokenizer or context length is not this model's"
+            raise _RefusedError(
+                f"it read {counted} {MISREAD} {form.prompt_tokens}, so its template, tokenizer or "
+                "context length is not this model's"
             )
         return reply
 
-    def _post(self, route: str, form: Form, limits: Any) -> str:
-        """Wait out a rate limit. Requests share the patience, or a queue would spend it anew."""
+    def _post(self, form: Form, timeout: float) -> str:
+        """Retry what may pass: a rate limit while the patience lasts, and all else a few times."""
         import openai
 
-        body = {"model": self.model, **form.fields, **(form.extras or {})}
-        backoff, deadline = _FIRST_PAUSE, None
+        body = {"model": self.model, **form.fields}
+        limits: Any = {"timeout": openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))}
+        backoff, failures, deadline = FIRST_PAUSE, 0, math.inf
         while True:
+            pause = backoff * random.uniform(0.75, 1)
             try:
                 # The typed method for /completions is deprecated, though the route is vLLM's best.
-                return self._api.post(route, body=body, options={"timeout": limits}, cast_to=str)
+                return self._api.post(form.route, body=body, options=limits, cast_to=str)
             except openai.RateLimitError as error:
-                now = time.monotonic()
-                since = self._limited_since = self._limited_since or now
-                deadline = deadline or since + self._patience
-                pause = max(backoff, _retry_after(error.response.headers))
-                if error.code == "insufficient_quota" or now + pause > deadline:
+                pause = max(pause, _retry_after(error.response.headers))
+                deadline = min(deadline, self._limited_until())
+                if error.code == "insufficient_quota" or time.monotonic() + pause > deadline:
+                    raise
+            except (openai.APIConnectionError, openai.APIStatusError) as error:
+                failures += 1
+                if isinstance(error, openai.APIStatusError):
+                    pause = max(pause, _retry_after(error.response.headers))
+                    if error.status_code not in _MAY_PASS:
+                        raise
+                if failures > self._retries or pause > self._patience:
                     raise
             time.sleep(pause)
             backoff = min(2 * backoff, _LONGEST_PAUSE)
+
+    def _limited_until(self) -> float:
+        """Note an HTTP 429. Requests share one patience with it, or a queue would spend it anew."""
+        now = time.monotonic()
+        if now - self._last_limited > self._patience:
+            self._first_limited = now
+        self._last_limited = now
+        return self._first_limited + self._patience
 
     def _failed(self, cause: str, *, silent: bool = False) -> SelfKnowError:
         """Count a failure that outlasted its retries, and give up on a server that seems dead.
@@ -210,15 +244,11 @@ class Client:
         return SelfKnowError(message if message.endswith((".", "?")) else f"{message}.")
 
 
-def chat_forms(
-    fields: Mapping[str, Any], max_tokens: int, extras: Mapping[str, Any]
-) -> dict[str, Form]:
-    """A chat request for vLLM, for a strict server, and for one that has retired `max_tokens`."""
-    return {
-        "vllm chat": Form({**fields, "max_tokens": max_tokens}, extras),
-        "chat": Form({**fields, "max_tokens": max_tokens}),
-        "new chat": Form({**fields, "max_completion_tokens": max_tokens}),
-    }
+def chat_forms(fields: dict[str, Any], extras: dict[str, Any]) -> list[Form]:
+    """With vLLM's `extras`, without them, and for a server that has retired `max_tokens`."""
+    forms = [Form(fields | extras), Form(fields)] if extras else [Form(fields)]
+    renamed = {"max_completion_tokens" if k == "max_tokens" else k: v for k, v in fields.items()}
+    return forms if renamed == fields else [*forms, Form(renamed, cues=("max_tokens",))]
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 from selfknow.chat.control_tokens import encode, find_escaped
 from selfknow.chat.thoughts import ANALYSIS, ASSISTANT, FINAL, NEXT_CHANNEL
-from selfknow.engines.client import Client, Form, Reply, chat_forms
+from selfknow.engines.client import MISREAD, Client, Form, Reply, chat_forms
 from selfknow.engines.engine import Completion, Request
 from selfknow.engines.local import decode
 from selfknow.errors import SelfKnowError
@@ -42,7 +42,7 @@ class RemoteEngine:
     def generate(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
     ) -> list[Completion]:
-        def ask(asked: tuple[Request, dict[str, Form]]) -> Reply:
+        def ask(asked: tuple[Request, list[Form]]) -> Reply:
             request, forms = asked
             if request.messages is None and request.prompt.startswith(self._spent):
                 return Reply("", True, "", None, False)
@@ -77,9 +77,9 @@ class RemoteEngine:
         )
         return [done for done in completions if done]
 
-    def _forms(self, request: Request) -> dict[str, Form]:
+    def _forms(self, request: Request) -> list[Form]:
         settings = request.settings
-        sampling = {
+        sampling: dict[str, Any] = {
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "seed": request.seed,
@@ -93,37 +93,28 @@ class RemoteEngine:
         text = request.prompt
         if request.prompt_ids[0] == self.tokenizer.bos_token_id:  # added, if there is no template
             text = self._added_bos + text.removeprefix(self._added_bos)
-        exact = {**sampling, "prompt": text, "max_tokens": settings.max_new_tokens}
-        verbatim = {
+        verbatim = filters | {
             "add_special_tokens": False,
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
             "return_token_ids": True,
         }
-        tokens = exact | {"prompt": request.prompt_ids}
-        escaped = find_escaped(self.tokenizer, request.prompt)  # which only token ids can spell
-        forms = {
-            "vllm text": Form(exact, filters | verbatim),
-            "vllm tokens": Form(tokens, filters | verbatim, after_misread=not escaped),
-            "tokens": Form(tokens, after_misread=not escaped),
-        }
+        fields = sampling | {"max_tokens": settings.max_new_tokens}
+        ids = fields | {"prompt": request.prompt_ids}
+        as_ids = [Form(own, len(request.prompt_ids)) for own in (ids | verbatim, ids)]
+        if find_escaped(self.tokenizer, request.prompt):  # which only token ids can spell
+            return as_ids
+        # Tokens that were written one by one may merge when their text is read whole.
+        count = len(encode(self.tokenizer, text))
+        forms = [Form(fields | {"prompt": text} | verbatim, count)]
+        forms += [form._replace(cues=(MISREAD,)) for form in as_ids]  # some servers crash on ids
         if request.messages is not None:
-            forms |= chat_forms(
-                {**sampling, "messages": list(request.messages)},
-                _whole_budget(request),
-                {**filters, "chat_template_kwargs": settings.template_kwargs},
-            )
+            chat = {"messages": list(request.messages), "max_tokens": _whole_budget(request)}
+            extras = filters | {"chat_template_kwargs": settings.template_kwargs}
+            forms += [f._replace(prompt_tokens=count) for f in chat_forms(sampling | chat, extras)]
         # A server that takes no add_special_tokens adds the BOS itself.
         bare = request.prompt.removeprefix(self._added_bos)
-        forms["text"] = Form(exact | {"prompt": bare})
-        if escaped:
-            forms = {name: form for name, form in forms.items() if form.fields is tokens}
-        # Tokens that were written one by one may merge when their text is read whole.
-        counts = len(encode(self.tokenizer, text)), len(request.prompt_ids)
-        return {
-            name: form._replace(prompt_tokens=counts[form.fields is tokens])
-            for name, form in forms.items()
-        }
+        return [*forms, Form(fields | {"prompt": bare}, count)]
 
     def _completion(self, request: Request, reply: Reply) -> Completion:
         text = _with_reasoning(request.prompt, reply) if reply.from_chat else reply.text

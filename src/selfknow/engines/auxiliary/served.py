@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from selfknow.chat.control_tokens import escape
 from selfknow.chat.replies import final_text
-from selfknow.engines.client import Client, Form, chat_forms
+from selfknow.engines.client import Client
 from selfknow.errors import SelfKnowError
 
 TIMEOUT_SECONDS = 60.0
 _VERDICT_BUDGETS = (16, 512, 2048)  # the later ones are for a model that thinks whatever it is told
-_DIRECT = {"chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "low"}}
+_DIRECT = {"enable_thinking": False, "reasoning_effort": "low"}
 _REMINDER = "\nReply with one word: yes or no."
 _CHOICE = re.compile(r"\b(?:yes\W{0,3}(?:or|and|/)\W{0,3}no|no\W{0,3}(?:or|and|/)\W{0,3}yes)\b")
 # "No doubt" and "there is no way to tell" give no verdict.
@@ -44,10 +44,9 @@ class ServedChat:
         raise SelfKnowError(f"{self._client.model} said neither yes nor no, but {text[:100]!r}.")
 
     def _ask(self, prompt: str, max_new_tokens: int) -> tuple[str, bool]:
-        asked: dict[str, object] = {"messages": [{"role": "user", "content": escape(None, prompt)}]}
-        forms = chat_forms(asked | {"temperature": 0}, max_new_tokens, _DIRECT)
-        forms["fixed temperature"] = Form(asked | {"max_completion_tokens": max_new_tokens})
-        reply = self._client.request(forms, TIMEOUT_SECONDS * max(1, max_new_tokens / 512))
+        messages = [{"role": "user", "content": escape(None, prompt)}]
+        timeout = TIMEOUT_SECONDS * max(1, max_new_tokens / 512)
+        reply = self._client.chat(messages, max_new_tokens, timeout, chat_template_kwargs=_DIRECT)
         return final_text(reply.text), reply.cut_off
 
 

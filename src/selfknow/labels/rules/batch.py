@@ -1,8 +1,7 @@
 """Label many records, and count what happened."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from tqdm import tqdm
 
 from selfknow.data.records import Record, task_of
 from selfknow.errors import SelfKnowError
+from selfknow.jobs.threads import map_in_threads
 from selfknow.labels.rules.builtin import grade_or_raise, is_gradable
 from selfknow.labels.rules.custom import Grader
 
@@ -76,7 +76,7 @@ def grade_records(
         used = {task_of(rows[i], task) for i in pending if is_gradable(rows[i])}
         summary.tasks = tuple(sorted(used))
     work = partial(_outcome, task=task, grader=grader)
-    outcomes = _map(work, [rows[i] for i in pending], _concurrency(grader))
+    outcomes = map_in_threads(work, [rows[i] for i in pending], _concurrency(grader))
     progress = tqdm(outcomes, "Grading", len(pending), leave=False, unit="row", delay=2)
     for outcome, i in zip(progress, pending, strict=True):
         may_keep = isinstance(outcome, Exception) or (outcome is None and not is_gradable(rows[i]))
@@ -123,14 +123,3 @@ def _as_label(verdict: Any) -> bool | None:
     if verdict in (0, 1):
         return bool(verdict)
     raise TypeError(f"a grader must return True, False or None, not {verdict!r:.80}")
-
-
-def _map(work: Callable[[Record], Outcome], rows: list[Record], threads: int) -> Iterator[Outcome]:
-    if threads == 1:
-        yield from map(work, rows)
-        return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, rows)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the queue.
