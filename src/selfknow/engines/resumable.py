@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from tqdm.auto import tqdm
-
 from selfknow.data.records import Record
 from selfknow.engines.runner import Row, Runner
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.jobs import processes
+from selfknow.jobs.batches import finish_batches
 from selfknow.jobs.journal import Journal, digest
 
 log = logging.getLogger("selfknow")
@@ -60,50 +59,32 @@ def run_job(
         The mean seconds that a generated row took, if any was generated, now or before a resume.
     """
     journal = Journal(work, "responses")
-    # Batches are cut before finished rows are skipped, so a resumed run forms the same ones.
     batches = [[rows[i] for i in batch] for batch in runner.batches(rows)]
-    mine = batches[processes.rank() :: processes.world_size()]
     generated = [row for row in rows if not row.answered]
     author = runner.author(work) if generated else ""
     _recall(author, generated, journal)
     if runner.engine_name and any(row.answered for row in generated):
         log.warning("Resuming an unfinished run. If the server's model is new, delete %s.", work)
 
-    def pending(row: Row) -> bool:
-        return not row.answered or (sink is not None and text_key(runner, row) not in sink)
+    def is_done(row: Row) -> bool:
+        return row.answered and (sink is None or text_key(runner, row) in sink)
 
-    todo = [left for batch in mine if (left := [row for row in batch if pending(row)])]
-    total = sum(map(len, mine))
-    done = total - sum(map(len, todo))
-    quiet = processes.rank() > 0
-    if done and not quiet:
-        log.info("%s: %d of %d rows are already done.", description, done, total)
-    with tqdm(
-        desc=description, total=total, initial=done, unit="row", disable=quiet or not todo
-    ) as bar:
-        for batch in todo:
-            fresh = [row for row in batch if not row.answered]
-            start, end = time.perf_counter(), None
-            try:
-                signals = runner.run(batch, None if sink is None else sink.spec)
-                end = time.perf_counter()
-                # Signals first: read afresh from a stored response, they would differ by rounding.
-                if sink is not None and signals is not None:
-                    sink.add([text_key(runner, row) for row in batch], signals)
-            finally:
-                seconds = {"seconds": ((end or time.perf_counter()) - start) / len(batch)}
-                journal.add(
-                    {
-                        digest(author, row.key): {name: row.record[name] for name in _GENERATED}
-                        | seconds
-                        for row in fresh
-                        if row.answered
-                    }
-                )
-            bar.update(len(batch))
+    def finish(batch: list[Row]) -> None:
+        fresh = [row for row in batch if not row.answered]
+        start, end = time.perf_counter(), None
+        try:
+            signals = runner.run(batch, None if sink is None else sink.spec)
+            end = time.perf_counter()
+            # Signals first: read afresh from a stored response, they would differ by rounding.
+            if sink is not None and signals is not None:
+                sink.add([text_key(runner, row) for row in batch], signals)
+        finally:
+            seconds = {"seconds": ((end or time.perf_counter()) - start) / len(batch)}
+            written = {digest(author, row.key): row.record for row in fresh if row.answered}
+            journal.add({k: {n: r[n] for n in _GENERATED} | seconds for k, r in written.items()})
 
+    finish_batches(batches, is_done, lambda: finish, description)
     if processes.world_size() > 1:
-        processes.barrier()
         journal.refresh()
         _recall(author, generated, journal)
         if sink is not None:

@@ -1,10 +1,11 @@
-"""Compute a value for each of many items: resumable, timed and shared between processes."""
+"""The one loop over batches: resumable, shared between processes, and with a progress bar."""
 
 from __future__ import annotations
 
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm.auto import tqdm
@@ -21,6 +22,33 @@ class Timed(NamedTuple):
 
     value: Any
     seconds: float
+
+
+def finish_batches(
+    batches: Sequence[Sequence[T]],
+    is_done: Callable[[T], bool],
+    start: Callable[[], Callable[[list[T]], None]],
+    description: str,
+) -> None:
+    """Do what is left of this process's share of the batches, and wait for the other processes.
+
+    Args:
+        batches: Finished items included, so that a resumed run forms the same ones.
+        start: Gives the function that does a batch. It is called only if there is work.
+    """
+    mine = batches[processes.rank() :: processes.world_size()]
+    todo = [left for batch in mine if (left := [item for item in batch if not is_done(item)])]
+    total, quiet = sum(map(len, mine)), processes.rank() > 0
+    done = total - sum(map(len, todo))
+    if done and not quiet:
+        log.info("%s: %d of %d rows are already done.", description, done, total)
+    if todo:
+        finish = start()
+        with tqdm(desc=description, total=total, initial=done, unit="row", disable=quiet) as bar:
+            for batch in todo:
+                finish(batch)
+                bar.update(len(batch))
+    processes.barrier()
 
 
 def run_batches(
@@ -42,24 +70,18 @@ def run_batches(
     """
     keys = sorted(items, key=lambda key: length(items[key]))
     batches = [keys[i : i + batch_size] for i in range(0, len(keys), batch_size)]
-    mine = batches[processes.rank() :: processes.world_size()]
-    todo = [left for batch in mine if (left := [key for key in batch if key not in journal])]
     failures: list[Exception] = []
-    if todo:
-        compute, total, quiet = start(), sum(map(len, todo)), processes.rank() > 0
-        with tqdm(desc=description, total=total, unit="row", disable=quiet) as bar:
-            for batch in todo:
-                began = time.perf_counter()
-                values = dict(zip(batch, compute([items[key] for key in batch]), strict=True))
-                seconds = (time.perf_counter() - began) / len(batch)
-                failures += [v for v in values.values() if isinstance(v, Exception)]
-                journal.add(
-                    {k: (v, seconds) for k, v in values.items() if not isinstance(v, Exception)}
-                )
-                bar.update(len(batch))
+
+    def finish(compute: Callable[[list[T]], Sequence[Any]], batch: list[str]) -> None:
+        began = time.perf_counter()
+        values = dict(zip(batch, compute([items[key] for key in batch]), strict=True))
+        seconds = (time.perf_counter() - began) / len(batch)
+        failures.extend(v for v in values.values() if isinstance(v, Exception))
+        journal.add({k: (v, seconds) for k, v in values.items() if not isinstance(v, Exception)})
+
+    finish_batches(batches, journal.__contains__, lambda: partial(finish, start()), description)
     if failures:
         log.warning("%s: %d rows failed. The first: %s", description, len(failures), failures[0])
     if processes.world_size() > 1:
-        processes.barrier()
         journal.refresh()
     return {key: Timed(*journal.get(key, (None, 0.0))) for key in items}
