@@ -1,4 +1,7 @@
-"""The commands that turn records into records: generate, grade and score."""
+"""The commands that turn records into records: generate, grade and score.
+
+With `spooled`, for a caller that will not keep them, the records stay on disk throughout.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +32,10 @@ log = logging.getLogger("selfknow")
 _PROMPT = ("system_prompt", "examples", "template_kwargs", "instruction", "prefill")
 
 
-def grade(options: GradeOptions) -> list[Record]:
+def grade(options: GradeOptions, *, spooled: bool = False) -> list[Record]:
     output = Output.of(options, "grade")
     grader = open_grader(options)
-    records = read_data(options, need=(), need_columns=("response",))
+    records = read_data(options, need=(), need_columns=("response",), spooled=spooled)
     output.check_keeps(records)
     if not any("answers" in record for record in records):  # an empty list is merely ungraded
         check_gradable(records, options)
@@ -44,16 +47,16 @@ def grade(options: GradeOptions) -> list[Record]:
     return records
 
 
-def generate(options: GenerateOptions) -> list[Record]:
+def generate(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
     from selfknow.answering.provenance import describe_origin
     from selfknow.engines.checks import warn_if_cut_off  # torch, which `grade` spares
-    from selfknow.engines.resumable import run_job, with_samples
+    from selfknow.engines.resumable import run_job, spooled_rows, with_samples
     from selfknow.engines.setup import open_generating_runner
     from selfknow.modeling.shipped import locate
 
     output = Output.of(options, "generate")
     grader = open_grader(options)
-    records = with_samples(read_data(options), options.samples)
+    records = with_samples(read_data(options, spooled=spooled), options.samples)
     output.check_keeps(records)
     if answered := sum(record.get("response") is not None for record in records):
         log.warning("%d rows have a response already, and keep it.", answered)
@@ -61,7 +64,7 @@ def generate(options: GenerateOptions) -> list[Record]:
     plain = locate(options.model, options.revision) != locate(options.model, with_head=False)
     with_head = not (plain or options.endpoint)
     runner = open_generating_runner(options, signals=False, with_head=with_head)
-    rows = runner.rows(records)
+    rows = spooled_rows(runner, records)
     run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)
     with work_folder(options.work_dir, output.file, keep=False) as work:
         if with_head and runner.model.correctness_head is not None:
@@ -75,16 +78,17 @@ def generate(options: GenerateOptions) -> list[Record]:
     return records
 
 
-def score(options: ScoreOptions) -> list[Record]:
+def score(options: ScoreOptions, *, spooled: bool = False) -> list[Record]:
+    from selfknow.engines.resumable import spooled_rows
     from selfknow.engines.setup import open_runner
 
     output = Output.of(options, "score")
-    records = read_data(options, ("question", "response"))
+    records = read_data(options, ("question", "response"), spooled=spooled)
     output.check_keeps(records)
     run = read_run(options.data)
     runner = open_runner(options)
     runner.model.require_head()
-    rows = runner.rows(records)
+    rows = spooled_rows(runner, records)
     with work_folder(options.work_dir, output.file, keep=False) as work:
         output.write(records, run | _score(runner, rows, options, work))
     return records

@@ -24,6 +24,17 @@ def _command(function: Any) -> Command:
     return Command(summary, function.options, function.__wrapped__)
 
 
+def _spooled(function: Any) -> Command:
+    """Where the function returns its records, the command has no need of them in memory."""
+
+    def run(options: Options) -> Any:
+        from selfknow.answering import commands
+
+        return getattr(commands, function.__name__)(options, spooled=True)
+
+    return _command(function)._replace(run=run)
+
+
 def _stages(*functions: Any) -> dict[str, Command]:
     return {function.__name__.replace("_", "-"): _command(function) for function in functions}
 
@@ -36,10 +47,10 @@ def _serve(options: ServeOptions) -> None:
 
 COMMANDS = {
     "ask": Command("Answer a question, with the probability of being right.", AskOptions, ask),
-    "generate": _command(selfknow.generate),
-    "grade": _command(selfknow.grade),
+    "generate": _spooled(selfknow.generate),
+    "grade": _spooled(selfknow.grade),
     "train": _command(selfknow.fit),
-    "score": _command(selfknow.score),
+    "score": _spooled(selfknow.score),
     "evaluate": _command(selfknow.evaluate),
     "calibrate": _command(selfknow.calibrate),
     "serve": Command("Serve a model behind the OpenAI API.", ServeOptions, _serve),

@@ -6,13 +6,15 @@ splits or leaves out.
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import json
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +30,20 @@ class LossError(Exception):
     """Says what would be lost, as the end of a sentence."""
 
 
-def as_stored(path: Path, records: Sequence[Record]) -> list[Record]:
+def as_stored(path: Path, records: Sequence[Record]) -> Iterator[Record]:
     """The records with the file's order of columns, and the blank cells that a reader drops."""
-    return _laid_over(_read(path.read_bytes(), path)[1], records)
+    return map(_laid_over, _read(_lines(path), path)[1], records)
 
 
 def check_nothing_lost(path: Path, records: Sequence[Record]) -> None:
     """Raise `LossError` unless every row, column and value of the file, and its format, stay."""
-    layout, before = _read(path.read_bytes(), path)
-    if len(before) != len(records):
-        raise LossError(f"its {len(before):,} rows would become {len(records):,}")
-    new_layout, after = _read(b"".join(encode_records(_laid_over(before, records), path)), path)
-    if layout != new_layout or len(after) != len(before):
+    layout, before = _read(_lines(path), path)
+    if (count := sum(1 for _ in before)) != len(records):
+        raise LossError(f"its {count:,} rows would become {len(records):,}")
+    if not isinstance(before, list):  # counting has used them up
+        before = _read(_lines(path), path)[1]
+    new_layout, after = _read(encode_records(as_stored(path, records), path), path)
+    if layout != new_layout or (isinstance(after, list) and len(after) != count):
         raise LossError(f"it would no longer be {layout}")
     for number, (old, new, record) in enumerate(zip(before, after, records, strict=True), 1):
         for key, value in old.items():
@@ -50,18 +54,15 @@ def check_nothing_lost(path: Path, records: Sequence[Record]) -> None:
                 raise LossError(f"{key!r:.80} in row {number} would not keep its value")
 
 
-def _laid_over(rows: Sequence[Row], records: Sequence[Record]) -> list[Record]:
+def _laid_over(row: Row, record: Record) -> Record:
     """A workbook's reader gives numbers as text, so those in other columns are put back."""
-    return [
-        {key: value for key, value in row.items() if key in record or _is_blank(value)}
-        | record
-        | {
-            key: value
-            for key, value in row.items()
-            if key not in FIELDS and isinstance(value, int | float) and type(record.get(key)) is str
-        }
-        for row, record in zip(rows, records, strict=True)
-    ]
+    numbers = {
+        key: value
+        for key, value in row.items()
+        if key not in FIELDS and isinstance(value, int | float) and type(record.get(key)) is str
+    }
+    placed = {key: value for key, value in row.items() if key in record or _is_blank(value)}
+    return {**placed, **record, **numbers}
 
 
 def _is_blank(value: Any) -> bool:
@@ -84,28 +85,44 @@ def _plain(value: Any) -> Any:
     return str(value).strip() if isinstance(value, str | int | float) else value
 
 
-def _read(content: bytes, path: Path) -> tuple[str, list[Row]]:
-    """The layout's name, and the rows exactly as they are stored."""
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from file
+
+
+def _read(parts: Iterable[bytes], path: Path) -> tuple[str, Iterable[Row]]:
+    """The layout's name, and the rows exactly as they are stored. JSON lines come one by one."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
-        return "a workbook", _table(_sheet(content))
+        return "a workbook", _table(_sheet(b"".join(parts)))
     if suffix == ".parquet":
-        return "Parquet", _parquet(content)
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeError:
-        raise LossError("its encoding would become UTF-8") from None
+        return "Parquet", _parquet(b"".join(parts))
+    texts = _texts(parts)
     if suffix in (".csv", ".tsv"):
+        text = "".join(texts)
         delimiter = "," if suffix == ".csv" else "\t"
         header = text.partition("\n")[0]
         if delimiter not in header and re.search("[,;\t|]", header):
             raise LossError(f"its cells would be separated by {delimiter!r}")
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         return "a table", _table(list(csv.reader(io.StringIO(text, ""), delimiter=delimiter)))
+    first = next(filter(str.strip, texts), "")
+    if first.lstrip().startswith("["):
+        return "a JSON list", _parsed(first + "".join(texts))
+    lines = (line for text in chain([first], texts) for line in io.StringIO(text, None))
+    return "JSON lines", map(_parsed, filter(str.strip, lines))
+
+
+def _texts(parts: Iterable[bytes]) -> Iterator[str]:
+    try:
+        yield from codecs.iterdecode(parts, "utf-8-sig")
+    except UnicodeError:
+        raise LossError("its encoding would become UTF-8") from None
+
+
+def _parsed(text: str) -> Any:
     with suppress(ValueError):
-        if text.lstrip().startswith("["):
-            return "a JSON list", json.loads(text)
-        return "JSON lines", [json.loads(line) for line in io.StringIO(text, None) if line.strip()]
+        return json.loads(text)
     raise LossError("it would no longer be one JSON document")
 
 

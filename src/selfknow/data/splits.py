@@ -26,11 +26,10 @@ def split_by_question(
             f"The fractions of a split must be at least 0 and add up to 1, not {list(fractions)}."
         )
     by_label = defaultdict(list)
-    for key, rows in _by_question(records, range(len(records))).items():
+    for draw, rows in _by_question(records, range(len(records)), seed).items():
         right, wrong = map(len, _by_label(records, rows))
         label = "ungraded" if not right + wrong else "right" if right >= wrong else "wrong"
         task = min(task_of(records[row]) for row in rows)
-        draw = hashlib.sha256(f"{seed} {key}".encode("utf-8", "surrogatepass")).digest()
         by_label[label].append(((task, bool(right and wrong), draw), rows))
 
     parts: list[list[int]] = [[] for _ in fractions]
@@ -76,7 +75,7 @@ def rebalance(
     rng = random.Random(seed)
     kept: list[int] = []
     for task, rows in sorted(by_task.items()):
-        questions = list(_by_question(records, rows).values())
+        questions = list(_by_question(records, rows, seed).values())
         sampled = 2 * sum(len(group) > 1 for group in questions) > len(questions)
         for group in questions if sampled else [rows]:
             few, many = sorted(_by_label(records, group), key=len)
@@ -91,10 +90,14 @@ def rebalance(
     return sorted(kept)
 
 
-def _by_question(records: Sequence[Record], rows: Iterable[int]) -> dict[str, list[int]]:
+def _by_question(
+    records: Sequence[Record], rows: Iterable[int], seed: int
+) -> dict[bytes, list[int]]:
+    """The rows of each question, under its digest, which is also its lot."""
     groups = defaultdict(list)
     for row in rows:
-        groups[question_key(records[row])].append(row)
+        key = f"{seed} {question_key(records[row])}".encode("utf-8", "surrogatepass")
+        groups[hashlib.sha256(key).digest()].append(row)
     return groups
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.data.records import FORMAT_VERSION, Record
+from selfknow.data.spool import Spool
 from selfknow.data.table_writers import encode_delimited, encode_parquet, encode_workbook
 from selfknow.errors import SelfKnowError
 
@@ -81,7 +82,8 @@ def _json_list(records: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 
 def _table(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]) -> Iterator[bytes]:
-    rows = [json.loads(record_line(record)) for record in records]  # the same in every format
+    typed = (json.loads(record_line(record)) for record in records)  # the same in every format
+    rows = list(map(Spool().keep, typed))
     try:
         yield from _TABLES[Path(path).suffix.lower()](rows)
     except SelfKnowError as error:

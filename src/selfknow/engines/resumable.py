@@ -1,4 +1,4 @@
-"""Run many records through a model: resumable, shared between processes, with a progress bar."""
+"""Run many records through a model, keeping each finished row for a run that is resumed."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from selfknow.data.records import Record
-from selfknow.engines.runner import Row, Runner
+from selfknow.data.spool import Spool
+from selfknow.engines.runner import Row, Runner, for_each
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.jobs import processes
 from selfknow.jobs.batches import finish_batches
@@ -43,11 +44,27 @@ def with_samples(records: Sequence[Record], samples: int) -> list[Record]:
         if record.get("response") is not None:
             expanded.append(record)
             continue
-        # A label or a score cannot belong to a response that is yet to be written.
-        bare = {k: v for k, v in record.items() if k not in ("correct", "p_correct")}
         first = (record.get("sample") or 0) * samples
-        expanded += [{**bare, "sample": first + i} for i in range(samples)]
+        for sample in range(first, first + samples):
+            expanded.append(bare := record.copy())
+            bare["sample"] = sample
+            for name in ("correct", "p_correct"):  # neither is about a response yet to be written
+                bare.pop(name, None)
     return expanded
+
+
+def spooled_rows(runner: Runner, records: Sequence[Record]) -> list[Row]:
+    """`runner.rows`, with their prompts and token ids on disk."""
+    spool = Spool()
+    return for_each(lambda record: _SpooledRow(runner.row(record), spool), records)
+
+
+class _SpooledRow(Row):
+    def __init__(self, row: Row, spool: Spool) -> None:
+        self.record, self.key = row.record, row.key
+        self._kept = spool.keep({"request": row.request})
+
+    request: Any = property(lambda self: self._kept["request"])
 
 
 def run_job(

@@ -19,6 +19,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from selfknow.data.spool import Spool, SpooledDict
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 
@@ -31,10 +32,11 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
-class Journal(dict[str, Any]):
+class Journal(SpooledDict):
     """A dict whose additions go to an append-only file, one for each process."""
 
     def __init__(self, folder: Path, name: str) -> None:
+        super().__init__(Spool())
         self._folder, self._name = folder, f"{name}-v1"
         self.refresh()
 

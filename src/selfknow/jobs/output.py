@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -107,12 +107,13 @@ class Output:
             self._check(file)  # the user may have been there in the meantime
             before, earlier = file_digest(file), load_run(run_path(file))
             command: str | None = self._command
+            rows: Iterable[Record] = records
             if self._input_digest:  # a file that holds others' work too is no command's own
                 own = earlier.get("command") == command and _is_untouched(earlier, before)
                 command = command if own else None
-                records, run = as_stored(file, records), read_run(file) | run
+                rows, run = as_stored(file, records), read_run(file) | run
             with draft.open("wb") as binary:
-                binary.writelines(encode_records(records, file))
+                binary.writelines(encode_records(rows, file))
             if earlier and "sha256" not in earlier and not self._input_digest:
                 back_up(file)
                 back_up(run_path(file))

@@ -94,7 +94,7 @@ def _marks(records: Iterable[Record]) -> set[str]:
 def _compare(path: Path, sha256: str | None, responses: str) -> tuple[float, bool]:
     """The share of an edited file's responses that its run wrote, and whether a label is new."""
     try:
-        now = _marks(read_records(path, need=(), quiet=True))
+        now = _marks(read_records(path, need=(), quiet=True, spooled=True))
     except SelfKnowError:
         now = set()
     then = set(responses.split())

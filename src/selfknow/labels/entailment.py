@@ -70,7 +70,7 @@ class Entailment:
 
     def __init__(self, name: str, device: str | None = None, memory: Journal | None = None) -> None:
         self.name, self._device, self._label = name, device, entailment_label(name)
-        self._memory: dict[str, Any] = {} if memory is None else memory
+        self._memory = {} if memory is None else memory
         self._remember = self._memory.update if memory is None else memory.add
 
     def same(self, pairs: Sequence[tuple[Answers, int, int]]) -> list[bool]:

@@ -22,7 +22,11 @@ log = logging.getLogger("selfknow")
 
 
 def read_data(
-    options: DataOptions, need: Sequence[str] = ("question",), need_columns: Sequence[str] = ()
+    options: DataOptions,
+    need: Sequence[str] = ("question",),
+    need_columns: Sequence[str] = (),
+    *,
+    spooled: bool = False,
 ) -> list[Record]:
     return read_records(
         options.required("data"),
@@ -33,6 +37,7 @@ def read_data(
         task=options.task,
         limit=options.limit,
         seed=options.seed,
+        spooled=spooled,
     )
 
 

@@ -15,7 +15,7 @@ from selfknow.data.readers import local_paths
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
-from selfknow.engines.resumable import run_job, with_samples
+from selfknow.engines.resumable import run_job, spooled_rows, with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
@@ -56,7 +56,7 @@ def train(options: TrainOptions) -> Path:
     out = Path(options.required("out")).expanduser()
     _check_options(options, out)
     grader = open_grader(options)
-    records = read_data(options)
+    records = read_data(options, spooled=True)
     check_gradable(records, options)
     if options.gold_share and not any(record.get("answers") for record in records):
         raise SelfKnowError("--gold-share needs rows with gold `answers`.")
@@ -67,7 +67,7 @@ def train(options: TrainOptions) -> Path:
     runner = open_generating_runner(options, with_head=False)
     model = runner.model
     head = _new_head(model.config, options)
-    rows = runner.rows(records)
+    rows = spooled_rows(runner, records)
     _adopt_prompts(runner, rows)
     warn_if_uncalibrated(runner, rows)
     run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)

@@ -4,7 +4,7 @@ import io
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from selfknow.data.readers.rows import Rows
 from selfknow.data.readers.survey import Survey
 from selfknow.data.readers.values import BadValueError, to_task
 from selfknow.data.records import Record
+from selfknow.data.spool import Spool
 from selfknow.errors import SelfKnowError
 
 _KINDS = "a path, a Hub id, a list of dicts, a Dataset, a mapping with a path, or a list of sources"
@@ -63,6 +64,7 @@ def read_records(
     limit: int | None = None,
     seed: int = 0,
     quiet: bool = False,
+    spooled: bool = False,
 ) -> list[Record]:
     """Read ``data`` as a list of records, in order. It is never empty.
 
@@ -82,6 +84,7 @@ def read_records(
         limit: The most rows to return. Several sources share it evenly.
         seed: Orders the sources that ask for ``shuffle``.
         quiet: Whether to leave out that line and its warnings, as for data that was read before.
+        spooled: Whether to keep the records' values on disk.
 
     Raises:
         SelfKnowError: For any fault in the data, naming the place.
@@ -90,14 +93,15 @@ def read_records(
     mapping = as_mapping(columns)
     sources = _sources(data, Columns(mapping))
     readers, renamers = [], []
+    keep: Callable[[Record], Record] = Spool().keep if spooled else lambda record: record
     for number, source in enumerate(sources, 1):
         source = replace(source, task=source.task or task, encoding=source.encoding or encoding)
         renamers.append(Columns(mapping | as_mapping(source.columns)))
         id_prefix = f"{number}-" if len(sources) > 1 else ""
-        readers.append(_read(source, renamers[-1], need, seed, id_prefix))
+        readers.append(_read(source, renamers[-1], need, seed, id_prefix, keep))
     parts: list[list[Record]] = [[] for _ in readers]
     for index, record in islice(_in_turn(readers), limit):
-        parts[index].append(record)
+        parts[index].append(keep(record))
     records = list(chain.from_iterable(parts))
     for renamer in () if quiet else renamers:
         renamer.report.log()
@@ -187,7 +191,12 @@ def _with_sheet(source: Source) -> Source:
 
 
 def _read(
-    source: Source, columns: Columns, need: Sequence[str], seed: int, id_prefix: str
+    source: Source,
+    columns: Columns,
+    need: Sequence[str],
+    seed: int,
+    id_prefix: str,
+    keep: Callable[[Record], Record],
 ) -> Iterator[Record]:
     try:
         task = to_task(source.task) if source.task else None
@@ -195,11 +204,12 @@ def _read(
         raise SelfKnowError(f"The task {error}.") from None
     name, rows, preset_task = _open(source, columns)
     columns.report.source = name
-    survey = Survey(flat_rows(rows, columns), columns)
+    survey = Survey(flat_rows(rows, columns), columns, keep)
     numbered: Iterable[tuple[int, tuple[str, Any]]] = enumerate(survey.rows(), 1)
     if source.shuffle:
-        numbered = list(numbered)
-        random.Random(seed).shuffle(numbered)
+        held = [keep({"row": row}) for row in numbered]
+        random.Random(seed).shuffle(held)
+        numbered = (each["row"] for each in held)
 
     first = True
     stop = source.limit and source.skip + source.limit

@@ -22,11 +22,14 @@ class Survey:
     """A source's rows, which are read ahead only as far as a decision needs.
 
     A decision rests on the source's first rows, so no limit, skip or shuffle changes it.
+
+    Args:
+        keep: Gives what to hold in the place of each of those rows.
     """
 
-    def __init__(self, rows: Rows, columns: Columns) -> None:
-        self._rest, self._columns = _with_fault(rows), columns
-        self._read: list[tuple[str, Any]] = []
+    def __init__(self, rows: Rows, columns: Columns, keep: Callable[[Record], Record]) -> None:
+        self._rest, self._columns, self._keep = _with_fault(rows), columns, keep
+        self._read: list[Record] = []
         self._decisions: dict[Hashable, Any] = {}
 
     def rows(self) -> Rows:
@@ -49,8 +52,8 @@ class Survey:
             if index == len(self._read):
                 if (item := next(self._rest, None)) is None:
                     return
-                self._read.append(item)
-            yield self._read[index]
+                self._read.append(self._keep({"row": item}))
+            yield self._read[index]["row"]
 
     def _sample(self) -> Sample:
         for _, row in self._first():
