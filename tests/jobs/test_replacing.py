@@ -37,12 +37,12 @@ def test_a_folder_is_replaced_whole_and_keeps_its_permissions(tmp_path):
 @pytest.mark.parametrize("make", [lambda path: path.write_text("x"), lambda path: path.mkdir()])
 def test_a_failure_leaves_what_was_there(make, tmp_path):
     make(tmp_path / "out")
-    with refused(tmp_path, "Cannot write.*out: full"), replacing(tmp_path / "out") as draft:
-        make(draft)
+    with refused(tmp_path, "Cannot write.*out: full"), replacing(tmp_path / "out") as staged:
+        make(staged)
         raise OSError("full")
 
 
-def test_names_that_look_like_drafts_are_the_users(tmp_path):
+def test_names_that_look_like_staged_files_are_the_users(tmp_path):
     names = [".out.old", ".out.new", ".out.lock", "out.draft"]
     for name in names:
         (tmp_path / name).write_text("mine")

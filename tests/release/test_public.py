@@ -114,7 +114,7 @@ def surface():
     found["routes"] = sorted(f"{verb.upper()} {path}" for path in paths for verb in paths[path])
     found["body of /v1/chat/completions"] = sorted(schemas.ChatRequest.model_fields)
     found["body of /v1/score"] = sorted(
-        schemas.Scored.model_fields | schemas.ManyScored.model_fields
+        schemas.ScoreRequest.model_fields | schemas.ScoreBatch.model_fields
     )
     found["fields of a choice"] = sorted(_outcome(MagicMock(sentences=None)))
     return found

@@ -41,8 +41,8 @@ class Watched(Answerer):
 
 
 class Served:
-    def __init__(self, answerer, listener, tickets, key):
-        self.answerer, self.tickets = answerer, tickets
+    def __init__(self, answerer, listener, submitted, key):
+        self.answerer, self.submitted = answerer, submitted
         self.url, self.port = url_of(listener), listener.getsockname()[1]
         self.client = openai.OpenAI(
             base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0, timeout=PATIENCE
@@ -71,14 +71,14 @@ class Served:
     def hold(self):
         """Keep the batching thread busy until `answerer.go` is set, so that requests queue."""
         self.answerer.go.clear()
-        self.tickets.clear()
+        self.submitted.clear()
         runs = len(self.answerer.runs)
         messages = [{"role": "user", "content": "Wait?"}]
         connection = self.send("/v1/chat/completions", {"messages": messages})
         self.until(lambda: len(self.answerer.runs) > runs)
         connection.close()
-        self.until(lambda: self.tickets and self.tickets[0].closed)
-        self.tickets.clear()
+        self.until(lambda: self.submitted and self.submitted[0].closed)
+        self.submitted.clear()
 
     @staticmethod
     def until(condition):
@@ -95,10 +95,10 @@ def runner(checkpoint):
 
 @pytest.fixture
 def start(runner, monkeypatch):
-    """Starts a server with the given `ServeOptions`. Its `tickets` are those that were queued."""
+    """Starts a server with the given `ServeOptions`. Its `submitted` are those that were queued."""
     monkeypatch.delenv("SELFKNOW_API_KEY", raising=False)
-    tickets, submit = [], Batcher.submit
-    monkeypatch.setattr(Batcher, "submit", lambda b, t: (submit(b, t), tickets.append(t)))
+    submitted, submit = [], Batcher.submit
+    monkeypatch.setattr(Batcher, "submit", lambda b, t: (submit(b, t), submitted.append(t)))
 
     def start(escalator=None, model=None, **options):
         own = model and open_answerer(LoadOptions(model=model, device="cpu")).runner
@@ -106,7 +106,7 @@ def start(runner, monkeypatch):
         listener = stack.enter_context(listen("127.0.0.1", 0))
         server = build_server(answerer, ServeOptions(**options))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        served = Served(answerer, listener, tickets, options.get("api_key"))
+        served = Served(answerer, listener, submitted, options.get("api_key"))
         served.server = server
         thread.start()
         stack.callback(thread.join)

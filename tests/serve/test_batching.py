@@ -33,7 +33,7 @@ def same(outcomes):
 
 
 def release(served, queued):
-    served.until(lambda: len(served.tickets) == queued)
+    served.until(lambda: len(served.submitted) == queued)
     served.answerer.go.set()
 
 
@@ -60,10 +60,10 @@ def test_an_endless_answer_does_not_hold_up_others(served, monkeypatch):
     )
     body = {"messages": [{"role": "user", "content": "Go on"}]}
     connection = served.send("/v1/chat/completions", body)
-    served.until(lambda: served.tickets)
+    served.until(lambda: served.submitted)
     assert 0 < score(served, QUESTIONS[0]) < 1
     served.chat(QUESTIONS[0], max_tokens=1)
-    assert not served.tickets[0].closed
+    assert not served.submitted[0].closed
     connection.close()
 
 
@@ -71,13 +71,13 @@ def test_a_full_queue_gets_429_and_a_client_that_leaves_frees_its_place(start, p
     served = start(max_queue=1)
     served.hold()
     leaving = served.send("/v1/score", {"question": "Red?", "response": "Red."})
-    served.until(lambda: served.tickets)
+    served.until(lambda: served.submitted)
     for stream in (False, True):
         with pytest.raises(openai.RateLimitError) as caught:
             served.chat(QUESTIONS[0], stream=stream)
         assert caught.value.response.headers["retry-after"]
     leaving.close()
-    served.until(lambda: served.tickets[0].closed)
+    served.until(lambda: served.submitted[0].closed)
     waiting = pool.submit(outcome, served, QUESTIONS[0])
     release(served, 2)
     assert waiting.result()
@@ -90,8 +90,8 @@ def test_a_dropped_client_leaves_its_batch_unharmed(served, pool, stream, caplog
     served.hold()
     body = {"messages": [{"role": "user", "content": "Go on"}], "stream": stream, "max_tokens": 500}
     connection = served.send("/v1/chat/completions", body)
-    served.until(lambda: served.tickets)
-    [dropped] = served.tickets[0].items
+    served.until(lambda: served.submitted)
+    [dropped] = served.submitted[0].items
 
     def drop(jobs, number):
         if number == 3 and dropped in jobs:
@@ -160,6 +160,6 @@ def test_of_64_clients_a_quarter_hang_up_and_the_rest_get_one_clients_answers(se
 
     with ThreadPoolExecutor(64) as clients:
         assert list(clients.map(client, range(64))) == same(expected * 16)
-    served.until(lambda: all(ticket.closed for ticket in served.tickets))
+    served.until(lambda: all(queued.closed for queued in served.submitted))
     assert [outcome(served, QUESTIONS[0])] == same(expected[:1])
     assert not caplog.records

@@ -150,7 +150,7 @@ def test_a_full_escalation_queue_gives_the_local_answer(start, monkeypatch):
             asked = []
             for count in (1, 2, 3):
                 asked.append(pool.submit(served.chat, QUESTION))
-                served.until(lambda n=count: sum(t.closed for t in served.tickets) == n)
+                served.until(lambda n=count: sum(t.closed for t in served.submitted) == n)
             [turned_away] = asked[2].result().choices
             go.set()
     assert [reply.result().choices[0].decision for reply in asked[:2]] == ["escalate"] * 2
@@ -194,7 +194,7 @@ def test_a_server_that_stops_tells_those_who_still_wait(start, monkeypatch, capl
         served.send("/v1/chat/completions", {"messages": messages, "stream": stream})
         for stream in (False, True)
     )
-    served.until(lambda: len(served.tickets) == 2)
+    served.until(lambda: len(served.submitted) == 2)
     served.server.should_exit = True  # as SIGTERM does
     reply, events = whole.getresponse(), streamed.getresponse().read().decode()
     assert reply.status == 503 and b"shutting_down" in reply.read()

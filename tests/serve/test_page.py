@@ -69,7 +69,7 @@ def test_ask_with_a_key_and_watch_the_confidence_move(start, page, monkeypatch):
     assert page.locator("img").count() == 0
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_role("status")).to_have_text("Stopped.")
-    served.until(lambda: served.tickets[-1].closed)
+    served.until(lambda: served.submitted[-1].closed)
 
     assert not errors
     assert all(url.startswith(served.url) for url in fetched)

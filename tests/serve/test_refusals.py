@@ -65,7 +65,7 @@ def test_malformed_requests(served):
         assert named in error["message"]
     assert refusal(served, "/v1/embeddings", {})[0] == 404
     assert refusal(served, CHAT)[0] == 405
-    assert not served.tickets
+    assert not served.submitted
 
 
 def test_what_cannot_be_honoured_is_refused_by_name(served):

@@ -25,7 +25,7 @@ from selfknow.modeling.writer import write_light
 _PACKAGE = SHIPPED.parent.resolve()
 
 
-class Amendment:
+class CertificateWriter:
     """Where a checkpoint is read and written. Made before long work, it refuses a bad place early.
 
     Files are copied, not saved from the loaded model, whose dtype may differ from the stored one.

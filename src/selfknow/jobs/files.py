@@ -58,7 +58,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_whole(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as staged, staged.open("wb") as file:
         file.writelines(parts)
 
 

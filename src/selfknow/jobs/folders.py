@@ -85,9 +85,9 @@ def write_files(
     folder: Path,
     files: Mapping[str, bytes],
     manifest: Manifest | None,
-    when_drafted: Callable[[], None] = lambda: None,
+    when_staged: Callable[[], None] = lambda: None,
 ) -> None:
-    """Replace some files of a folder, and record them. None is replaced until all are drafted.
+    """Replace some files of a folder, and record them. None is replaced until all are staged.
 
     A file that holds a user's edits stays marked as edited.
     """
@@ -99,10 +99,10 @@ def write_files(
                 manifest.sha256[name] = content_digest(files[name])
                 manifest.replaces[name] = before if own else None
         files = {**files, MANIFEST: manifest.encode()}  # the last in is the first out
-    with ExitStack() as drafts:
+    with ExitStack() as stack:
         for name, content in files.items():
-            drafts.enter_context(replacing(folder / name)).write_bytes(content)
-        when_drafted()
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
+        when_staged()
 
 
 def _authors(folder: Path, manifest: Manifest) -> list[str]:
@@ -125,6 +125,6 @@ def _other_command(out: Path, author: str, command: str) -> SelfKnowError:
 
 
 def _entries(folder: Path) -> Iterator[str]:
-    """Files, links and folders at any depth, but for the drafts of a killed run."""
+    """Files, links and folders at any depth, but for what a killed run had staged."""
     paths = (path.relative_to(folder) for path in folder.rglob("*"))
     return (path.as_posix() for path in paths if not any(map(STAGING.fullmatch, path.parts)))

@@ -180,23 +180,28 @@ def command(kind: Callable[_P, _O]) -> Callable[[Callable[[_O], _R]], Callable[_
 
 
 def read_recipe(path: PathLike) -> dict[str, Any]:
-    import yaml
-
     file = Path(path).expanduser()
     if not file.exists() and file.parts[:1] == ("recipes",):  # one that ships in the package
         file = Path(__file__).parents[1] / file
-    try:
-        recipe = yaml.safe_load(file.read_bytes())
-    except OSError as error:
-        raise SelfKnowError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    except yaml.YAMLError as error:
-        raise SelfKnowError(f"The recipe {path} is not valid YAML: {error}") from error
+    recipe = read_yaml(file, f"recipe {path}")
     if not isinstance(recipe, dict):
         raise SelfKnowError(f"The recipe {path} must map settings to values.")
     recipe = {str(key).replace("-", "_"): value for key, value in recipe.items()}
     # One recipe serves several commands, so a key is wrong only if no command knows it.
     _check_names(recipe, _names_below(Options), f"The recipe {path} has the unknown setting")
     return recipe
+
+
+def read_yaml(path: PathLike, name: str) -> Any:
+    """A YAML or JSON file, which messages call "the `name`"."""
+    import yaml
+
+    try:
+        return yaml.safe_load(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise SelfKnowError(f"Cannot read the {name}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise SelfKnowError(f"The {name} is not valid YAML: {error}") from error
 
 
 def _read_hint(hint: Any) -> tuple[type | None, tuple[str, ...] | None]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import string
-
 from selfknow.chat.replies import declines_by_verdict
 from selfknow.data.passages import passage_elsewhere
 from selfknow.data.records import Record, gold_answers, question_text
 from selfknow.engines.auxiliary import Chat
 from selfknow.labels.rules.builtin import graded_text, is_unanswerable
+from selfknow.labels.rules.choice_texts import lettered
 
 _PROMPT = """\
 Grade an answer to a question. The gold answers are authoritative, and any one of them is enough. \
@@ -58,7 +57,7 @@ class Judge:
 
 def full_question(record: Record) -> str:
     """The question, with its lettered options and its passage if it has any."""
-    options = zip(string.ascii_uppercase, record.get("choices") or (), strict=False)
+    options = lettered(record.get("choices") or ()).items()
     lines = [question_text(record), *(f"{letter}. {text}" for letter, text in options)]
     if (passage := passage_elsewhere(record)) and passage not in lines[0]:
         lines.append(f"Context: {passage}")

@@ -15,8 +15,7 @@ from selfknow.jobs.model_versions import helper_version
 from selfknow.jobs.options import DataOptions
 from selfknow.jobs.run_file import GIVEN_LABELS, read_run
 from selfknow.labels.options import GradeOptions
-from selfknow.labels.rules import Grader, grade_records, resolve_grader
-from selfknow.labels.rules.builtin import is_gradable
+from selfknow.labels.rules import Grader, grade_records, is_gradable, resolve_grader
 
 log = logging.getLogger("selfknow")
 

@@ -15,11 +15,11 @@ from starlette.exceptions import HTTPException
 from selfknow.errors import SelfKnowError
 from selfknow.serve import replies, scoring
 from selfknow.serve.batcher import Batcher
-from selfknow.serve.chat import Escalations, chat_steps, chat_ticket
+from selfknow.serve.chat import Escalations, chat_steps, prepare_chat
 from selfknow.serve.errors import ApiError, error_response
 from selfknow.serve.guards import ConnectionGuard, check_access
 from selfknow.serve.options import ServeOptions
-from selfknow.serve.schemas import ChatRequest, ManyScored, Scored, read_object, validate
+from selfknow.serve.schemas import ChatRequest, ScoreBatch, ScoreRequest, read_object, validate
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
@@ -55,13 +55,13 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
     @api.post("/chat/completions")
     async def chat(request: Request) -> Response:
         asked = validate(ChatRequest, read_object(await request.body()))
-        ticket = await chat_ticket(answerer, asked, options)
-        batcher.submit(ticket)
-        steps = chat_steps(answerer, ticket, escalations)
+        queued = await prepare_chat(answerer, asked, options)
+        batcher.submit(queued)
+        steps = chat_steps(answerer, queued, escalations)
         if not asked.stream:
-            return JSONResponse(await replies.completion(name, ticket, steps))
+            return JSONResponse(await replies.completion(name, queued, steps))
         return StreamingResponse(
-            replies.event_stream(name, ticket, steps, asked.stream_options.include_usage),
+            replies.event_stream(name, queued, steps, asked.stream_options.include_usage),
             media_type="text/event-stream",
             headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
         )
@@ -70,7 +70,7 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
     async def score(request: Request) -> dict[str, Any]:
         given = read_object(await request.body())
         many = "records" in given
-        records = validate(ManyScored, given).records if many else [validate(Scored, given)]
+        records = validate(ScoreBatch, given).records if many else [validate(ScoreRequest, given)]
         scores = await scoring.score(answerer, batcher, records)
         return {"object": "score", "model": name, "p_correct": scores if many else scores[0]}
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from selfknow.serve.errors import ApiError
-from selfknow.serve.tickets import Ticket
+from selfknow.serve.queueing import QueuedRequest
 
 log = logging.getLogger("selfknow")
 
@@ -26,27 +26,20 @@ MAX_RUNS = 8
 
 
 @dataclass(eq=False)
-class _Waiting:
-    ticket: Ticket[Any]
-    due: int  # the turn from which it may begin a batch beside those that are running
-    again: bool = False  # its batch failed, so it is tried alone
-
-
-@dataclass(eq=False)
 class _Run:
-    members: list[_Waiting]
+    members: list[QueuedRequest[Any]]
     passes: Iterator[bool]
 
     @property
-    def tickets(self) -> list[Ticket[Any]]:
-        return [member.ticket for member in self.members if not member.ticket.closed]
+    def live(self) -> list[QueuedRequest[Any]]:
+        return [member for member in self.members if not member.closed]
 
 
 class Batcher:
     def __init__(self, batch_size: int, max_queue: int) -> None:
         self._batch_size, self._max_queue = batch_size, max_queue
         self._changed = threading.Condition()  # guards `_waiting` and `_stopped`
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[QueuedRequest[Any]] = []
         self._stopped = False
         self._runs: list[_Run] = []
         self._turn = 0
@@ -61,12 +54,13 @@ class Batcher:
             self._changed.notify()
         self._thread.join()
 
-    def submit(self, ticket: Ticket[Any]) -> None:
+    def submit(self, queued: QueuedRequest[Any]) -> None:
         with self._changed:
             self._drop_closed()
             if len(self._waiting) >= self._max_queue:
                 raise ApiError(429, "The queue is full. Try again shortly.", code="queue_full")
-            self._waiting.append(_Waiting(ticket, self._turn + PATIENCE_TURNS))
+            queued.due = self._turn + PATIENCE_TURNS
+            self._waiting.append(queued)
             self._changed.notify()
 
     def _work(self) -> None:
@@ -89,55 +83,53 @@ class Batcher:
                 break
 
     def _drop_closed(self) -> None:
-        self._waiting = [waiting for waiting in self._waiting if not waiting.ticket.closed]
+        self._waiting = [waiting for waiting in self._waiting if not waiting.closed]
 
     def _batch_waits(self) -> bool:
-        return sum(waiting.ticket.size for waiting in self._waiting) >= self._batch_size
+        return sum(waiting.size for waiting in self._waiting) >= self._batch_size
 
     def _may_begin(self) -> bool:
         """At most two batches' worth of rows are at work, which bounds the memory for caches."""
-        sizes = [sum(ticket.size for ticket in run.tickets) for run in self._runs]
+        sizes = [sum(member.size for member in run.live) for run in self._runs]
         rows = sum(min(size, self._batch_size) for size in sizes)
         ready = not self._runs or self._batch_waits() or self._waiting[0].due <= self._turn
         return ready and len(self._runs) < MAX_RUNS and rows <= self._batch_size
 
-    def _take(self) -> list[_Waiting]:
+    def _take(self) -> list[QueuedRequest[Any]]:
         """The request that has waited longest, and those of its kind that fit beside it."""
         first, *others = self._waiting
-        members, room = [first], 0 if first.again else self._batch_size - first.ticket.size
+        members, room = [first], 0 if first.again else self._batch_size - first.size
         for other in others:
-            if (
-                not other.again
-                and other.ticket.kind == first.ticket.kind
-                and other.ticket.size <= room
-            ):
+            if not other.again and other.kind == first.kind and other.size <= room:
                 members.append(other)
-                room -= other.ticket.size
+                room -= other.size
         self._waiting = [waiting for waiting in others if waiting not in members]
         return members
 
     def _advance(self, run: _Run) -> bool:
         """One pass; False once the run is over. A failure is pinned on its cause by trying each."""
         try:
-            return bool(run.tickets) and next(run.passes, False)
+            return bool(run.live) and next(run.passes, False)
         except Exception as error:
             if len(run.members) == 1:
                 log.exception("A request failed.")
-                run.members[0].ticket.fail()
+                run.members[0].fail()
             else:
                 log.warning("A batch failed (%s), so its requests are tried singly.", error)
+                for member in run.members:
+                    member.due, member.again = self._turn, True
                 with self._changed:
-                    self._waiting[:0] = [_Waiting(t, self._turn, again=True) for t in run.tickets]
+                    self._waiting[:0] = run.live
             return False
 
 
-def _passes(members: list[_Waiting]) -> Iterator[bool]:
+def _passes(members: list[QueuedRequest[Any]]) -> Iterator[bool]:
     for member in members:
         if member.again:
-            member.ticket.rewind()
-    owners = {item: (m.ticket, i) for m in members for i, item in enumerate(m.ticket.items)}
-    for events in members[0].ticket.run(list(owners)):
+            member.rewind()
+    owners = {item: (m, i) for m in members for i, item in enumerate(m.items)}
+    for events in members[0].run(list(owners)):
         for item, step in events:
-            ticket, index = owners[item]
-            ticket.deliver(index, step)
+            queued, index = owners[item]
+            queued.deliver(index, step)
         yield True

@@ -12,8 +12,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from selfknow.answering.answers import Answer, Step
 from selfknow.answering.options import DecideOptions
+from selfknow.serve.queueing import QueuedRequest
 from selfknow.serve.schemas import ChatRequest
-from selfknow.serve.tickets import Ticket
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer, Job
@@ -42,9 +42,9 @@ class Escalations:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-async def chat_ticket(
+async def prepare_chat(
     answerer: Answerer, request: ChatRequest, defaults: DecideOptions
-) -> Ticket[Job]:
+) -> QueuedRequest[Job]:
     """Check and tokenise the request, off both the event loop and the batching thread."""
     record, options = request.record(), request.options(defaults)
     stream = request.stream and request.best_of == 1  # the best is known only at the end
@@ -54,18 +54,18 @@ async def chat_ticket(
 
     jobs = await run_in_threadpool(build)
     # Within one run, tasks go one after another, so a short one would wait for a long one.
-    return Ticket(jobs, build, answerer.run, f"chat {jobs[0].record['task']}")
+    return QueuedRequest(jobs, build, answerer.run, f"chat {jobs[0].record['task']}")
 
 
 async def chat_steps(
-    answerer: Answerer, ticket: Ticket[Job], escalations: Escalations
+    answerer: Answerer, queued: QueuedRequest[Job], escalations: Escalations
 ) -> AsyncIterator[tuple[int, Step]]:
     """Each choice's steps. Text that escalation might replace is held back until the decision."""
-    hold = answerer.escalator is not None and ticket.items[0].may_abstain
+    hold = answerer.escalator is not None and queued.items[0].may_abstain
     doubted: dict[int, Answer] = {}
-    unfinished = len(ticket.items)
+    unfinished = len(queued.items)
     while unfinished:
-        index, step = await ticket.result()
+        index, step = await queued.result()
         unfinished -= step.answer is not None
         if not hold:
             yield index, step
@@ -75,10 +75,10 @@ async def chat_steps(
             doubted[index] = step.answer
         else:
             yield index, _whole(step.answer)
-    ticket.close()  # its rows make room in the batch, however long the other model takes
+    queued.close()  # its rows make room in the batch, however long the other model takes
 
     if doubted:
-        finished = [(ticket.items[index], answer) for index, answer in doubted.items()]
+        finished = [(queued.items[index], answer) for index, answer in doubted.items()]
         answers = await escalations.answer(finished)
         for index, answer in zip(doubted, answers, strict=True):
             yield index, _whole(answer)

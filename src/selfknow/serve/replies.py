@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from selfknow.answering.answers import HOPELESS, Answer, Step
 from selfknow.serve.errors import ApiError, server_error
-from selfknow.serve.tickets import Ticket
+from selfknow.serve.queueing import QueuedRequest
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Job
@@ -22,7 +22,7 @@ _DONE = "data: [DONE]\n\n"
 Steps = AsyncIterator[tuple[int, Step]]
 
 
-async def completion(model: str, ticket: Ticket[Job], steps: Steps) -> dict[str, Any]:
+async def completion(model: str, queued: QueuedRequest[Job], steps: Steps) -> dict[str, Any]:
     answers = {index: step.answer async for index, step in steps if step.answer}
     choices = [
         {
@@ -32,11 +32,11 @@ async def completion(model: str, ticket: Ticket[Job], steps: Steps) -> dict[str,
         }
         for i, answer in sorted(answers.items())
     ]
-    return {**_heading(model, "chat.completion"), "choices": choices, "usage": _usage(ticket)}
+    return {**_heading(model, "chat.completion"), "choices": choices, "usage": _usage(queued)}
 
 
 async def event_stream(
-    model: str, ticket: Ticket[Job], steps: Steps, with_usage: bool
+    model: str, queued: QueuedRequest[Job], steps: Steps, with_usage: bool
 ) -> AsyncIterator[str]:
     """Server-sent events. The status has gone out by the time of a failure, so it is an event."""
     heading = _heading(model, "chat.completion.chunk") | ({"usage": None} if with_usage else {})
@@ -55,7 +55,7 @@ async def event_stream(
         yield stream_failure(server_error())
     else:
         if with_usage:
-            yield _event({**heading, "choices": [], "usage": _usage(ticket)})
+            yield _event({**heading, "choices": [], "usage": _usage(queued)})
         yield _DONE
 
 
@@ -84,9 +84,9 @@ def _outcome(answer: Answer) -> dict[str, Any]:
     }
 
 
-def _usage(ticket: Ticket[Job]) -> dict[str, int]:
-    prompt = ticket.items[0].prompt_tokens
-    written = sum(job.completion_tokens for job in ticket.items)
+def _usage(queued: QueuedRequest[Job]) -> dict[str, int]:
+    prompt = queued.items[0].prompt_tokens
+    written = sum(job.completion_tokens for job in queued.items)
     return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
 

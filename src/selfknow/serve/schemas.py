@@ -81,7 +81,7 @@ class Message(Body):
         }
 
 
-class Asked(Body):
+class QuestionFields(Body):
     task: str | None = None
     choices: list[str] | None = None
     context: str | list[str] | None = None
@@ -94,7 +94,7 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class ChatRequest(Asked):
+class ChatRequest(QuestionFields):
     messages: list[Message] = Field(min_length=1)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -141,7 +141,7 @@ class ChatRequest(Asked):
         )
 
 
-class Scored(Asked):
+class ScoreRequest(QuestionFields):
     question: str | None = None
     messages: list[Message] | None = Field(None, min_length=1)
     response: str
@@ -167,8 +167,8 @@ class Scored(Asked):
         return {"messages": [message.turn() for message in self.messages], **record}
 
 
-class ManyScored(Body):
-    records: list[Scored] = Field(min_length=1, max_length=MAX_RECORDS)
+class ScoreBatch(Body):
+    records: list[ScoreRequest] = Field(min_length=1, max_length=MAX_RECORDS)
 
 
 B = TypeVar("B", bound=Body)

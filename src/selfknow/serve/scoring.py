@@ -13,8 +13,8 @@ from selfknow.answering.answers import Step
 from selfknow.errors import SelfKnowError
 from selfknow.serve.batcher import Batcher
 from selfknow.serve.errors import ApiError
-from selfknow.serve.schemas import Scored
-from selfknow.serve.tickets import Passes, Ticket
+from selfknow.serve.queueing import Passes, QueuedRequest
+from selfknow.serve.schemas import ScoreRequest
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
@@ -32,20 +32,20 @@ class _Scoring:
 
 
 async def score(
-    answerer: Answerer, batcher: Batcher, records: Sequence[Scored]
+    answerer: Answerer, batcher: Batcher, records: Sequence[ScoreRequest]
 ) -> list[float | None]:
     build = partial(_check, answerer, records)
-    ticket = Ticket(await run_in_threadpool(build), build, partial(_run, answerer), "score")
-    batcher.submit(ticket)
-    steps = dict([await ticket.result() for _ in records])
+    queued = QueuedRequest(await run_in_threadpool(build), build, partial(_run, answerer), "score")
+    batcher.submit(queued)
+    steps = dict([await queued.result() for _ in records])
     return [steps[i].p_correct for i in range(len(records))]
 
 
-def _check(answerer: Answerer, records: Sequence[Scored]) -> list[_Scoring]:
+def _check(answerer: Answerer, records: Sequence[ScoreRequest]) -> list[_Scoring]:
     items = []
-    for i, scored in enumerate(records):
+    for i, asked in enumerate(records):
         try:
-            items.append(_Scoring(answerer.score_row(scored.record())))
+            items.append(_Scoring(answerer.score_row(asked.record())))
         except SelfKnowError as error:
             if len(records) == 1:
                 raise

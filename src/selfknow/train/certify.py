@@ -15,7 +15,7 @@ from selfknow.engines.resumable import with_samples
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.decisions import percent
-from selfknow.hub.amend import Amendment
+from selfknow.hub.amend import CertificateWriter
 from selfknow.jobs import processes
 from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.labels.labelling import (
@@ -44,7 +44,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     if options.max_error is None or not 0 < options.max_error < 1:
         raise SelfKnowError("Give --max-error a share above 0 and below 1, such as 0.2.")
     options.required("data")
-    amendment = Amendment(options.model, options.revision, options.out)
+    amendment = CertificateWriter(options.model, options.revision, options.out)
     check_outside(options.work_dir, amendment.out)
     grader = open_grader(options)
     records = read_data(options)

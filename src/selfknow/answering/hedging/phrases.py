@@ -13,9 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from selfknow.errors import SelfKnowError
+from selfknow.jobs.options import read_yaml
 
 _BINS = 20
 
@@ -25,7 +24,7 @@ def _bin(confidence: float) -> int:
     return max(math.ceil(round(confidence * _BINS, 9)) - 1, 0)
 
 
-def lead(phrase: str) -> str:
+def without_that(phrase: str) -> str:
     """A phrase, as it stands without a clause after it."""
     return phrase.removesuffix(" that")
 
@@ -38,7 +37,9 @@ class PhraseMap:
         self._bins = defaultdict(list)
         for phrase, confidence in ratings.items():
             self._bins[_bin(confidence)].append(phrase)
-        self._ratings = {lead(phrase).casefold(): value for phrase, value in ratings.items()}
+        self._ratings = {
+            without_that(phrase).casefold(): value for phrase, value in ratings.items()
+        }
         longest_first = "|".join(map(re.escape, sorted(self._ratings, key=len, reverse=True)))
         self._any = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
         self._openings = [f"{phrase} " for phrase in ratings if phrase.endswith(" that")]
@@ -60,12 +61,8 @@ class PhraseMap:
 
 
 def _read(source: Any) -> dict[str, float]:
-    ratings = source
-    if isinstance(source, str | os.PathLike):
-        try:
-            ratings = yaml.safe_load(Path(source).expanduser().read_bytes())
-        except (OSError, yaml.YAMLError) as error:
-            raise SelfKnowError(f"Cannot read the phrase map {source}: {error}") from error
+    is_file = isinstance(source, str | os.PathLike)
+    ratings = read_yaml(source, f"phrase map {source}") if is_file else source
     if not isinstance(ratings, Mapping) or not ratings:
         raise SelfKnowError(
             'A phrase map must map phrases to numbers, as in {"I think that": 0.6}.'

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from selfknow.answering.hedging.phrases import PhraseMap, lead
+from selfknow.answering.hedging.phrases import PhraseMap, without_that
 from selfknow.answering.options import HedgeOptions
 from selfknow.chat.sentences import Sentence, write_sentences
 from selfknow.engines.auxiliary import Chat, open_chat
@@ -69,7 +69,7 @@ class Hedger:
         phrase = phrase[0].upper() + phrase[1:]
         if phrase.endswith(" that") and _CLAUSE.match(claim):
             return f"{phrase} {claim[0].lower()}{claim[1:]}"
-        return f"{lead(phrase)}: {claim}"  # anything may follow a colon, even a bare name
+        return f"{without_that(phrase)}: {claim}"  # anything may follow a colon, even a bare name
 
     def _rewrite(
         self,

@@ -1,7 +1,7 @@
 """Gold answers that the question itself holds: "Which is larger, Mars or Venus?"."""
 
 from selfknow.labels.rules.aliases import Phrase, content
-from selfknow.labels.rules.reading import Reading, Span
+from selfknow.labels.rules.mentions import Reading, Span
 from selfknow.labels.rules.statements import is_denied
 from selfknow.labels.rules.words import split_words
 
@@ -21,17 +21,17 @@ _OPPOSITES = [
 def is_picked(reading: Reading, form: Phrase, spans: list[Span]) -> bool:
     """Whether a form that the question holds is given as the answer, and not just repeated."""
     usual = reading.gold.share(form) >= 0.5  # Else it is a redirect from the question's subject.
-    rivals = _rivals(reading, form) if usual or "or" in reading.asked_set else set()
-    if not rivals:
+    others = _other_options(reading, form) if usual or "or" in reading.asked_set else set()
+    if not others:
         return usual and _is_volunteered(reading, form, spans)
-    options = rivals | set(form)
+    options = others | set(form)
     never = len(reading.words)
     ours = min((s for s, e in spans if _is_chosen(reading, s, e, options)), default=never)
     theirs = min(
         (
             i
-            for rival in rivals
-            for i in reading.places.get(rival, ())
+            for other in others
+            for i in reading.places.get(other, ())
             if _is_chosen(reading, i, i + 1, options) and not is_denied(reading.words, i, i + 1)
         ),
         default=never,
@@ -54,7 +54,7 @@ def _is_volunteered(reading: Reading, form: Phrase, spans: list[Span]) -> bool:
     return False
 
 
-def _rivals(reading: Reading, form: Phrase) -> set[str]:
+def _other_options(reading: Reading, form: Phrase) -> set[str]:
     """Words of the other options, if the question offers this form as one of several."""
     asked, words = reading.asked, split_words(reading.question)
     links = [i for i, word in enumerate(asked) if word in _LINKS and 0 < i < len(asked) - 1]

@@ -17,11 +17,10 @@ from selfknow.labels.rules.declining import (
 )
 from selfknow.labels.rules.math_process import MathError
 from selfknow.labels.rules.maths import grade_math, math_key
+from selfknow.labels.rules.questions import question_and_passage
 from selfknow.labels.rules.run_on import before_next_question
-from selfknow.labels.rules.setting import question_and_passage
 from selfknow.labels.rules.trivia import grade_trivia, trivia_key
 
-# What a spreadsheet shows for a formula that failed, in English and the larger European languages.
 _OPENS_WITH_NO = re.compile(r"\W*+no[*]*+[,.;]", re.IGNORECASE)
 
 

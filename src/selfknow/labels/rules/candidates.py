@@ -2,7 +2,7 @@
 
 from selfknow.data.passages import sentences
 from selfknow.labels.rules.aliases import Phrase, content
-from selfknow.labels.rules.reading import Reading
+from selfknow.labels.rules.mentions import Reading
 from selfknow.labels.rules.words import split_words
 
 _LINKS = ("and", "or")
@@ -17,11 +17,11 @@ def is_among_candidates(reading: Reading, start: int, end: int, passage: str) ->
 
     It may be, if the passage has that list in the sentence which best matches the question.
     """
-    rivals = _listed_with(reading, start, end)
-    if not rivals:
+    others = _listed_with(reading, start, end)
+    if not others:
         return False
     form = reading.stems[start:end]
-    return not all(rivals <= listed for listed in _lists_in(passage, form, reading) or [set()])
+    return not all(others <= listed for listed in _lists_in(passage, form, reading) or [set()])
 
 
 def _lists_in(passage: str, form: Phrase, reading: Reading) -> list[set[str]]:
@@ -61,24 +61,24 @@ def _listed_with(reading: Reading, start: int, end: int) -> set[str]:
     """A new word from each other item of the list that holds the mention."""
     mention = reading.words[start:end]
     kind = "number" if any(w.is_number for w in mention) else "name" if mention[-1].capital else ""
-    rivals: list[str] = []
+    others: list[str] = []
     links: set[str] = set()
     for edge, step in ((start - 1, -1), (end, 1)):
         at = edge
         if step > 0 and kind == "number" and reading.joined(at) and reading.at(at) not in _LINKS:
             at += 1  # Its unit.
-        while len(rivals) < 12 and (item := _next_item(reading, at, step)):
+        while len(others) < 12 and (item := _next_item(reading, at, step)):
             link, places, is_closed = item
-            rival = _rival(reading, places, kind, is_closed, step)
-            if rival is None:
+            other = _other_item(reading, places, kind, is_closed, step)
+            if other is None:
                 break
-            rivals.append(rival)
+            others.append(other)
             links.add(link)
             at = places[-1] + step
             if not is_closed or (link in _LINKS and step > 0):
                 break
-    is_list = len(rivals) > 1 or bool(links & {"and", "or", "line"})
-    return set(rivals) if is_list else set()
+    is_list = len(others) > 1 or bool(links & {"and", "or", "line"})
+    return set(others) if is_list else set()
 
 
 def _next_item(reading: Reading, at: int, step: int) -> tuple[str, list[int], bool] | None:
@@ -107,7 +107,9 @@ def _next_item(reading: Reading, at: int, step: int) -> tuple[str, list[int], bo
     return (link, places, True) if places and not is_stray else None
 
 
-def _rival(reading: Reading, places: list[int], kind: str, closed: bool, step: int) -> str | None:
+def _other_item(
+    reading: Reading, places: list[int], kind: str, closed: bool, step: int
+) -> str | None:
     """The item's new word, if it is the same kind of thing as the mention."""
     places = [i for i in places if reading.at(i) not in _FILLERS]
     if not places:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from selfknow.chat.replies import split_at_box
-from selfknow.labels.rules.dates import with_iso_dates
-from selfknow.labels.rules.notation import plain_symbols
-from selfknow.labels.rules.options import (
+from selfknow.labels.rules.choice_texts import (
     OPTION_LINE,
+    lettered,
     option_by_text,
     option_texts,
     without_markup,
     wording,
 )
+from selfknow.labels.rules.dates import with_iso_dates
+from selfknow.labels.rules.notation import plain_symbols
 from selfknow.labels.rules.statements import is_denied, own_claims, stated_after_box
 from selfknow.labels.rules.words import split_words, stem
 
@@ -61,7 +62,7 @@ def grade_choice(
     """Whether the final text picks a gold option; None if no gold names an option."""
     choices = option_texts(choices, question)
     gold = {_opening(answer, choices) for answer in answers} - {""}
-    texts = dict(zip(ascii_uppercase, map(str.strip, choices), strict=False))
+    texts = lettered([choice.strip() for choice in choices])
     gold |= {x for x in texts if texts[x] in map(texts.get, gold)}  # An option listed twice.
     return _pick(text, choices, cut_off) in gold if gold else None
 
@@ -69,18 +70,16 @@ def grade_choice(
 def picked_text(question: str, text: str, choices: Sequence[str] | None) -> str:
     """The text of the one option that the response picks, or ""."""
     choices = option_texts(choices, question)
-    return dict(zip(ascii_uppercase, choices, strict=False)).get(_pick(text, choices), "")
+    return lettered(choices).get(_pick(text, choices), "")
 
 
-def picked_option(text: str, choices: Sequence[str] | None, cut_off: bool = False) -> str:
-    """The letter of the one option that the text picks, or "" if there are none or several.
-
-    A text that was cut off must state its pick: in a box, in words, or alone on its first line.
-    """
-    return _pick(text, option_texts(choices), cut_off)
+def picked_option(text: str, choices: Sequence[str] | None) -> str:
+    """The letter of the one option that the text picks, or "" if there are none or several."""
+    return _pick(text, option_texts(choices))
 
 
 def _pick(text: str, choices: Sequence[str], cut_off: bool = False) -> str:
+    """A text that was cut off must state its pick: boxed, in words, or alone on its first line."""
     box, rest = split_at_box(text)
     if box is not None:  # It may be around a step, with the pick stated after it.
         return (
@@ -199,7 +198,7 @@ def _by_mention(text: str, choices: Sequence[str]) -> str:
     stems = tuple(stem(word.text) for word in words)
     mentions = [
         (i, i + len(option), letter)
-        for letter, choice in zip(ascii_uppercase, choices, strict=False)
+        for letter, choice in lettered(choices).items()
         if (option := tuple(wording(choice).split()))
         for i in range(len(stems))
         if stems[i] == option[0] and stems[i : i + len(option)] == option

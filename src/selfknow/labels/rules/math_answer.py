@@ -245,7 +245,7 @@ def _mentions(text: str) -> tuple[list[_Mention], set[str]]:
             was_denied = bool(_DENIAL.search(text, max(start - 20, 0), start))
         if was_denied:
             denied.add(expression)
-        elif is_alternative and found and _are_rivals(last, expression):
+        elif is_alternative and found and _are_two_guesses(last, expression):
             either = rf"{found[-1].text} \text{{ or }} {expression}"
             found[-1] = _Mention(either, found[-1].start, stop)
         elif expression:
@@ -277,7 +277,7 @@ def _is_symbolic(formula: str) -> bool:
     return bool(letters and re.search(r"[\d+=^]", formula))
 
 
-def _are_rivals(one: str, other: str) -> bool:
+def _are_two_guesses(one: str, other: str) -> bool:
     """Different numbers in one notation. "1/2 or 50%" says one thing twice."""
     (one, unit), (other, other_unit) = split_unit(one), split_unit(other)
     notations = {re.sub(r"[-\d,]", "", expression) for expression in (one, other)}

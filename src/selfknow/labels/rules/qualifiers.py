@@ -3,7 +3,7 @@
 import re
 
 from selfknow.labels.rules.aliases import phrase
-from selfknow.labels.rules.reading import Reading
+from selfknow.labels.rules.mentions import Reading
 from selfknow.labels.rules.words import split_words
 
 _OF_PLACE = re.compile(r"(\S++(?: \S++){1,4}?) of (?:the )?[A-Z][\w-]*+(?: [A-Z][\w-]*+){0,2}\.?")

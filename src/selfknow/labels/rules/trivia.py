@@ -12,15 +12,15 @@ from functools import cache, partial
 from selfknow.labels.rules.aliases import Gold, Phrase, content
 from selfknow.labels.rules.alternatives import is_picked
 from selfknow.labels.rules.candidates import is_among_candidates
-from selfknow.labels.rules.copying import without_recital
 from selfknow.labels.rules.dates import read_month, with_iso_dates, with_years_apart
+from selfknow.labels.rules.datetimes import GoldDateTimes, has_datetime
 from selfknow.labels.rules.echoes import strip_accents
 from selfknow.labels.rules.math_values import same_value
-from selfknow.labels.rules.moments import Moments, has_moment
+from selfknow.labels.rules.mentions import Reading
 from selfknow.labels.rules.notation import NUMBER, plain_symbols
 from selfknow.labels.rules.numerals import with_fractions
 from selfknow.labels.rules.qualifiers import says_unqualified
-from selfknow.labels.rules.reading import Reading
+from selfknow.labels.rules.recitals import without_recital
 from selfknow.labels.rules.statements import is_denied, stated_answer
 from selfknow.labels.rules.words import Word, split_words, stem
 
@@ -44,7 +44,7 @@ def grade_trivia(
     stated = stated_answer(text).replace("{:}", ":")
     if passage and 2 * max(map(len, answers)) < len(passage):
         stated = without_recital(stated, passage)
-    dated = [alias for alias in answers if has_moment(alias)] if has_moment(stated) else None
+    dated = [alias for alias in answers if has_datetime(alias)] if has_datetime(stated) else None
     others = [alias for alias in answers if alias not in dated] if dated else answers
     said = _with_gold_fraction(stated, others, question)
     if dated is not None and any(map(_YEAR.fullmatch, others)):
@@ -55,7 +55,7 @@ def grade_trivia(
         return False
     verdict: bool | None = False
     for alias in [*dated, *filter(read_month, answers)][:_MOST_DATED]:
-        gold = Moments(alias, question)
+        gold = GoldDateTimes(alias, question)
         strict, lenient = gold.rewrite(stated), gold.rewrite(stated, guess=True)
         # A date that the question holds too is no answer, if it is one alias among many.
         aliases = [gold.alias, *(other for other in answers if other not in dated)]

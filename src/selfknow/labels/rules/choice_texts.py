@@ -22,6 +22,10 @@ _MARKUP = re.compile(r"\\(?:text\w*+|math\w*+|boxed)|\\(?=\W)|[*`${}\"“”]|</
 _CURRENCY = re.compile(r"\A(?:Rs|USD|INR)\b\.? ?:?|\ARs(?=\d)", re.IGNORECASE)
 
 
+def lettered(choices: Sequence[str]) -> dict[str, str]:
+    return dict(zip(ascii_uppercase, choices, strict=False))
+
+
 def option_texts(choices: Sequence[str] | None, question: str = "") -> list[str]:
     """The choices, else those written into the question, less the labels that they bring."""
     texts = [str(choice) for choice in choices or _listed(question)]
@@ -56,11 +60,11 @@ def option_by_text(text: str, choices: Sequence[str]) -> str:
     for form in (str.strip, _squeezed, wording, _quantity):
         if not (said := form(text)):
             continue
-        same = {x: c for x, c in zip(ascii_uppercase, choices, strict=False) if form(c) == said}
+        same = {x: c for x, c in lettered(choices).items() if form(c) == said}
         if same:
             return min(same) if len({c.strip() for c in same.values()}) == 1 else ""
     if (said := _quantity(text)) and not said[1]:  # "42" for "42 km"
-        values = {x: _quantity(c) for x, c in zip(ascii_uppercase, choices, strict=False)}
+        values = {x: _quantity(c) for x, c in lettered(choices).items()}
         letters = [x for x, quantity in values.items() if quantity and quantity[0] == said[0]]
         return letters[0] if len(letters) == 1 else ""
     return ""

@@ -10,15 +10,15 @@ from selfknow.labels.rules.clock import Time, find_times
 from selfknow.labels.rules.dates import Date, DateMention, find_dates, read_month, replace_spans
 
 _YEAR = re.compile(r"(?<![\d.])\d{4}(?!\d)")
-_MAY_HOLD_MOMENT = re.compile(r"\d|(?:th|first|second|third)\b|oon\b|idnight|idday")
+_MAY_HOLD_ONE = re.compile(r"\d|(?:th|first|second|third)\b|oon\b|idnight|idday")
 _MOST = 8  # Dates, or times, of one alias that are looked for.
 
 
-def has_moment(text: str) -> bool:
-    return bool(_MAY_HOLD_MOMENT.search(text) and (find_dates(text) or find_times(text)))
+def has_datetime(text: str) -> bool:
+    return bool(_MAY_HOLD_ONE.search(text) and (find_dates(text) or find_times(text)))
 
 
-class Moments:
+class GoldDateTimes:
     """The dates and times of one gold answer."""
 
     def __init__(self, alias: str, question: str) -> None:

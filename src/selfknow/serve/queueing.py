@@ -25,14 +25,14 @@ T = TypeVar("T", bound=Item)
 Passes = Iterator[list[tuple[Any, "Step"]]]  # what each pass of the backbone brings, item by item
 
 
-class Ticket(Generic[T]):
+class QueuedRequest(Generic[T]):
     """Made in the request's task, and closed when that ends, however it ends.
 
     Args:
         items: What `build` gave. Running them uses them up.
         build: Gives the same items afresh.
-        run: Takes the items of several tickets through the model.
-        kind: Tickets of one kind may share a run.
+        run: Takes the items of several requests through the model.
+        kind: Requests of one kind may share a run.
     """
 
     def __init__(
@@ -45,6 +45,8 @@ class Ticket(Generic[T]):
         self.items, self._build, self.run, self.kind = items, build, run, kind
         self.size = sum(item.places for item in items)
         self.closed = False
+        self.due = 0  # the turn from which it may begin a batch beside those that are running
+        self.again = False  # its batch failed, so it is tried alone
         self._sent: list[list[str]] = [[] for _ in items]
         self._repeats: list[list[str]] = [[] for _ in items]
         self._results: asyncio.Queue[tuple[int, Step] | ApiError] = asyncio.Queue()
