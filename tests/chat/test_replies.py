@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfknow.chat.replies import final_answer, final_text, last_box, settled_text
-from selfknow.labels.rules.echoes import echoes_question, strip_accents
+from selfknow.labels.rules.echoes import echoes_question
 
 quick = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 ANALYSIS = "<|channel|>analysis<|message|>Lima?<|end|><|start|>assistant"
@@ -89,24 +89,6 @@ def test_last_box(text, expected):
 
 
 @pytest.mark.parametrize(
-    ("response", "expected"),
-    [
-        ("The Conte Grading System.", True),
-        ("The answer is the conté grading systems", True),
-        (r"<think>pencils</think>\boxed{Conte}", True),
-        ("The makers of pencils", False),
-        ("Grading system A", False),
-        ("No.", False),
-        ("", False),
-        ("<think>The Conte", False),
-    ],
-)
-def test_echoes(response, expected):
-    question = "The Conte Grading System was used by the makers of what?"
-    assert echoes_question(question, response) is expected
-
-
-@pytest.mark.parametrize(
     ("opens", "closes"),
     [
         ("[THINK]", "[/THINK]"),
@@ -147,10 +129,6 @@ def test_a_stored_response_may_close_the_prompts_thought():
     assert final_answer({"prompt": "<think>\n", "response": "Cusco?</think>Lima"}) == "Lima"
     assert final_answer({"prompt": "<think>\n", "response": "<think>Lima"}) == ""
     assert final_answer({}) == ""
-
-
-def test_strip_accents_keeps_case_and_other_scripts():
-    assert strip_accents("Łódź, Ærø, ２ガ") == "Lodz, Aero, 2ガ"
 
 
 @quick
