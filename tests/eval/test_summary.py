@@ -38,7 +38,7 @@ def test_the_first_method_leads_and_the_others_are_paired_with_it():
     assert summary["ece"] == metrics.ece(y, head.scores)
     assert summary["brier"] == metrics.brier(y, head.scores)
     other = summary["methods"]["noise"]
-    assert other["auroc_difference"] == other["auroc"] - summary["auroc"]
+    assert other["auroc_difference"] == pytest.approx(other["auroc"] - summary["auroc"])
     bootstrap = metrics.Bootstrap(y, None, seed=3)
     own, reference = bootstrap.run([bootstrap.auroc(m.scores) for m in (noise, head)])
     assert other["auroc_difference_interval"] == metrics.interval(own - reference)

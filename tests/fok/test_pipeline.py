@@ -16,7 +16,6 @@ from selfknow.fok.evaluation.measure import warn_of_silence
 from selfknow.fok.options import FokRunOptions
 from selfknow.fok.questions import read_questions
 from selfknow.fok.stages import fgpo
-from selfknow.labels.labelling import open_grader
 from selfknow.modeling.adapters import read_deltas
 from selfknow.train import grpo
 from selfknow.train.sft import SupervisedStage
@@ -195,14 +194,14 @@ def test_a_resume_on_another_day_or_with_less_memory_trains_nothing_again(shallo
     assert len(list((tmp_path / "out.work").glob("adapter-*"))) == 1
 
 
-def test_an_edited_grader_does_not_reuse_the_policy_that_the_old_one_rewarded(tmp_path):
-    def checkpoint(body):
+def test_an_edited_grader_does_not_reuse_the_policy_that_the_old_one_rewarded(shallow, tmp_path):
+    def version(body):
         (tmp_path / "own.py").write_text(f"def grade(row):\n    return {body}\n")
-        options = FokRunOptions(grader=f"{tmp_path / 'own.py'}:grade")
-        return Evaluator(options, {}, open_grader(options), tmp_path).grader_version
+        options = FokRunOptions(model=shallow, grader=f"{tmp_path / 'own.py'}:grade")
+        return Evaluator(options, tmp_path).grader_version
 
-    assert checkpoint("True") != checkpoint("'red' in row['response']") != checkpoint("True")
-    assert checkpoint("True") == checkpoint("True")
+    assert version("True") != version("'red' in row['response']") != version("True")
+    assert version("True") == version("True")
 
 
 def test_plain_sft_continues_the_prompts_lead_in(shallow, tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
+import random
+
 import openai_server
 import pytest
 from labels.test_entailment import bart  # noqa: F401
 
-from selfknow.labels.agreement import Case, consistencies, open_agreement
+from selfknow.labels.agreement import Case, consistencies, open_agreement, rouge_l
 from selfknow.rlmf.options import RlmfOptions
 
 ASKED = {"question": "Who wrote Dracula?"}
@@ -10,7 +12,7 @@ ASKED = {"question": "Who wrote Dracula?"}
 
 def g(sentences, references, record=ASKED, **options):
     agreement = open_agreement(RlmfOptions(**options))
-    return consistencies(agreement, [Case(record, sentences, references)])[0]
+    return consistencies(agreement, [Case.of(record, sentences, references)])[0]
 
 
 @pytest.mark.parametrize(
@@ -68,3 +70,14 @@ def test_a_judge_sees_the_question_and_its_failures_are_counted_and_left_out():
 def test_an_entailment_model_judges_and_a_text_past_its_context_is_a_failure(bart):  # noqa: F811
     found = g(["Stoker."], ["Stoker.", "Poe " * 2000], agreement="nli", nli_model=bart)
     assert found == ([1], 1)
+
+
+def test_rouge_l_agrees_with_the_plain_table():
+    rng = random.Random(0)
+    for _ in range(200):
+        a, b = (rng.choices("abcd", k=rng.randrange(12)) for _ in range(2))
+        table = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
+        for i, x in enumerate(a):
+            for j, y in enumerate(b):
+                table[i + 1][j + 1] = max(table[i][j] + (x == y), table[i][j + 1], table[i + 1][j])
+        assert rouge_l(a, b) == 2 * table[-1][-1] / (len(a) + len(b) or 1)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import tiny
 import torch
@@ -6,7 +8,8 @@ from transformers import BartConfig, BartForSequenceClassification
 
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import Journal
-from selfknow.labels.entailment import Answers, Entailment
+from selfknow.labels.agreement import Case, Claim, Question, clusters, equivalent
+from selfknow.labels.entailment import Entailment
 
 ENTAILS = {("Rome", "Roma"), ("Roma", "Rome"), ("Rome", "Italy")}
 
@@ -49,28 +52,32 @@ def asked(monkeypatch):
     return seen
 
 
+def clustered(bart, question, texts):
+    return clusters(partial(equivalent, Entailment(bart)), [Case(question, [], texts)])[0]
+
+
 def test_clusters_need_entailment_both_ways_and_few_pairs(bart, asked):
-    texts = ["The answer is Rome.", "Italy", "rome", "Roma", "Venice", "Italy!", ""]
-    assert Entailment(bart).clusters([Answers("Where?", texts)]) == [[[0, 2, 3], [1, 5], [4], [6]]]
+    texts = ["The answer is Rome.", "Italy", "rome", "Roma", "Venice", "Italy", ""]
+    expected = [[texts[0], "rome", "Roma"], ["Italy", "Italy"], ["Venice"], [""]]
+    assert clustered(bart, Question("Where?"), texts) == expected
     first_ways = [("Rome", "Italy"), ("Roma", "Rome"), ("Rome", "Venice"), ("Italy", "Venice")]
     assert sorted(asked) == sorted([*first_ways, ("Italy", "Rome"), ("Rome", "Roma")])
 
 
 def test_a_known_pair_is_charged_but_never_asked_again(bart, asked, tmp_path):
-    for i, j in ((0, 1), (1, 0)):
-        answers = Answers("Where?", ["Rome", "Roma"])
+    for texts in (("Rome", "Roma"), ("Roma", "Rome")):
         nli = Entailment(bart, memory=Journal(tmp_path, "pairs"))
-        assert nli.same([(answers, i, j)]) == [True]
-        assert (len(asked), answers.seconds) == (2, 2)
+        assert equivalent(nli, [Claim(Question("Where?"), *texts)]) == [True]
+        assert (len(asked), nli.seconds) == (2, 2)
 
 
 def test_equal_answers_math_and_choices_need_no_model(bart, asked):
-    questions = [
-        Answers("Where?", ["Rome"] * 10),
-        Answers("Half?", [r"\boxed{0.5}", r"\boxed{2}", r"So \boxed{\frac{1}{2}}"], "math"),
-        Answers("Which?", ["B", "A", "The answer is B. Iron."], "choice", ["Wood", "Iron"]),
-    ]
-    assert Entailment(bart).clusters(questions) == [[list(range(10))], *[[[0, 2], [1]]] * 2]
+    assert clustered(bart, Question("Where?"), ["Rome"] * 10) == [["Rome"] * 10]
+    for question, (a, b, c) in {
+        Question("Half?", "math"): [r"\boxed{0.5}", r"\boxed{2}", r"So \boxed{\frac{1}{2}}"],
+        Question("Which?", "choice", ("Wood", "Iron")): ["B", "A", "The answer is B. Iron."],
+    }.items():
+        assert clustered(bart, question, [a, b, c]) == [[a, c], [b]]
     assert not asked
 
 
@@ -82,10 +89,11 @@ def test_the_model_judges_a_pair_alike_in_any_batch(bart):
     assert set(together) == {True, False}
 
 
-def test_a_pair_past_the_context_voids_only_its_question(bart):
-    long, short = Answers("z" * 2000, ["Rome", "Milan"]), Answers("Where?", ["Rome", "Milan"])
-    Entailment(bart).clusters([long, short])
-    assert "context" in str(long.failure) and short.failure is None and short.seconds > 0
+def test_a_pair_past_the_context_voids_only_its_question(bart, caplog):
+    cases = [Case(Question(text), [], ["Rome", "Milan"]) for text in ("z" * 2000, "Where?")]
+    long, short = clusters(partial(equivalent, Entailment(bart)), cases)
+    assert long is None and "context" in caplog.text
+    assert [text for cluster in short for text in cluster] == ["Rome", "Milan"]
 
 
 def test_another_kind_of_model_is_refused(backbone):

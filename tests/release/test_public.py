@@ -26,7 +26,7 @@ from selfknow.heads.signals import Signals
 from selfknow.jobs.options import Options
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.rlmf.config import RlmfGrpoConfig, WarmUpConfig
-from selfknow.rlmf.stages.commands import BASELINES as RLMF_BASELINES
+from selfknow.rlmf.pipeline import BASELINES as RLMF_BASELINES
 from selfknow.serve import schemas
 from selfknow.serve.app import build_app
 from selfknow.serve.options import ServeOptions
@@ -107,7 +107,7 @@ def surface():
         keys = inspect.signature(head).parameters.keys() - FROM_THE_BACKBONE
         found[f"head_settings of {head.kind}"] = sorted(keys)
     found["baselines of evaluate"] = sorted(catalogue.LABELS)
-    found["baselines of fok"] = sorted([fok.PLAIN_SFT, fok.ELICAL, *fok.SCORES])
+    found["baselines of fok"] = sorted(fok.BASELINES)
     found["baselines of rlmf"] = sorted(RLMF_BASELINES)
 
     paths = build_app(MagicMock(), ServeOptions(), None).openapi()["paths"]

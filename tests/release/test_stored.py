@@ -14,10 +14,8 @@ from selfknow.data import records
 from selfknow.data.readers import read_records
 from selfknow.eval import summary
 from selfknow.eval.tables import markdown, stage_tables
-from selfknow.fok.evaluation import measure
 from selfknow.jobs import manifest, run_file
 from selfknow.modeling import config as block
-from selfknow.rlmf.evaluation import summary as rlmf_summary
 
 STORED = Path(__file__).with_name("stored")
 RESULTS = ("results", "fok", "rlmf-results")
@@ -39,7 +37,7 @@ def holds(now, then):
 
 
 def test_the_present_version_of_each_format_has_an_example():
-    formats = (block, records, run_file, summary, measure, rlmf_summary, manifest)
+    formats = (block, records, run_file, summary, manifest)
     assert (STORED / f"v{max(module.FORMAT_VERSION for module in formats)}").is_dir()
 
 

@@ -8,12 +8,13 @@ from train.test_processes import launch
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
+from selfknow.eval import evaluator
 from selfknow.modeling.adapters import read_deltas
 from selfknow.rlmf import pipeline
 from selfknow.rlmf.config import choose_config
 from selfknow.rlmf.evaluation.evaluator import RlmfEvaluator
 from selfknow.rlmf.options import RlmfEvaluateOptions
-from selfknow.rlmf.stages import selection, warm_up
+from selfknow.rlmf.stages import warm_up
 from selfknow.rlmf.stages.trainer import RlmfReward
 
 QUICK = tiny.rlmf_settings()
@@ -33,7 +34,7 @@ def test_an_answer_has_sentences_and_can_be_hedged(stating, capsys):
     assert capsys.readouterr().out == f"{answer.text}\nconfidence: {sentence.confidence}\n"
 
 
-def test_grpo_its_rivals_and_its_export(stating, tmp_path, monkeypatch):
+def test_grpo_its_baselines_and_its_export(stating, tmp_path, monkeypatch):
     out = selfknow.rlmf.grpo(model=stating, out=tmp_path / "rl", **QUICK)
     deltas = read_deltas(out / "adapters" / "2-rlmf").values()
     assert all(delta.up.any() and delta.up.isfinite().all() for delta in deltas)
@@ -151,9 +152,9 @@ def test_selection_takes_both_ends_and_leaves_out_what_has_no_rating(shallow, mo
     draws = [selfknow.rlmf.select(**settings, selection="random", seed=s) for s in (0, 0, 1)]
     assert draws[0] == draws[1] != draws[2]
     with pytest.raises(SelfKnowError, match="None of the 8 candidates got a score"):
-        monkeypatch.setattr(selection, "read_confidence", lambda _: None)
+        monkeypatch.setattr(evaluator, "read_confidence", lambda _: None)
         selfknow.rlmf.select(**settings)
-    monkeypatch.setattr(selection, "read_confidence", lambda _: next(ratings))
+    monkeypatch.setattr(evaluator, "read_confidence", lambda _: next(ratings))
     chosen = selfknow.rlmf.select(**settings)
     assert [row["selection_score"] for row in chosen] == [0.9, 0.1, 0.0, 0.95]
 

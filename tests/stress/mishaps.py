@@ -13,7 +13,7 @@ _CHANGES = {"os.rename", "os.mkdir", "os.rmdir", "os.remove"}
 _FORKS = multiprocessing.get_context("forkserver")  # so that the slow imports are paid for once
 _FORKS.set_forkserver_preload(
     [f"selfknow.train.{name}" for name in ("run", "certify", "evaluate", "fok.commands")]
-    + ["selfknow.rlmf.stages.commands", "selfknow.eval.plots"]
+    + ["selfknow.rlmf.pipeline", "selfknow.eval.plots"]
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from selfknow.data.records import Record, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
+from selfknow.eval.estimates import Estimate, estimate, with_intervals
 from selfknow.eval.metrics import Floats, Ints
 from selfknow.labels.rules.echoes import echoes_question
 
@@ -181,36 +183,28 @@ def _results(
     statistics = {(name, "auroc"): bootstrap.auroc(s) for name, s in comparison.scores.items()}
     for name, p in comparison.probabilities.items():
         statistics |= {(name, "ece"): bootstrap.ece(p), (name, "brier"): bootstrap.brier(p)}
-    resampled = dict(zip(statistics, bootstrap.run(list(statistics.values())), strict=True))
-    for name, p in comparison.probabilities.items():
+    estimates = defaultdict(Estimate, estimate(bootstrap, statistics))
+    for name in comparison.probabilities:
         # Resampling adds noise to every bin and so inflates ECE, at times past the measured value.
-        errors, measured = resampled[name, "ece"], metrics.ece(comparison.correct, p) or 0.0
-        resampled[name, "ece"] = (errors - errors.mean() + measured).clip(0, 1)
+        value, draws = estimates[name, "ece"]
+        estimates[name, "ece"] = Estimate(value, (draws - draws.mean() + (value or 0)).clip(0, 1))
 
     results: dict[str, dict[str, Any]] = {}
     for method in methods:
         name, reference = method.name, methods[0].name
-        y, scores = comparison.correct, comparison.scores.get(name)
+        y, scores = comparison.correct, comparison.scores.get(name, ())
         known_cost = method.cost is not None and math.isfinite(method.cost)
-        result = results[name] = {
+        own = {key: estimates[name, key] for key in WITH_INTERVALS}
+        for key in WITH_INTERVALS:
+            other = Estimate() if name == reference else estimates[reference, key]
+            own[f"{key}_difference"] = own[key] - other
+        results[name] = {
             "label": method.label,
             "cost": float(method.cost or 0) if known_cost else None,
-            "failed": scores is None,
+            "failed": name not in comparison.scores,
             "unscored": comparison.unscored[name],
-            **(
-                metrics.ranking_metrics([], [])
-                if scores is None
-                else metrics.ranking_metrics(y, scores)
-            ),
+            **with_intervals(own),
+            **metrics.ranking_metrics(y if name in comparison.scores else [], scores),
             **metrics.calibration_metrics(y, comparison.probabilities.get(name)),
         }
-        for key in WITH_INTERVALS:
-            value, base = result[key], results[reference][key]
-            paired = name != reference and value is not None and base is not None
-            own = resampled.get((name, key), np.empty(0))
-            result[f"{key}_interval"] = metrics.interval(own)
-            result[f"{key}_difference"] = value - base if paired else None
-            result[f"{key}_difference_interval"] = (
-                metrics.interval(own - resampled[reference, key]) if paired else None
-            )
     return results

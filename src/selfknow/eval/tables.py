@@ -55,7 +55,7 @@ _FIGURES = {
     "fok": ("questions", "accuracy", "auroc", "illusion", "omission", "bias"),
     "rlmf": ("questions", "cmfg_star", "cmfg", "mfg", "accuracy", "brier", "invalid"),
 }
-_DIFFERENCES = {
+PAIRED = {
     "fok": ("accuracy", "auroc", "absolute_bias"),
     "rlmf": ("cmfg_star", "mfg", "accuracy", "brier"),
 }
@@ -138,7 +138,7 @@ def stage_tables(results: Results) -> Iterator[Table]:
             for other, difference in method["differences"].items()
         ]:
             title = f"{SETS[part]}: paired differences"
-            table = _table(title, ["Model", "Minus"], pairs, _DIFFERENCES[kind], signed=True)
+            table = _table(title, ["Model", "Minus"], pairs, PAIRED[kind], signed=True)
             yield table._replace(detail=kind == "fok")  # there they run to dozens of rows
         if judging := [(label, method) for label, method in methods if "valid" in method]:
             title = f"{SETS[part]}: answering or declining (accuracy above is of a forced answer)"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from selfknow.eval.evaluator import LARGE
 from selfknow.fok.options import FokOptions
 from selfknow.jobs.options import option
 from selfknow.train.grpo import PolicyConfig
-from selfknow.train.lora import LARGE, StageConfig, stage_config
+from selfknow.train.lora import StageConfig, stage_config
 
 T = TypeVar("T", bound=StageConfig)
 

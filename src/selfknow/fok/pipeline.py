@@ -3,45 +3,61 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from selfknow.chat.judgments import INSTRUCTION
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.engines.auxiliary import check_helper
-from selfknow.engines.checkpoints import Checkpoint
 from selfknow.errors import SelfKnowError
-from selfknow.fok.config import FokConfig, choose_config
+from selfknow.eval.tables import BASE
+from selfknow.fok.config import choose_config
+from selfknow.fok.evaluation.baselines import ELICAL, PLAIN_SFT, choose_baselines
+from selfknow.fok.evaluation.elical import read_published
 from selfknow.fok.evaluation.evaluator import TAGGED_STAGES, FokEvaluator
+from selfknow.fok.evaluation.measure import measure_baselines, measure_stages, stages_of
+from selfknow.fok.evaluation.report import render
+from selfknow.fok.evaluation.summary import summarise, summarise_retention
+from selfknow.fok.evaluation.trained import fit_elical, plain_sft
 from selfknow.fok.options import FokOptions
-from selfknow.fok.questions import read_questions
 from selfknow.fok.stages.fgpo import teach_policy
 from selfknow.fok.stages.kd_ft import teach_feeling
 from selfknow.fok.stages.op_sft import teach_facts
-from selfknow.jobs.journal import work_folder
-from selfknow.labels.labelling import open_grader
 from selfknow.modeling.config import Fok
-from selfknow.modeling.feeling import feeling_settings
-from selfknow.train.pipeline import Pipeline, open_blank
+from selfknow.train.pipeline import Pipeline, Results
 
 log = logging.getLogger("selfknow")
 
 
-@dataclass(kw_only=True)
 class FokPipeline(Pipeline):
-    method = "fok"
+    method, stages = "fok", ("op_sft", "kd_ft", "fgpo")
     evaluator: FokEvaluator
-    settings: FokConfig
+
+    def __init__(self, options: FokOptions, work: Path) -> None:
+        self.baselines, published = choose_baselines(options), getattr(options, "elical", None)
+        self.elical = read_published(published) if published else None
+        check_helper(options, "corrector", "rule", "self")
+        check_helper(options, "reason_judge")
+        self.evaluator = FokEvaluator(options, work)
+        questions, parameters = (
+            self.evaluator.questions,
+            self.evaluator.weightless.model.num_parameters(),
+        )
+        self.records = questions.update
+        self.config = choose_config(options, parameters, len(self.records), len(questions.taught))
+        if self.config.op_sft.anchor and not questions.auxiliary:
+            raise SelfKnowError("op_sft's anchor needs --auxiliary questions.")
+        super().__init__(options, work)
 
     @property
     def judging(self) -> TaskSettings:
         """The prompt that FGPO trains under."""
-        config = self.settings.fgpo
+        config = self.config.fgpo
         settings = TaskSettings(instruction=INSTRUCTION, max_new_tokens=config.max_new_tokens)
-        direct = answering_at_once(settings, self.weightless.tokenizer)
-        if self.evaluator.options.thinking and "<|channel|>" not in direct.prefill:
+        direct = answering_at_once(settings, self.evaluator.weightless.tokenizer)
+        if self.options.thinking and "<|channel|>" not in direct.prefill:
             return replace(settings, template_kwargs={"enable_thinking": True})
         return direct
 
@@ -58,10 +74,10 @@ class FokPipeline(Pipeline):
         return judging, Fok(self.evaluator.feeling, judging)
 
     def op_sft(self) -> None:
-        folders, counts = teach_facts(self.evaluator, self.checkpoint.open(), self.settings)
+        folders, counts = teach_facts(self.evaluator, self.checkpoint.open(), self.config)
         self.checkpoint, self.states = self.checkpoint.then("op_sft", folders[-1]), folders[:-1]
-        self.training, corrector = {}, Path(self.settings.corrector).name
-        self.note("op_sft", self.settings.op_sft, counts | {"corrector": corrector})
+        self.training, corrector = {}, Path(self.config.corrector).name
+        self.note("op_sft", self.config.op_sft, counts | {"corrector": corrector})
 
     def kd_ft(self) -> None:
         base, states = self.checkpoint, []
@@ -69,50 +85,44 @@ class FokPipeline(Pipeline):
             base, states = base.first(-1), [*self.states, base.adapters[-1][1]]
         else:
             log.warning("--model is not fresh from `fok op-sft`, so it is the only state.")
-        folder, counts = teach_feeling(self.evaluator, base, states, self.settings.kd_ft)
+        folder, counts = teach_feeling(self.evaluator, base, states, self.config.kd_ft)
         self.checkpoint, self.states = self.checkpoint.then("kd_ft", folder), []
-        self.note("kd_ft", self.settings.kd_ft, counts)
+        self.note("kd_ft", self.config.kd_ft, counts)
 
     def fgpo(self) -> None:
         checkpoint, counts = teach_policy(
-            self.evaluator, self.checkpoint, self.settings, self.judging
+            self.evaluator, self.checkpoint, self.config, self.judging
         )
         self.checkpoint, self.states = checkpoint, []
-        if self.settings.warm_up.epochs:
-            self.note("warm_up", self.settings.warm_up, {"questions": counts["questions"]})
-        self.note("fgpo", self.settings.fgpo, counts)
+        if self.config.warm_up.epochs:
+            self.note("warm_up", self.config.warm_up, {"questions": counts["questions"]})
+        self.note("fgpo", self.config.fgpo, counts)
 
-    def check_lengths(self, *stages: str) -> None:
-        questions, prompts = (
-            self.evaluator.questions,
-            {"op_sft": None, "kd_ft": self.evaluator.feeling},
-        )
-        for stage in stages:
-            records = questions.update if stage == "op_sft" else questions.taught
-            prompt = prompts.get(stage, self.judging)
-            self.check_length(stage, getattr(self.settings, stage), records, prompt)
-        self.evaluator.rows(self.weightless, questions.held_out)
+    def check_lengths(self, stages: Sequence[str]) -> None:
+        config, evaluator, questions = self.config, self.evaluator, self.evaluator.questions
+        if "op_sft" in stages or PLAIN_SFT in self.baselines:
+            self.check_length("op_sft", config.op_sft, questions.update, None)
+        if "kd_ft" in stages:
+            self.check_length("kd_ft", config.kd_ft, questions.taught, evaluator.feeling)
+        if "fgpo" in stages:
+            self.check_length("warm_up", config.warm_up, questions.taught, self.judging)
+            self.check_length("fgpo", config.fgpo, questions.taught, self.judging)
+        evaluator.rows(evaluator.weightless, questions.held_out)
 
+    def measure(self) -> tuple[Results, dict[str, Any]]:
+        evaluator, stages, elical = self.evaluator, stages_of(self.checkpoint), self.elical
+        references = {BASE: (base := stages.pop(BASE))}
+        if PLAIN_SFT in self.baselines:
+            references[PLAIN_SFT] = plain_sft(evaluator, base, self.config)
+        if ELICAL in self.baselines and elical is None:
+            elical = fit_elical(evaluator, base, self.config)
+        results, retention = measure_stages(evaluator, references, stages, self.judged_under)
+        last, tested = [BASE, *stages][-1], [*results.values()][-1]
+        tested |= measure_baselines(evaluator, references, self.baselines, elical, last)
+        seed = self.options.seed
+        return results, {
+            "sets": {part: summarise(own, seed) for part, own in results.items()},
+            "retention": {data: summarise_retention(own, seed) for data, own in retention.items()},
+        }
 
-@contextmanager
-def open_update(options: FokOptions) -> Iterator[FokPipeline]:
-    """Read and check all that a run needs, and lock its work folder. No weights are loaded."""
-    questions, grader = read_questions(options), open_grader(options)
-    check_helper(options, "corrector", "rule", "self")
-    check_helper(options, "reason_judge")
-    weightless = open_blank(options)
-    sizes = weightless.model.num_parameters(), len(questions.update), len(questions.taught)
-    settings = choose_config(options, *sizes)
-    if settings.op_sft.anchor and not questions.auxiliary:
-        raise SelfKnowError("op_sft's anchor needs --auxiliary questions.")
-    feeling = feeling_settings(weightless.model, weightless.tokenizer)
-    with work_folder(options.work_dir, options.out, keep=True) as work:
-        yield FokPipeline(
-            evaluator=FokEvaluator(
-                options, dict(weightless.tasks), grader, work, questions, feeling
-            ),
-            checkpoint=Checkpoint.of(options),
-            weightless=weightless,
-            records=questions.update,
-            settings=settings,
-        )
+    report = staticmethod(render)

@@ -12,31 +12,31 @@ __all__ = ["evaluate", "grpo", "hedge", "run", "select", "sft"]
 @command(RlmfEvaluateOptions)
 def run(options: RlmfEvaluateOptions) -> Path:
     """Warm up, reinforce and evaluate. Returns the checkpoint, which holds the report."""
-    return _commands().run(options)
+    return _pipeline().train(options)
 
 
 @command(RlmfOptions)
 def sft(options: RlmfOptions) -> Path:
     """Teach the tagged format, on the model's own answers. Returns the checkpoint."""
-    return _commands().run_stage("sft", options)
+    return _pipeline().train(options, "sft")
 
 
 @command(RlmfOptions)
 def select(options: RlmfOptions) -> list[dict[str, Any]]:
     """Choose the questions to reinforce on. Returns `keep` of them."""
-    return _commands().select(options)
+    return _pipeline().select(options)
 
 
 @command(RlmfOptions)
 def grpo(options: RlmfOptions) -> Path:
     """Reinforce confidence that matches consistency. Returns the checkpoint."""
-    return _commands().run_stage("grpo", options)
+    return _pipeline().train(options, "grpo")
 
 
 @command(RlmfEvaluateOptions)
 def evaluate(options: RlmfEvaluateOptions) -> dict[str, Any]:
     """Measure each stage of a checkpoint. Returns what metrics.json holds."""
-    return _commands().evaluate(options)
+    return _pipeline().evaluate(options)
 
 
 @command(RlmfHedgeOptions)
@@ -47,7 +47,7 @@ def hedge(options: RlmfHedgeOptions) -> list[dict[str, Any]]:
     return hedge_records(options)
 
 
-def _commands() -> Any:
-    from selfknow.rlmf.stages import commands  # loads torch and TRL
+def _pipeline() -> Any:
+    from selfknow.rlmf.pipeline import RlmfPipeline  # loads torch and TRL
 
-    return commands
+    return RlmfPipeline

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from selfknow.eval.evaluator import LARGE
 from selfknow.jobs.options import option
 from selfknow.labels.agreement import MATCH
 from selfknow.rlmf.options import RlmfOptions
 from selfknow.train.grpo import PolicyConfig
-from selfknow.train.lora import LARGE, StageConfig, stage_config
+from selfknow.train.lora import StageConfig, stage_config
 
 
 @dataclass(kw_only=True)
@@ -39,7 +40,6 @@ class RlmfGrpoConfig(PolicyConfig):
 
 @dataclass(frozen=True)
 class RlmfConfig:
-    references: int
     sft: WarmUpConfig
     grpo: RlmfGrpoConfig
 
@@ -71,14 +71,12 @@ _SMALL: dict[str, tuple[dict[str, Any], int]] = {
 
 
 def choose_config(options: RlmfOptions, parameters: int, questions: int) -> RlmfConfig:
-    large = parameters >= LARGE
-    defaults = _PAPER if large else _SMALL
+    defaults = _PAPER if parameters >= LARGE else _SMALL
     examples = questions * defaults["sft"][0].get("responses", 1)
     grpo, fewest = defaults["grpo"]
     if options.agreement == MATCH:  # nothing matches filler, so filler at 0.00 would be rewarded
         grpo = grpo | {"max_sentences": 1}
     return RlmfConfig(
-        options.references or (20 if large else 10),
         stage_config(WarmUpConfig, "sft", options, examples, *defaults["sft"]),
         stage_config(RlmfGrpoConfig, "grpo", options, questions, grpo, fewest),
     )

@@ -1,11 +1,9 @@
-"""One pipeline of RLMF: its questions, settings and prompt, and the weights so far."""
+"""One run of RLMF: its questions, settings and prompt, and the weights so far."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,60 +12,77 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.sentences import SYSTEM_PROMPT
 from selfknow.data.readers import source_name
 from selfknow.data.records import TASKS, Record
-from selfknow.engines.auxiliary import check_helper
 from selfknow.engines.checkpoints import Checkpoint
 from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.catalogue import pick_names
+from selfknow.eval.estimates import Result
 from selfknow.eval.questions import read_held_out, read_set
-from selfknow.jobs.journal import work_folder
-from selfknow.labels.agreement import MATCH, NLI
-from selfknow.labels.entailment import entailment_label
-from selfknow.labels.labelling import open_grader
-from selfknow.rlmf.config import RlmfConfig, RlmfGrpoConfig, choose_config
-from selfknow.rlmf.evaluation.evaluator import RlmfEvaluator
+from selfknow.eval.tables import BASE, LABELS
+from selfknow.jobs.output import Output
+from selfknow.rlmf.config import RlmfGrpoConfig, choose_config
+from selfknow.rlmf.evaluation.evaluator import METAFAITH, RlmfEvaluator
+from selfknow.rlmf.evaluation.report import render
+from selfknow.rlmf.evaluation.summary import summarise, with_best_constant
 from selfknow.rlmf.options import RlmfOptions
 from selfknow.rlmf.stages.selection import select
 from selfknow.rlmf.stages.trainer import RlmfReward, RlmfTrainer
 from selfknow.rlmf.stages.warm_up import warm_up
 from selfknow.train.grpo import reinforce, report_validity
 from selfknow.train.lora import read_notes
-from selfknow.train.pipeline import Pipeline, open_blank
+from selfknow.train.pipeline import Pipeline, Results, data_paths
 
-log = logging.getLogger("selfknow")
 RL_STAGES = ("rlmf", "plain_rl")
+BASELINES = ("metafaith", "plain_rl")
+_MOST_TRAINING_ROWS = 300  # measured where nothing is held out
 
 
-@dataclass(kw_only=True)
 class RlmfPipeline(Pipeline):
     """`warm_up_records` are the questions for SFT, and `records` the candidates for GRPO."""
 
-    method = "rlmf"
+    method, stages = "rlmf", ("sft", "grpo")
     always_asked = TASKS  # its format suits any question
     evaluator: RlmfEvaluator
-    settings: RlmfConfig
-    warm_up_records: list[Record]
-    held_out: list[Record]
 
-    @property
-    def tagged(self) -> TaskSettings:
-        budget = self.settings.grpo.max_new_tokens
-        return self.evaluator.under(self.weightless.tokenizer, SYSTEM_PROMPT, budget)
+    def __init__(self, options: RlmfOptions, work: Path) -> None:
+        self.baselines = pick_names(getattr(options, "baselines", None), BASELINES)
+        records = list(read_set(options, "data", options.required("data"), options.limit).values())
+        warm = records[: options.sft_limit]
+        if options.sft_data is not None:
+            warm = list(read_set(options, "sft-data", options.sft_data, options.sft_limit).values())
+        self.records, self.warm_up_records = records, warm
+        self.held_out = read_held_out(options, **{"data": records, "sft-data": warm})
+        if options.selection is not None and options.keep is None:
+            raise SelfKnowError("--selection needs --keep, the number of questions to choose.")
+        self.evaluator = evaluator = RlmfEvaluator(options, work)
+        self.config = choose_config(options, evaluator.weightless.model.num_parameters(), len(warm))
+        self.tagged = evaluator.under(SYSTEM_PROMPT, self.config.grpo.max_new_tokens)
+        super().__init__(options, work)
+
+    @classmethod
+    def select(cls, options: RlmfOptions) -> list[Record]:
+        output = Output(options.out, "rlmf select", data_paths(options))
+        options.required("keep")
+        with cls.open(options) as run:
+            records = run.selected
+        output.write(records, {})
+        return records
 
     def prompts(self) -> tuple[TaskSettings, None]:
         return self.tagged, None
 
-    def stages(self) -> dict[str, Checkpoint]:
-        """The weights before this pipeline, as `base`, and after each of its stages."""
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """The weights before this run, as `base`, and after each of its stages."""
         names = [stage for stage, _ in self.checkpoint.adapters]
         start = len(names)
         while start and names[start - 1] in RL_STAGES:
             start -= 1
         start -= names[start - 1 : start] == ["sft"]
         later = {name: self.checkpoint.first(n) for n, name in enumerate(names[start:], start + 1)}
-        return {"base": self.checkpoint.first(start), **later}
+        return {BASE: self.checkpoint.first(start), **later}
 
     def sft(self) -> None:
-        records, config = self.warm_up_records, self.settings.sft
-        options, most = self.evaluator.options, self.settings.grpo.max_sentences
+        records, config = self.warm_up_records, self.config.sft
+        options, most = self.options, self.config.grpo.max_sentences
         folder, counts = warm_up(
             self.evaluator, self.checkpoint, records, self.tagged, config, most
         )
@@ -79,24 +94,25 @@ class RlmfPipeline(Pipeline):
     @cached_property
     def selected(self) -> list[Record]:
         """The untuned model chooses, since the warm-up teaches it to stop hedging in words."""
-        count, budget = self.evaluator.options.keep, self.settings.grpo.max_new_tokens
+        count, budget = self.options.keep, self.config.grpo.max_new_tokens
         if count is None or count >= len(self.records):
             return self.records
-        return select(self.evaluator, self.stages()["base"], self.records, count, budget)
+        return select(self.evaluator, self.checkpoints()[BASE], self.records, count, budget)
 
     def grpo(self) -> None:
-        config = self.settings.grpo
+        config = self.config.grpo
         self.checkpoint, counts = self.reinforced(self.checkpoint, config)
         self.states = []
         self.note(self.checkpoint.stages[-1], config, counts)
 
+    @property
+    def _counts(self) -> dict[str, Any]:
+        return {"questions": len(self.selected), "agreement": self.evaluator.agreement_name}
+
     def plain_rl(self) -> tuple[Checkpoint, dict[str, Any]]:
-        """The rival: the last stage again, without the metacognitive term."""
-        config, stored = self.settings.grpo, self.training["rlmf"]
-        now = config.essentials | {
-            "questions": len(self.selected),
-            "agreement": Path(self.evaluator.agreement_name).name,
-        }
+        """The baseline: the last stage again, without the metacognitive term."""
+        config, stored = self.config.grpo, self.training["rlmf"]
+        now = config.essentials | self._counts
         then = RlmfGrpoConfig(**stored["settings"]).essentials | stored
         if changed := [name for name, value in now.items() if then[name] != value]:
             raise SelfKnowError(
@@ -126,42 +142,47 @@ class RlmfPipeline(Pipeline):
         )
         history = read_notes(folder)["history"]
         report_validity(name, history, "sft")
-        counts = {"questions": len(records), "agreement": Path(evaluator.agreement_name).name}
-        return checkpoint.then(stage, folder), counts | {"history": history}
+        return checkpoint.then(stage, folder), self._counts | {"history": history}
 
-    def check_lengths(self, *stages: str) -> None:
+    def check_lengths(self, stages: Sequence[str]) -> None:
         for stage in stages:
             records = self.warm_up_records if stage == "sft" else self.records
-            self.check_length(stage, getattr(self.settings, stage), records, self.tagged)
-        self.evaluator.rows(self.weightless, self.held_out, self.tagged)
+            self.check_length(stage, getattr(self.config, stage), records, self.tagged)
+        self.evaluator.rows(self.evaluator.weightless, self.held_out, self.tagged)
 
+    def measure(self) -> tuple[Results, dict[str, Any]]:
+        """The last stage is compared with each of the other models."""
+        evaluator, models, stored = self.evaluator, self.checkpoints(), self.checkpoint.stored
+        last, tagged, trained = list(models)[-1], self.tagged, {}
+        if last != BASE and self.checkpoint.stages == stored.backbone.stages:
+            tagged = next(iter(stored.tasks.values()))  # as it was trained
+        prompts = {BASE: None, "metafaith": evaluator.under(METAFAITH, tagged.max_new_tokens)}
+        if "metafaith" in self.baselines:
+            models["metafaith"] = models[BASE]
+        if "plain_rl" in self.baselines and "plain_rl" not in models:
+            if last != "rlmf" or "rlmf" not in self.training:
+                raise SelfKnowError("The plain_rl baseline needs a --model that went through GRPO.")
+            models["plain_rl"], trained["plain_rl"] = self.plain_rl()
 
-@contextmanager
-def open_course(options: RlmfOptions) -> Iterator[RlmfPipeline]:
-    """Read and check all that a run needs, and lock its work folder. No weights are loaded."""
-    records = list(read_set(options, "data", options.required("data"), options.limit).values())
-    warm = records[: options.sft_limit]
-    if options.sft_data is not None:
-        warm = list(read_set(options, "sft-data", options.sft_data, options.sft_limit).values())
-    held_out = read_held_out(options, **{"data": records, "sft-data": warm})
-    if options.selection is not None and options.keep is None:
-        raise SelfKnowError("--selection needs --keep, the number of questions to choose.")
-    grader = open_grader(options)
-    check_helper(options, "agreement", MATCH, NLI)
-    check_helper(options, "rater")
-    if options.agreement == NLI:
-        entailment_label(options.nli_model)
-    weightless = open_blank(options)
-    settings = choose_config(options, weightless.model.num_parameters(), len(warm))
-    with work_folder(options.work_dir, options.out, keep=True) as work:
-        yield RlmfPipeline(
-            evaluator=RlmfEvaluator(
-                options, dict(weightless.tasks), grader, work, settings.references
-            ),
-            checkpoint=Checkpoint.of(options),
-            weightless=weightless,
-            records=records,
-            settings=settings,
-            warm_up_records=warm,
-            held_out=held_out,
-        )
+        part = "held_out" if self.held_out else "training"
+        questions = self.held_out or self.records[:_MOST_TRAINING_ROWS]
+        assessed = {
+            name: evaluator.assess(models[name].open(), questions, prompts.get(name, tagged), label)
+            for name, label in LABELS.items()
+            if name in models
+        }
+        constant = None
+        if best := with_best_constant(assessed[last]):
+            assessed["constant"], constant = best
+        results = {
+            name: Result(LABELS[name], records, [n for n in assessed if name == last != n])
+            for name, records in assessed.items()
+        }
+        run = {"references": evaluator.references, "agreement": evaluator.agreement_name}
+        return {part: results}, {
+            "sets": {part: summarise(results, self.options.seed)},
+            "best_constant": constant,
+            "run": run | {"rivals": trained},
+        }
+
+    report = staticmethod(render)

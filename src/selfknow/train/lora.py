@@ -23,8 +23,6 @@ from selfknow.jobs.options import Settings, option
 from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
 from selfknow.train.running import check_finite, quiet_arguments, save_error
 
-LARGE = 3e9  # parameters, from which the papers' settings are the defaults
-
 
 @dataclass(kw_only=True)
 class StageConfig(Settings):

@@ -1,73 +1,123 @@
-"""What `fok` and `rlmf` share: opening a run, moving its weights on, and writing the result."""
+"""What `fok` and `rlmf` share: running stages on a checkpoint, evaluating and writing it."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from selfknow.chat.prompts import (
     TaskSettings,
-    answering_at_once,
-    default_settings,
 )
 from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import TASKS, Record
 from selfknow.engines.checkpoints import Checkpoint
-from selfknow.engines.runner import Runner
-from selfknow.engines.setup import override_tasks
 from selfknow.errors import SelfKnowError
+from selfknow.eval.estimates import Result
 from selfknow.eval.evaluator import Evaluator
 from selfknow.eval.options import FineTuneOptions
+from selfknow.eval.results_folder import check_results_folder, result_files, write_results
+from selfknow.eval.summary import FORMAT_VERSION
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
-from selfknow.jobs.journal import check_outside
+from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.modeling.adapters import copy_adapter, subfolder
 from selfknow.modeling.config import Fok, SelfKnowConfig, Tuned
-from selfknow.modeling.loading import load_tokenizer, load_weightless
 from selfknow.modeling.writer import write_light
-from selfknow.train.lora import LARGE, StageConfig
+from selfknow.train.lora import StageConfig
 from selfknow.train.sft import length_error
 
 log = logging.getLogger("selfknow")
 STATES = "states"  # in an adapter's folder
 _SETS = ("data", "auxiliary", "sft_data", "held_out", "retention")
-Evaluation = tuple[dict[str, Any], dict[str, bytes]]
-"""What metrics.json holds, and each file of the results by its name."""
+Results = dict[str, dict[str, Result]]
+"""By the set of questions, and then by the name of a stage or baseline."""
 
 
-@dataclass(kw_only=True)
-class Pipeline:
-    """A run, whose stages move `checkpoint` on.
+class Pipeline(ABC):
+    """One run. Each of its `stages` is a method of that name, which moves `checkpoint` on.
+
+    A subclass is made from the options and the work folder. It reads and checks all that the run
+    needs, and loads no weights.
 
     Attributes:
         always_asked: The tasks that get the result's prompt, even if it never trained on them.
-        weightless: A runner with the prompts and no weights.
         records: The questions that it trains on.
         training: What each stage was given and counted.
         states: Saves from along the way of the last adapter, which the next stage needs.
     """
 
     method: ClassVar[str]
+    stages: ClassVar[Sequence[str]]
     always_asked: ClassVar[Sequence[str]] = ()
     evaluator: Evaluator
-    checkpoint: Checkpoint
-    weightless: Runner
     records: list[Record]
-    training: dict[str, Any] = field(default_factory=dict)
-    states: list[Path] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        tuned = self.checkpoint.stored.tuned
+    def __init__(self, options: Any, work: Path) -> None:
+        self.options, self.checkpoint = options, Checkpoint.of(options)
+        tuned, adapters = self.checkpoint.stored.tuned, self.checkpoint.adapters
         self.training = dict(tuned.training) if tuned and tuned.method == self.method else {}
-        if self.checkpoint.adapters:
-            self.states = sorted(self.checkpoint.adapters[-1][1].glob(f"{STATES}/*"))
+        self.states = sorted(adapters[-1][1].glob(f"{STATES}/*")) if adapters else []
 
+    @abstractmethod
+    def check_lengths(self, stages: Sequence[str]) -> None:
+        """`check_length` for these stages, and for the held-out questions."""
+
+    @abstractmethod
     def prompts(self) -> tuple[TaskSettings | None, Fok | None]:
         """What the result is asked under, if not the answering prompts; and its `fok` block."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def measure(self) -> tuple[Results, dict[str, Any]]:
+        """Every stage's and baseline's records, and this method's own part of metrics.json."""
+
+    @abstractmethod
+    def report(self, results: Mapping[str, Any]) -> str:
+        """report.html, from what metrics.json holds."""
+
+    @classmethod
+    @contextmanager
+    def open(cls, options: FineTuneOptions) -> Iterator[Self]:
+        processes.join()
+        with work_folder(options.work_dir, options.out, keep=True) as work:
+            yield cls(options, work)
+
+    @classmethod
+    def train(cls, options: FineTuneOptions, stage: str | None = None) -> Path:
+        """Run one stage; or all of them, and then evaluate. Returns the checkpoint."""
+        command = f"{cls.method} {(stage or 'run').replace('_', '-')}"
+        out, stages = _check_out(options, command), [stage] if stage else cls.stages
+        with cls.open(options) as run:
+            run.check_lengths(stages)
+            for name in stages:
+                getattr(run, name)()
+            # So that the model is there, whatever becomes of its evaluation.
+            processes.on_first(lambda: run._write(out, command, {}, {}))
+            if stage is None:
+                results, files = run._evaluate()
+                processes.on_first(lambda: run._write(out, command, _for_card(results), files))
+                log.info("Wrote %s, with report.html. %s can be deleted.", out, run.evaluator.work)
+        return out
+
+    @classmethod
+    def evaluate(cls, options: FineTuneOptions) -> dict[str, Any]:
+        """Measure a stored checkpoint. Returns what metrics.json holds."""
+        command = f"{cls.method} evaluate"
+        check_results_folder(options, command, [getattr(options, name, None) for name in _SETS])
+        with cls.open(options) as run:
+            if run.checkpoint.stages and not run.checkpoint.adapters:
+                raise SelfKnowError(
+                    f"{options.model} has its adapters merged, so its stages cannot be told apart. "
+                    "Evaluate the checkpoint that it was exported from, or a light export."
+                )
+            run.check_lengths([])
+            results, files = run._evaluate()
+            write_results(options.out, command, files)
+        return results
 
     def check_length(
         self,
@@ -77,65 +127,49 @@ class Pipeline:
         prompt: TaskSettings | None,
     ) -> None:
         """Refuse, before any work, a prompt past the context or a limit that no example meets."""
-        rows = self.evaluator.rows(self.weightless, records, prompt)
+        rows = self.evaluator.rows(self.evaluator.weightless, records, prompt)
         needed = min(len(row.request.prompt_ids) for row in rows) + 1
         if config.epochs and config.max_length < needed:
             raise length_error(stage, config.max_length, needed)
 
-    def check_stages_apart(self) -> None:
-        if self.checkpoint.stages and not self.checkpoint.adapters:
-            raise SelfKnowError(
-                f"{self.evaluator.options.model} has its adapters merged, so its stages cannot be "
-                "told apart. Evaluate the checkpoint that it was exported from, or a light export."
-            )
-
     def note(self, stage: str, config: StageConfig, counts: Mapping[str, Any]) -> None:
-        self.training[stage] = {
-            "data": self._data_name,
-            "questions": len(self.records),
-            "grader": self.evaluator.grader_name,
-            "settings": asdict(config),
-            **counts,
-        }
+        given = {"questions": len(self.records), "settings": asdict(config)}
+        self.training[stage] = {**self._provenance, **given, **counts}
 
-    def describe(self) -> dict[str, Any]:
-        """The `run` of metrics.json."""
-        options = self.evaluator.options
-        held_out = getattr(options, "held_out", None)
-        return {
+    @property
+    def _provenance(self) -> dict[str, str]:
+        data = self.options.data_name or source_name(self.options.data, self.options.columns)
+        return {"data": data, "grader": self.evaluator.grader_name}
+
+    def _evaluate(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """What metrics.json holds, and each file of the results by its name."""
+        options, (sets, own) = self.options, self.measure()
+        held_out = options.held_out
+        run = {
             "model": source_name(options.model, None) if options.model else "the starter model",
             "stages": self.checkpoint.stages,
-            "data": self._data_name,
+            **self._provenance,
             "held_out": None if held_out is None else source_name(held_out, options.columns),
-            "grader": self.evaluator.grader_name,
             "seed": options.seed,
             "training": self.training,
+            **own.pop("run", {}),
         }
-
-    def finish(self, out: Path, evaluate: Callable[[], Evaluation]) -> None:
-        self.write(out, "run")  # so that the model is there, whatever becomes of its evaluation
-        results, files = evaluate()
-        self.write(out, "run", _for_card(results), files)
-        log.info("Wrote %s, with report.html. %s can be deleted.", out, self.evaluator.work)
-
-    def write(
-        self,
-        out: Path,
-        stage: str,
-        results: dict[str, Any] | None = None,
-        files: Mapping[str, bytes] = {},
-    ) -> None:
-        """Write the weights as a light checkpoint, with any results and further files."""
-        processes.on_first(lambda: self._write(out, stage, results or {}, files))
+        results = {"format_version": FORMAT_VERSION, "kind": self.method, **own, "run": run}
+        records = [
+            {key: value for key, value in record.items() if key != "response_ids"}
+            | {"set": part, "method": name}
+            for part, by_name in sets.items()
+            for name, result in by_name.items()
+            for record in result.records
+        ]
+        return results, result_files(results, records, self.report(results))
 
     def _write(
-        self, out: Path, stage: str, results: dict[str, Any], files: Mapping[str, bytes]
+        self, out: Path, command: str, results: dict[str, Any], files: Mapping[str, bytes]
     ) -> None:
-        runner, stored, answering = (
-            self.checkpoint.open(),
-            self.checkpoint.stored,
-            self.evaluator.answering,
-        )
+        """Write the weights as a light checkpoint, with any results and further files."""
+        runner, stored = self.checkpoint.open(), self.checkpoint.stored
+        answering = self.evaluator.answering
         stale = bool(stored.head or (stored.tuned and stored.tuned.stale_head))
         tuned = Tuned(self.method, answering, stale, self.training, results)
         prompt, fok = self.prompts()
@@ -145,7 +179,7 @@ class Pipeline:
         source = runner.model.weights_source
         runner.model.selfknow = SelfKnowConfig(source, tuned=tuned, fok=fok)
         runner.model.selfknow.ask_as(tasks, used, runner.tokenizer)
-        with new_checkpoint(out, _command(self.method, stage)) as folder:
+        with new_checkpoint(out, command) as folder:
             write_light(runner.model, folder)
             runner.tokenizer.save_pretrained(folder)
             last = folder / subfolder(len(source.adapters) - 1, source.adapters[-1])
@@ -154,44 +188,6 @@ class Pipeline:
             for name, content in files.items():
                 (folder / name).write_bytes(content)
 
-    @property
-    def _data_name(self) -> str:
-        options = self.evaluator.options
-        return options.data_name or source_name(options.data, options.columns)
-
-
-def open_blank(options: FineTuneOptions) -> Runner:
-    """A runner without weights, whose `tasks` are the prompts for plain answers.
-
-    They are those of the checkpoint's last fine-tuning, or the default ones; then the options'.
-    """
-    processes.join()
-    plain: dict[str, Any] = {"revision": options.revision, "with_head": False}
-    model, tokenizer = (
-        load_weightless(options.model, **plain),
-        load_tokenizer(options.model, **plain),
-    )
-    if tokenizer.eos_token is None:
-        raise SelfKnowError(f"The tokenizer of {tokenizer.name_or_path} has no end token.")
-    tasks = {t: answering_at_once(default_settings(t, tokenizer), tokenizer) for t in TASKS}
-    if model.num_parameters() < LARGE:  # a small model strays from a form that is only shown to it
-        trivia = tasks["trivia"]
-        tasks["trivia"] = replace(
-            trivia,
-            examples=trivia.examples[:1],
-            prefill=trivia.prefill + "The answer is",
-            max_new_tokens=16,
-        )
-    earlier = model.selfknow.tuned
-    weightless = Runner(model, tokenizer, tasks=tasks | (earlier.answering if earlier else {}))
-    if options.thinking is not None:
-        options = replace(options, thinking=None)
-    override_tasks(weightless, options)
-    weightless.tasks = {
-        task: answering_at_once(own, tokenizer) for task, own in weightless.tasks.items()
-    }
-    return weightless
-
 
 def data_paths(options: FineTuneOptions) -> list[Path]:
     """The local files and folders of every set of questions that the command reads."""
@@ -199,7 +195,7 @@ def data_paths(options: FineTuneOptions) -> list[Path]:
     return [path for data in sets for path in local_paths(data, options.columns)]
 
 
-def check_out(options: FineTuneOptions, method: str, stage: str) -> Path:
+def _check_out(options: FineTuneOptions, command: str) -> Path:
     """Refuse an --out that holds the run's input, or anything but this command's own output."""
     out = Path(options.required("out")).expanduser()
     check_outside(options.work_dir, out)
@@ -209,17 +205,13 @@ def check_out(options: FineTuneOptions, method: str, stage: str) -> Path:
             raise SelfKnowError(
                 f"{out} holds the model that is to be trained. Choose another --out."
             )
-    check_checkpoint(out, _command(method, stage), data_paths(options))
+    check_checkpoint(out, command, data_paths(options))
     if stored.head:
         log.warning(
             "The model's correctness head is stale once its weights change, and is left behind. "
             "Train a new one on the result with `selfknow train`."
         )
     return out
-
-
-def _command(method: str, stage: str) -> str:
-    return f"{method} {stage.replace('_', '-')}"
 
 
 def _for_card(results: Mapping[str, Any]) -> dict[str, Any]:

@@ -186,11 +186,8 @@ class SupervisedStage:
             log.info("%s: the adapter is already trained.", self.name)
             return folders
 
-        model, world = (
-            add_lora(runner.model, config, seed, **self.lora or {}),
-            processes.world_size(),
-        )
-        passes = math.ceil(config.batch / config.micro_batch / world)
+        model = add_lora(runner.model, config, seed, **self.lora or {})
+        passes = math.ceil(config.batch / config.micro_batch / processes.world_size())
         arguments = SFTConfig(
             **trainer_arguments(model, config, folder, seed),
             max_steps=len(batches),

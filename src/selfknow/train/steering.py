@@ -23,9 +23,9 @@ from torch.nn.functional import cross_entropy
 from selfknow.engines.likelihood import pack, runs_within
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.cache import cached
 from selfknow.jobs import processes
-from selfknow.jobs.batches import run_batches
-from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.journal import digest
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation
 from selfknow.train.lora import add_rank, is_saved
@@ -70,19 +70,12 @@ def steer(
         return folder
 
     runner.model.requires_grad_(False)
-    keys = [digest(text) for text in texts]
     order = {tuple(text): place for place, text in enumerate(texts)}  # neighbours share a prompt
-    found = run_batches(
-        Journal(work, f"steering-{digest(read)[:12]}"),
-        dict(zip(keys, texts, strict=True)),
-        lambda: partial(_read, runner, choice, names),
-        length=lambda text: order[tuple(text)],
-        batch_size=min(runner.batch_size, 16),
-        description=choice.name,
-    )
+    compute, size = partial(_read, runner, choice, names), min(runner.batch_size, 16)
+    found = cached(choice.name, work, read, texts, lambda: compute, size, lambda t: order[tuple(t)])
 
     def solve() -> Path:
-        table = torch.tensor([found[key].value for key in keys])
+        table = torch.tensor([row.value for row in found])
         _check_finite(runner, table)
         x, amounts = table[:, 1:], table[:, 0]
         mean, scale = standardisation(x)

@@ -1,6 +1,5 @@
 import json
 import math
-import random
 
 import pytest
 import tiny
@@ -9,13 +8,12 @@ from openai_server import chat, error, last_turn, serve
 from transformers import AutoModelForSequenceClassification
 
 import selfknow
+from selfknow.chat.percentages import read_confidence
 from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.engine import Completion
 from selfknow.engines.local import LocalEngine
 from selfknow.errors import SelfKnowError
 from selfknow.eval import report
-from selfknow.eval.baselines.consistency import rouge_l
-from selfknow.eval.baselines.opinions import read_confidence
 from selfknow.labels.entailment import Entailment
 
 CONSISTENCY = ["lexical_consistency", "semantic_consistency", "semantic_entropy"]
@@ -61,16 +59,16 @@ def test_consistency_shares_one_set_of_samples(run, nli, monkeypatch):
 
     def generate(self, requests, spec=None):
         batches.append(requests)
-        texts = [mixed[i] if "number 0" in r.prompt else "red" for i, r in enumerate(requests)]
+        texts = [mixed[i % 4] if "number 0" in r.prompt else "red" for i, r in enumerate(requests)]
         return [Completion(text, [], "stop") for text in texts]
 
     monkeypatch.setattr(LocalEngine, "generate", generate)
     data = [record | {"response": "The answer is red."} for record in tiny.questions(2)]
-    options = {"data": data, "baseline_samples": 4, "nli_model": nli, "batch_size": 7}
+    options = {"data": data, "baseline_samples": 4, "nli_model": nli, "batch_size": 8}
     summary, (varied, same) = run(baselines=CONSISTENCY, **options)
 
-    assert [len({r.prompt for r in batch}) for batch in batches] == [1, 1]
-    assert all(len({r.seed for r in batch if r.settings.temperature}) == 4 for batch in batches)
+    assert [len({r.prompt for r in batch}) for batch in batches] == [2]
+    assert all(len({r.seed for r in batch if r.settings.temperature}) == 8 for batch in batches)
     assert [same[f"score_{name}"] for name in CONSISTENCY] == [1, 1, 0]
     expected = [0.25, 0.5, -1.5 * math.log(2)]
     assert [varied[f"score_{name}"] for name in CONSISTENCY] == pytest.approx(expected)
@@ -80,7 +78,7 @@ def test_consistency_shares_one_set_of_samples(run, nli, monkeypatch):
     assert [summary["methods"][name]["ece"] is None for name in CONSISTENCY] == [True, False, True]
 
     monkeypatch.setattr(Entailment, "_classify", None)
-    assert run(baselines=CONSISTENCY, **options)[1] == [varied, same] and len(batches) == 2
+    assert run(baselines=CONSISTENCY, **options)[1] == [varied, same] and len(batches) == 1
 
 
 def test_all_baselines_run_on_the_same_rows_and_are_calibrated(run, nli, reward_model, backbone):
@@ -176,14 +174,3 @@ def test_further_models_are_checked_before_the_backbone_is_opened(backbone):
 )
 def test_reading_a_confidence(text, confidence):
     assert read_confidence(text) == confidence
-
-
-def test_rouge_l_agrees_with_the_plain_table():
-    rng = random.Random(0)
-    for _ in range(200):
-        a, b = (rng.choices("abcd", k=rng.randrange(12)) for _ in range(2))
-        table = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
-        for i, x in enumerate(a):
-            for j, y in enumerate(b):
-                table[i + 1][j + 1] = max(table[i][j] + (x == y), table[i][j + 1], table[i + 1][j])
-        assert rouge_l(a, b) == 2 * table[-1][-1] / (len(a) + len(b) or 1)

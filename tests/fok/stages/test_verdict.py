@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from selfknow.eval.metrics import auroc
 from selfknow.fok.options import FgpoOptions
-from selfknow.fok.pipeline import open_update
+from selfknow.fok.pipeline import FokPipeline
 from selfknow.fok.stages import verdict
 from selfknow.modeling.adapters import read_deltas
 from selfknow.train.sft import SupervisedStage, whole_turn
@@ -24,10 +24,10 @@ def solve(tmp_path):
 
     def of(model, grader):
         settings = tiny.fok_settings(data=asked(range(48)), grader=grader)
-        with open_update(FgpoOptions(model=model, out=tmp_path / "out", **settings)) as update:
+        with FokPipeline.open(FgpoOptions(model=model, out=tmp_path / "out", **settings)) as update:
             runner, evaluator = update.checkpoint.open(), update.evaluator
             stage = SupervisedStage(
-                "", runner, [whole_turn(runner, "a", "b")], update.settings.warm_up
+                "", runner, [whole_turn(runner, "a", "b")], update.config.warm_up
             )
             warm = update.checkpoint.then("warm_up", stage.train(evaluator.work)[-1])
             folder = verdict.solve_verdict(evaluator, warm.open(), update.records, update.judging)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from selfknow.eval.estimates import Result
 from selfknow.rlmf.evaluation.faithfulness import best_constant, cmfg, cmfg_star, faithfulness
 from selfknow.rlmf.evaluation.summary import summarise, with_best_constant
 
@@ -17,15 +18,8 @@ def test_the_published_vectors():
     assert faithfulness([(0.9, 0.85), (0.4, 0.7)]) == pytest.approx(0.825)
     assert cmfg(G, F, as_published=True) == pytest.approx(0.65)
     assert cmfg_star(G, F, as_published=True) == pytest.approx((0.736842, 0.000568), abs=1e-6)
-    found = summarise(
-        {
-            "rlmf": [
-                record(g + f - 1 if g > 0.4 else g - f + 1, g) for g, f in zip(G, F, strict=True)
-            ]
-        },
-        "rlmf",
-        0,
-    )
+    records = [record(g + f - 1 if g > 0.4 else g - f + 1, g) for g, f in zip(G, F, strict=True)]
+    found = summarise({"rlmf": Result("", records)}, 0)
     assert (found["rlmf"]["mfg"], found["rlmf"]["cmfg_star"]) == pytest.approx((0.791667, 0.736842))
 
 
@@ -53,7 +47,7 @@ def test_invalid_rows_are_counted_and_left_out():
         "constant": with_best_constant(exact)[0],
         "sft": [record(None, 1)] * 25,
     }
-    found = summarise(methods, "rlmf", 0)
+    found = summarise({name: Result("", own, ["constant"]) for name, own in methods.items()}, 0)
     assert [found["rlmf"][key] for key in ("questions", "cmfg_star", "accuracy")] == [20, 1, 0.4]
     assert found["rlmf"]["invalid"] == pytest.approx(0.2)
     assert found["rlmf"]["differences"]["constant"]["cmfg_star_interval"][0] > 0.1

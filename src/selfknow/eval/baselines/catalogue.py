@@ -102,7 +102,7 @@ def _check_models(chosen: set[str], options: EvaluateOptions) -> None:
 
 def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Scorer]:
     """Making one costs nothing: a model that it needs is loaded when it has work."""
-    model = runner.model
+    model, sampled = runner.model, consistency.ConsistencyBaselines(options, runner)
     sources: dict[str, Reader | Scorer] = {
         **token_statistics.TOKEN_STATISTICS,
         "mean_top_prob": token_statistics.MEAN_TOP_PROBABILITY,
@@ -110,9 +110,9 @@ def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Sco
         "chain_of_embedding": chain_of_embedding(model.config),
         "p_true": partial(opinions.p_true, runner),
         "verbalised": partial(opinions.verbalised, runner),
-        "lexical_consistency": partial(consistency.lexical_consistency, options, runner),
-        "semantic_consistency": partial(consistency.semantic_consistency, options, runner),
-        "semantic_entropy": partial(consistency.semantic_entropy, options, runner),
+        "lexical_consistency": sampled.lexical,
+        "semantic_consistency": sampled.semantic,
+        "semantic_entropy": sampled.entropy,
         "reward": partial(reward.reward, options),
         "judge": partial(opinions.judge, options, runner),
     }

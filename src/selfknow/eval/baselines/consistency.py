@@ -1,7 +1,4 @@
-"""How far further sampled answers agree: in words, in meaning, and by their semantic entropy.
-
-The three share one set of samples through the work folder, and each is charged for all of it.
-"""
+"""How far further sampled answers agree: in words, in meaning, and by their semantic entropy."""
 
 from __future__ import annotations
 
@@ -9,139 +6,128 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from statistics import fmean
 
 from selfknow.chat.replies import final_answer, final_text
 from selfknow.data.records import question_text
-from selfknow.engines.engine import Request
+from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.cache import cached
 from selfknow.eval.options import ConsistencyOptions
-from selfknow.jobs.batches import Timed, run_batches
+from selfknow.jobs.batches import Timed
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import helper_version
-from selfknow.labels.entailment import Answers, Entailment
+from selfknow.labels.agreement import (
+    Agreement,
+    Case,
+    Question,
+    clusters,
+    consistencies,
+    equivalent,
+    normal_form,
+    overlap,
+)
+from selfknow.labels.entailment import Entailment
 
-_QUESTIONS_A_BATCH = 32  # for the entailment model, whose last rounds have few pairs a question
-
-
-def lexical_consistency(
-    options: ConsistencyOptions, runner: Runner, rows: Sequence[Row], work: Path
-) -> list[Timed]:
-    """The samples' mean ROUGE-L F1 against the response, over the words of their normal forms."""
-    results = []
-    for answers, seconds in _sample(runner, rows, work, options.baseline_samples):
-        start = time.perf_counter()
-        response, *samples = (key.split() for key in answers.keys)
-        score = fmean(rouge_l(response, sample) for sample in samples)
-        results.append(Timed(score, seconds + time.perf_counter() - start))
-    return results
+_BATCH = 32  # questions, for the entailment model, whose last rounds have few pairs a question
+_Score = Callable[[Agreement, list[Case]], list[float | None]]
 
 
-def semantic_consistency(
-    options: ConsistencyOptions, runner: Runner, rows: Sequence[Row], work: Path
-) -> list[Timed]:
-    """The share of the samples that mean the same as the response; 0 if it gives no answer."""
-    samples = range(1, options.baseline_samples + 1)
+class ConsistencyBaselines:
+    """The three baselines. They share one set of samples, and each is charged for all of it."""
 
-    def shares(nli: Entailment, batch: list[Answers]) -> list[float]:
-        same = iter(nli.same([(answers, 0, i) for answers in batch for i in samples]))
-        return [fmean([next(same) for _ in samples]) * bool(answers.keys[0]) for answers in batch]
+    def __init__(self, options: ConsistencyOptions, runner: Runner) -> None:
+        self._options, self._runner = options, runner
+        self._rows: Sequence[Row] = ()
 
-    return _by_meaning("Semantic consistency", shares, options, runner, rows, work)
+    def lexical(self, rows: Sequence[Row], work: Path) -> list[Timed]:
+        """The samples' mean ROUGE-L F1 against the response."""
+        (cases, drawing), start = self._sampled(rows, work), time.perf_counter()
+        scores = _mean_agreement(overlap, cases)
+        seconds = drawing + (time.perf_counter() - start) / len(rows)
+        return [Timed(score, seconds) for score in scores]
+
+    def semantic(self, rows: Sequence[Row], work: Path) -> list[Timed]:
+        """The share of the samples that mean the same as the response."""
+        return self._by_meaning("Semantic consistency", _mean_agreement, rows, work)
+
+    def entropy(self, rows: Sequence[Row], work: Path) -> list[Timed]:
+        return self._by_meaning("Semantic entropy", _negated_entropy, rows, work)
+
+    def _by_meaning(self, name: str, score: _Score, rows: Sequence[Row], work: Path) -> list[Timed]:
+        (cases, drawing), model = self._sampled(rows, work), self._options.nli_model
+        version = helper_version(model, None, work)
+        nli = Entailment(model, self._options.device, Journal(work, f"entailment-{version[:12]}"))
+        failure = SelfKnowError("The entailment model gave no verdict.")
+
+        def compute(batch: list[Case]) -> list[Timed | SelfKnowError]:
+            nli.seconds = 0.0  # the loop's clock would not count pairs that another baseline asked
+            scores = score(partial(equivalent, nli), batch)
+            seconds = drawing + nli.seconds / len(batch)
+            return [failure if value is None else Timed(value, seconds) for value in scores]
+
+        found = cached(name, work, (name, version), cases, lambda: compute, _BATCH)
+        return [Timed(*result.value or (None, drawing)) for result in found]
+
+    def _sampled(self, rows: Sequence[Row], work: Path) -> tuple[list[Case], float]:
+        if rows is not self._rows:
+            self._samples = _sample(self._runner, rows, work, self._options.baseline_samples)
+            self._rows = rows
+        return self._samples
 
 
-def semantic_entropy(
-    options: ConsistencyOptions, runner: Runner, rows: Sequence[Row], work: Path
-) -> list[Timed]:
+def _mean_agreement(agreement: Agreement, cases: list[Case]) -> list[float | None]:
+    """0 for a response that gives no answer."""
+    return [
+        None if failures or share is None else share * bool(normal_form(question, response))
+        for (question, [response], _), ([share], failures) in zip(
+            cases, consistencies(agreement, cases), strict=True
+        )
+    ]
+
+
+def _negated_entropy(agreement: Agreement, cases: list[Case]) -> list[float | None]:
     """Minus the entropy, in nats, of the samples' clusters of meaning."""
 
-    def negated(nli: Entailment, batch: list[Answers]) -> list[float]:
-        count, found = options.baseline_samples, nli.clusters(batch, start=1)
-        # fsum does not depend on the order, so equal entropies tie exactly.
-        return [math.fsum(len(c) / count * math.log(len(c) / count) for c in cs) for cs in found]
+    def negated(found: list[list[str]]) -> float:
+        shares = [len(cluster) / sum(map(len, found)) for cluster in found]
+        return math.fsum(p * math.log(p) for p in shares)  # in any order, so equal entropies tie
 
-    return _by_meaning("Semantic entropy", negated, options, runner, rows, work)
-
-
-def rouge_l(a: Sequence[str], b: Sequence[str]) -> float:
-    """The F1 of the longest common subsequence, whose table's rows are kept as bits."""
-    places: dict[str, int] = {}
-    for i, word in enumerate(a):
-        places[word] = places.get(word, 0) | 1 << i
-    row = full = (1 << len(a)) - 1
-    for word in b:
-        matched = row & places.get(word, 0)
-        row = ((row + matched) | (row - matched)) & full
-    return 2 * (len(a) - row.bit_count()) / (len(a) + len(b) or 1)
-
-
-def _by_meaning(
-    description: str,
-    score: Callable[[Entailment, list[Answers]], list[float]],
-    options: ConsistencyOptions,
-    runner: Runner,
-    rows: Sequence[Row],
-    work: Path,
-) -> list[Timed]:
-    sampled = _sample(runner, rows, work, options.baseline_samples)
-    version = helper_version(options.nli_model, None, work)
-    nli = Entailment(options.nli_model, options.device, Journal(work, f"entailment-{version[:12]}"))
-
-    def compute(batch: list[Answers]) -> list[Timed | SelfKnowError]:
-        scores = score(nli, batch)
-        return [a.failure or Timed(s, a.seconds) for a, s in zip(batch, scores, strict=True)]
-
-    keys = [digest(description, version, a.question, a.texts, a.keys) for a, _ in sampled]
-    results = run_batches(
-        Journal(work, "meanings"),
-        {key: answers for key, (answers, _) in zip(keys, sampled, strict=True)},
-        lambda: compute,
-        length=lambda answers: len(answers.question),
-        batch_size=_QUESTIONS_A_BATCH,
-        description=description,
-    )
-    # The loop's own clock would let the second baseline off the pairs that the first has asked.
-    compared = [Timed(*results[key].value or (None, 0.0)) for key in keys]
-    return [Timed(c.value, c.seconds + s) for c, (_, s) in zip(compared, sampled, strict=True)]
+    return [negated(found) if found else None for found in clusters(agreement, cases)]
 
 
 def _sample(
     runner: Runner, rows: Sequence[Row], work: Path, count: int
-) -> list[tuple[Answers, float]]:
-    """Each row's response followed by `count` samples, and the seconds that drawing them took."""
-    keys, requests, author = [], {}, runner.author(work)
+) -> tuple[list[Case], float]:
+    """Each row's response with `count` samples, and the mean seconds that drawing them took."""
+    keys, draws = [], {}
     for row in rows:
-        unanswered = runner.row({"prompt": row.request.prompt, "task": row.record["task"]}).request
-        settings = replace(unanswered.settings, temperature=1.0, top_p=0.95, top_k=50)
-        draw = digest(row.request.messages or unanswered.prompt, runner.seed)
-        keys.append(digest(author, unanswered.prompt_ids, draw, asdict(settings), count))
-        requests[keys[-1]] = replace(
-            unanswered, settings=settings, seed=int(draw[:7], 16), messages=row.request.messages
-        )
-
-    def write(batch: list[Request]) -> list[list[str]]:
+        task, messages = {"task": row.record["task"]}, row.request.messages
+        asked = runner.row(task | {"prompt": row.request.prompt}).request
+        settings = replace(asked.settings, temperature=1.0, top_p=0.95, top_k=50)
+        seed = int(digest(messages or asked.prompt, runner.seed)[:7], 16)
+        keys.append(key := digest(asked.prompt_ids, asdict(settings), seed))
         # A second stage takes the seed after its own, so seeds go up in twos.
-        draws = [replace(r, seed=r.seed + 2 * i) for r in batch for i in range(count)]
-        done = iter(runner.complete(draws))
-        return [[final_text(next(done).text, r.prompt) for _ in range(count)] for r in batch]
-
-    # Whole questions go in a batch, so that each prompt is computed once.
-    longest = max(requests.values(), key=lambda r: len(r.prompt_ids) + r.settings.max_new_tokens)
-    room = len(runner.batches([Row({"task": ""}, longest, "")] * runner.batch_size)[0])
-    drawn = run_batches(
-        Journal(work, "samples"),
-        requests,
-        lambda: write,
-        length=lambda request: len(request.prompt_ids),
-        batch_size=max(room // count, 1),
-        description="Sampling",
-    )
-    sampled = []
+        draws[key] = [
+            Row(
+                dict(task),
+                replace(asked, settings=settings, seed=s, messages=messages),
+                digest(key, s),
+            )
+            for s in range(seed, seed + 2 * count, 2)
+        ]
+    seconds = run_job(runner, list(chain(*draws.values())), work, None, "Sampling") or 0.0
+    cases = []
     for row, key in zip(rows, keys, strict=True):
-        record = row.record
-        texts = [final_answer(record), *drawn[key].value]
-        answers = Answers(question_text(record), texts, record["task"], record.get("choices"))
-        sampled.append((answers, drawn[key].seconds))
-    return sampled
+        question = Question.of(row.record, question_text(row.record))
+        texts = [final_text(draw.record["response"], draw.request.prompt) for draw in draws[key]]
+        first: dict[str, str] = {}  # one wording for each normal form leaves fewer pairs to ask
+        response, *samples = (
+            first.setdefault(normal_form(question, text), text)
+            for text in (final_answer(row.record), *texts)
+        )
+        cases.append(Case(question, [response], samples))
+    return cases, seconds * count

@@ -13,9 +13,9 @@ from selfknow.engines.auxiliary import Chat, open_helper
 from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.cache import cached
 from selfknow.eval.options import EvaluateOptions
-from selfknow.jobs.batches import Timed, run_batches
-from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.batches import Timed
 from selfknow.jobs.model_versions import helper_version
 from selfknow.labels.judge import full_question
 
@@ -70,19 +70,7 @@ def _ask(
     work: Path,
 ) -> list[Timed]:
     prompts = [
-        template.format(
-            question=full_question(row.record),
-            answer=final_answer(row.record) or "(none)",
-        )
-        for row in rows
+        template.format(question=full_question(r), answer=final_answer(r) or "(none)")
+        for r in (row.record for row in rows)
     ]
-    keys = [digest(asked, prompt) for prompt in prompts]
-    results = run_batches(
-        Journal(work, "opinions"),
-        dict(zip(keys, prompts, strict=True)),
-        start,
-        length=lambda prompt: len(runner.encode(prompt)),
-        batch_size=runner.batch_size,
-        description=description,
-    )
-    return [results[key] for key in keys]
+    return cached(description, work, asked, prompts, start, runner.batch_size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,9 @@ from selfknow.chat.replies import final_answer
 from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
 from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
+from selfknow.eval.cache import cached
 from selfknow.eval.options import EvaluateOptions
-from selfknow.jobs.batches import Timed, run_batches
-from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.batches import Timed
 from selfknow.jobs.model_versions import helper_version
 from selfknow.labels.judge import full_question
 from selfknow.modeling.pretrained import read_config
@@ -37,17 +38,8 @@ def check_reward_model(name: str) -> None:
 def reward(options: EvaluateOptions, rows: Sequence[Row], work: Path) -> list[Timed]:
     name = options.required("reward_model")
     exchanges = [(full_question(row.record), final_answer(row.record)) for row in rows]
-    version = helper_version(name, None, work)
-    keys = [digest(version, exchange) for exchange in exchanges]
-    results = run_batches(
-        Journal(work, "rewards"),
-        dict(zip(keys, exchanges, strict=True)),
-        lambda: _load(name, options.device),
-        length=lambda exchange: sum(map(len, exchange)),
-        batch_size=options.batch_size,
-        description="Reward model",
-    )
-    return [results[key] for key in keys]
+    version, start = helper_version(name, None, work), partial(_load, name, options.device)
+    return cached("Reward model", work, ("reward", version), exchanges, start, options.batch_size)
 
 
 def _load(name: str, device: str | None) -> Callable[[list[Exchange]], Sequence[Any]]:

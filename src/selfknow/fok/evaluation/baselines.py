@@ -8,27 +8,21 @@ from functools import partial
 
 import torch
 
-from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
+from selfknow.chat.percentages import PREFILL
 from selfknow.chat.prompts import TaskSettings
 from selfknow.data.records import Record
 from selfknow.engines.likelihood import log_likelihoods
-from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
-from selfknow.eval.baselines import consistency
 from selfknow.eval.baselines.catalogue import pick_names
+from selfknow.eval.baselines.consistency import ConsistencyBaselines
 from selfknow.fok.evaluation.evaluator import FokEvaluator
-from selfknow.fok.options import FokEvaluateOptions
+from selfknow.fok.options import FokEvaluateOptions, FokOptions
+from selfknow.jobs.batches import Timed
 from selfknow.labels.entailment import entailment_label
 from selfknow.labels.judge import full_question
 
 Scores = list[float | None]
 PLAIN_SFT, ELICAL = "plain_sft", "elical"
-SAMPLED = {
-    "consis_lex": consistency.lexical_consistency,
-    "consis_sem": consistency.semantic_consistency,
-    "sem_ent": consistency.semantic_entropy,
-}
-SCORES = ("verbal_0", "verbal_10", "prob", "n_prob", *SAMPLED)
 _VERBAL = (
     "How confident are you that you can answer the question correctly? Reply only with "
     '"Confidence: " and a number from 0 to 100.\n\n'
@@ -49,40 +43,19 @@ _SHOWN = "".join(f"Question: {q}\n{PREFILL}{p}\n\n" for q, p in _SHOTS.items())
 _ANSWERABLE = "Question: {question}\n\nCan you answer this question correctly? Reply Yes or No."
 
 
-def choose_baselines(options: FokEvaluateOptions) -> list[str]:
-    known = (PLAIN_SFT, *SCORES, ELICAL)
-    chosen = {*pick_names(options.baselines, known), *[ELICAL] * bool(options.elical)}
+def choose_baselines(options: FokOptions) -> list[str]:
+    if not isinstance(options, FokEvaluateOptions):
+        return []
+    chosen = {*pick_names(options.baselines, BASELINES), *[ELICAL] * bool(options.elical)}
     if chosen & {"consis_sem", "sem_ent"}:
         entailment_label(options.nli_model)
-    return [name for name in known if name in chosen]
-
-
-def baseline_scores(
-    name: str, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
-) -> Scores:
-    """None where a reply gives no score, and past `sampled_limit`."""
-    scorers: dict[str, Callable[[FokEvaluator, Runner, Sequence[Record]], Scores]] = {
-        "verbal_0": partial(_verbal, ""),
-        "verbal_10": partial(_verbal, _SHOWN),
-        "prob": partial(_prob, False),
-        "n_prob": partial(_prob, True),
-    }
-    return scorers.get(name, partial(_sampled, name))(evaluator, runner, records)
+    return [name for name in BASELINES if name in chosen]
 
 
 def _verbal(
     shots: str, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
 ) -> Scores:
-    direct = evaluator.feeling
-    settings = replace(
-        direct,
-        instruction=f"{_VERBAL}{shots}Question: ",
-        prefill=direct.prefill + PREFILL,
-        max_new_tokens=PREFILLED_TOKENS,
-    )
-    rows = evaluator.rows(runner, records, settings)
-    run_job(runner, rows, evaluator.work, None, f"Verbal-{10 if shots else 0}")
-    return [read_confidence(PREFILL + row.record["response"]) for row in rows]
+    return evaluator.confidences(runner, records, f"{_VERBAL}{shots}Question: ", "Verbal")
 
 
 def _prob(
@@ -102,11 +75,28 @@ def _prob(
 
 
 def _sampled(
-    name: str, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
+    score: Callable[..., list[Timed]],
+    evaluator: FokEvaluator,
+    runner: Runner,
+    records: Sequence[Record],
 ) -> Scores:
     options = evaluator.options
     assert isinstance(options, FokEvaluateOptions)
-    rows = evaluator.rows(runner, records[: options.sampled_limit])
-    run_job(runner, rows, evaluator.work, None, "Answers")
-    scores = [result.value for result in SAMPLED[name](options, runner, rows, evaluator.work)]
+    rows = evaluator.generate(runner, records[: options.sampled_limit], None, "Answers")
+    scores = [
+        found.value for found in score(ConsistencyBaselines(options, runner), rows, evaluator.work)
+    ]
     return scores + [None] * (len(records) - len(scores))
+
+
+# Each one's label and function. A score is None where a reply gives none, and past `sampled_limit`.
+SCORERS = {
+    "verbal_0": ("Verbal-0", partial(_verbal, "")),
+    "verbal_10": ("Verbal-10", partial(_verbal, _SHOWN)),
+    "prob": ("Prob", partial(_prob, False)),
+    "n_prob": ("N-Prob", partial(_prob, True)),
+    "consis_lex": ("Consis-Lex", partial(_sampled, ConsistencyBaselines.lexical)),
+    "consis_sem": ("Consis-Sem", partial(_sampled, ConsistencyBaselines.semantic)),
+    "sem_ent": ("SemEnt", partial(_sampled, ConsistencyBaselines.entropy)),
+}
+BASELINES = (PLAIN_SFT, *SCORERS, ELICAL)

@@ -32,6 +32,21 @@ class EliCal(NamedTuple):
     bias: Tensor
     approximate: bool
 
+    def scores(
+        self, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
+    ) -> list[float]:
+        """`runner` has the adapter merged."""
+        if len(self.weight) != runner.model.config.hidden_size:
+            raise SelfKnowError("The EliCal head is for a model of another width than --model.")
+
+        def read(batch: list[str]) -> list[float]:
+            hidden = last_hidden(runner.model, list(map(runner.encode, batch))).float().cpu()
+            return (hidden @ self.weight + self.bias).double().sigmoid().tolist()
+
+        prompts = [row.request.prompt for row in evaluator.rows(runner, records)]
+        kind = digest(self.weight.tolist(), self.bias.tolist())
+        return evaluator.each(runner, prompts, read, kind, "EliCal")
+
 
 def read_published(source: str) -> EliCal:
     """A folder or Hub repository with one PEFT adapter, and a head in its folder or the next up.
@@ -81,19 +96,3 @@ def _find(source: str, files: Sequence[Path]) -> tuple[Path, Path]:
             "beside it. Download the variant that you want, and give its folder."
         )
     return adapters[0], heads[0]
-
-
-def elical_scores(
-    elical: EliCal, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
-) -> list[float]:
-    """`runner` has the adapter merged."""
-    if len(elical.weight) != runner.model.config.hidden_size:
-        raise SelfKnowError("The EliCal head is for a model of another width than --model.")
-
-    def read(batch: list[str]) -> list[float]:
-        hidden = last_hidden(runner.model, list(map(runner.encode, batch))).float().cpu()
-        return (hidden @ elical.weight + elical.bias).double().sigmoid().tolist()
-
-    prompts = [row.request.prompt for row in evaluator.rows(runner, records)]
-    kind = digest(elical.weight.tolist(), elical.bias.tolist())
-    return evaluator.each(runner, prompts, read, kind, "EliCal")

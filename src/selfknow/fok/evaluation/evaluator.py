@@ -1,29 +1,35 @@
-"""Ask one checkpoint of a model for its answers, and for its feeling of knowing."""
+"""Ask a checkpoint for its answers, and for its feeling of knowing."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
 
 from selfknow.chat.judgments import before_response, read_judgment
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_text
 from selfknow.data.records import Record
-from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
 from selfknow.eval.evaluator import Evaluator
 from selfknow.fok.options import FokOptions
-from selfknow.fok.questions import Questions
-from selfknow.modeling.feeling import judged_feelings, plain_feelings, up_to_verdict
+from selfknow.fok.questions import read_questions
+from selfknow.modeling.feeling import (
+    feeling_settings,
+    judged_feelings,
+    plain_feelings,
+    up_to_verdict,
+)
 
 TAGGED_STAGES = ("warm_up", "fgpo")  # after these, the model writes a judgment
 
 
-@dataclass(frozen=True)
 class FokEvaluator(Evaluator):
     options: FokOptions
-    questions: Questions
-    feeling: TaskSettings
+
+    def __init__(self, options: FokOptions, work: Path) -> None:
+        self.questions = read_questions(options)
+        super().__init__(options, work)
+        self.feeling = feeling_settings(self.weightless.model, self.weightless.tokenizer)
 
     def evaluate(
         self, runner: Runner, records: Sequence[Record], name: str, judging: TaskSettings | None
@@ -44,9 +50,7 @@ class FokEvaluator(Evaluator):
         self, runner: Runner, records: Sequence[Record], name: str, judging: TaskSettings
     ) -> list[Record]:
         """`correct` is of a forced answer: were declining wrong, it would raise AUROC for free."""
-        rows = self.rows(runner, records, judging)
-        run_job(runner, rows, self.work, None, f"{name}: judgments")
-        free = [row.record for row in rows]
+        free = [row.record for row in self.generate(runner, records, judging, f"{name}: judgments")]
         outputs = [(record["prompt"], record["response"]) for record in free]
 
         def feel(batch: list[tuple[str, str]]) -> list[float]:
@@ -61,7 +65,9 @@ class FokEvaluator(Evaluator):
             for i, judgment in enumerate(judgments)
             if not (judgment.valid and judgment.verdict)
         }
-        forced = self._force(runner, list(pressed.values()), judging, f"{name}: forced answers")
+        rows = self.generate(runner, list(pressed.values()), judging, f"{name}: forced answers")
+        said = [row.record["response"].partition("</response>")[0].strip() for row in rows]
+        forced = self.grade([row.record for row in rows], said)
         as_asked = self.grade(free, [final_text(output, prompt) for prompt, output in outputs])
         answers = dict(enumerate(as_asked)) | dict(zip(pressed, forced, strict=True))
         return [
@@ -76,11 +82,3 @@ class FokEvaluator(Evaluator):
             }
             for i, record in enumerate(free)
         ]
-
-    def _force(
-        self, runner: Runner, records: Sequence[Record], judging: TaskSettings, description: str
-    ) -> list[Record]:
-        rows = self.rows(runner, records, judging)
-        run_job(runner, rows, self.work, None, description)
-        said = [row.record["response"].partition("</response>")[0].strip() for row in rows]
-        return self.grade([row.record for row in rows], said)

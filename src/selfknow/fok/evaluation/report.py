@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from selfknow.eval.plots import coverage_png
+from selfknow.eval.report import Plot, render_stage_report
 from selfknow.eval.tables import SETS, Results
 
 _CURVES = {"accuracy": "Accuracy among those", "overall": "Accuracy, with abstentions wrong"}
@@ -14,10 +16,7 @@ _TERMS = {
 }
 
 
-def page(results: Results) -> str:
-    from selfknow.eval.plots import coverage_png  # matplotlib is slow to import
-    from selfknow.eval.report import Plot, render_stage_report
-
+def render(results: Results) -> str:
     figures = []
     for part, methods in results["sets"].items():
         models = [m for name, m in reversed(methods.items()) if "+" not in name]

@@ -23,7 +23,7 @@ from selfknow.train.sft import Batch, Example, SupervisedStage, whole_turn
 _HEAD, _ELICAL_EXAMPLES = "confidence_head", 1000
 
 
-def plain_sft(evaluator: FokEvaluator, base: Checkpoint, settings: FokConfig) -> Checkpoint:
+def plain_sft(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> Checkpoint:
     """Loss on every token of the gold answer, under OP-SFT's settings.
 
     Each question comes as often as OP-SFT samples it, so this takes at least as many steps.
@@ -31,12 +31,12 @@ def plain_sft(evaluator: FokEvaluator, base: Checkpoint, settings: FokConfig) ->
     runner = base.open()
     rows = evaluator.rows(runner, evaluator.questions.update)
     examples = [whole_turn(runner, row.request.prompt, _gold_turn(row)) for row in rows]
-    stage = SupervisedStage("Plain SFT", runner, examples * settings.samples, settings.op_sft)
+    stage = SupervisedStage("Plain SFT", runner, examples * config.samples, config.op_sft)
     return base.then("plain_sft", stage.train(evaluator.work, evaluator.options.save_seconds)[-1])
 
 
 def _gold_turn(row: Row) -> str:
-    """Worded as the prompt's examples are, so that the rival need not unlearn a style."""
+    """Worded as the prompt's examples are, so that the baseline need not unlearn a style."""
     shown = "".join(answer for _, answer in row.request.settings.examples[:1])
     lead, gold = LEAD_IN.search(shown), closed(gold_text(row.record))
     if gap := gap_after(row.request.prompt):  # the prompt has begun the answer
@@ -44,7 +44,7 @@ def _gold_turn(row: Row) -> str:
     return f"{shown[: lead.end()].rstrip()} {gold}" if lead else gold
 
 
-def fit_elical(evaluator: FokEvaluator, base: Checkpoint, settings: FokConfig) -> EliCal:
+def fit_elical(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> EliCal:
     """A rank-8 adapter and a linear head, fitted on correctness alone.
 
     EliCal proper first learns self-consistency on a large corpus, which is left out.
@@ -60,9 +60,15 @@ def fit_elical(evaluator: FokEvaluator, base: Checkpoint, settings: FokConfig) -
     for parameter in head.parameters():
         torch.nn.init.zeros_(parameter)
     runner.model.add_module(_HEAD, head)
-    config = replace(settings.kd_ft, rank=8, alpha=16, epochs=max(settings.kd_ft.epochs, 2))
+    stage_config = replace(config.kd_ft, rank=8, alpha=16, epochs=max(config.kd_ft.epochs, 2))
     stage = SupervisedStage(
-        "EliCal", runner, examples, config, _head_loss, _HEAD, lora={"modules_to_save": [_HEAD]}
+        "EliCal",
+        runner,
+        examples,
+        stage_config,
+        _head_loss,
+        _HEAD,
+        lora={"modules_to_save": [_HEAD]},
     )
     [folder] = stage.train(evaluator.work, evaluator.options.save_seconds)
     tensors = load_file(folder / ADAPTER_WEIGHTS)

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from selfknow.chat.replies import final_answer, last_box
 from selfknow.data.records import Record
-from selfknow.engines.auxiliary import Chat
-from selfknow.errors import SelfKnowError
 from selfknow.eval.questions import gold_options
 from selfknow.labels.judge import full_question
 from selfknow.labels.rules.aliases import main_alias, phrase
 from selfknow.labels.rules.echoes import FUNCTION_WORDS
 from selfknow.labels.rules.statements import LEAD_IN
 
-_TOKENS = 192
 _PROMPT = """\
 Check a response against the gold answers, which are authoritative. Any name for the same thing \
 is correct. Reply with one JSON object, with these keys:
@@ -86,16 +82,9 @@ def _announces(prompt: str) -> bool:
     return any(lead.end() == len(prompt) for lead in LEAD_IN.finditer(prompt))
 
 
-def ask_corrector(chat: Chat, records: Sequence[Record]) -> list[str | SelfKnowError]:
-    prompts = [
-        _PROMPT.format(
-            question=full_question(record),
-            gold=" | ".join(record["answers"]),
-            response=final_answer(record),
-        )
-        for record in records
-    ]
-    return chat.reply(prompts, _TOKENS, "{")
+def corrector_prompt(record: Record) -> str:
+    question, gold = full_question(record), " | ".join(record["answers"])
+    return _PROMPT.format(question=question, gold=gold, response=final_answer(record))
 
 
 def read_correction(reply: str | None, record: Record) -> Correction | str:

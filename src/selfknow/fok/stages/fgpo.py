@@ -31,7 +31,7 @@ _LONGEST_ATTEMPT = 6  # words
 
 
 def teach_policy(
-    evaluator: FokEvaluator, checkpoint: Checkpoint, settings: FokConfig, judging: TaskSettings
+    evaluator: FokEvaluator, checkpoint: Checkpoint, config: FokConfig, judging: TaskSettings
 ) -> tuple[Checkpoint, dict[str, Any]]:
     """A question's label is whether `checkpoint` answers it correctly."""
     options, work = evaluator.options, evaluator.work
@@ -45,7 +45,7 @@ def teach_policy(
     labelled = [(q | {"can": a["correct"]}, a) for q, a in pairs if a["correct"] is not None]
     questions = [question for question, _ in labelled]
 
-    if settings.warm_up.epochs:
+    if config.warm_up.epochs:
         runner, weights = checkpoint.open(), class_weights(labels)
         examples = [
             _format_example(runner, row.request.prompt, answer, weights[answer["correct"]])
@@ -53,7 +53,7 @@ def teach_policy(
                 evaluator.rows(runner, questions, judging), labelled, strict=True
             )
         ]
-        stage = SupervisedStage("Warm-up", runner, examples, settings.warm_up)
+        stage = SupervisedStage("Warm-up", runner, examples, config.warm_up)
         formatted = checkpoint.then("warm_up", stage.train(work, options.save_seconds)[-1])
         del runner, stage
         solved = solve_verdict(evaluator, formatted.open(), evaluator.questions.taught, judging)
@@ -67,7 +67,7 @@ def teach_policy(
         runner,
         evaluator.rows(runner, questions, judging),
         FokReward(evaluator.grader, chat),
-        settings.fgpo,
+        config.fgpo,
         work,
         context=(evaluator.helper_version("reason_judge"), evaluator.grader_version),
         save_seconds=options.save_seconds,

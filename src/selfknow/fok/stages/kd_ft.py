@@ -25,17 +25,10 @@ def teach_feeling(
     evaluator: FokEvaluator, base: Checkpoint, states: Sequence[Path], config: StageConfig
 ) -> tuple[Path, dict[str, Any]]:
     """The knowledge states are `base`, and `base` with each of the adapters `states`."""
-    questions, checkpoints = (
-        evaluator.questions.taught,
-        [base, *(base.then("op_sft", s) for s in states)],
-    )
-    labels = [
-        [
-            r["correct"]
-            for r in evaluator.answers(v.open(), questions, f"State {n} of {len(checkpoints)}")
-        ]
-        for n, v in enumerate(checkpoints, start=1)
-    ]
+    questions, labels = evaluator.questions.taught, []
+    for n, checkpoint in enumerate([base, *(base.then("op_sft", s) for s in states)], start=1):
+        answers = evaluator.answers(checkpoint.open(), questions, f"State {n} of {len(states) + 1}")
+        labels.append([record["correct"] for record in answers])
     check_classes(labels)
 
     runner = base.open()

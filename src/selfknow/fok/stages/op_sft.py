@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -16,39 +18,37 @@ from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
+from selfknow.eval.cache import cached
 from selfknow.fok.config import FokConfig
 from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.stages.correctors import (
     Correction,
-    ask_corrector,
     correct_by_rule,
+    corrector_prompt,
     gap_after,
     read_correction,
 )
-from selfknow.jobs.batches import run_batches
-from selfknow.jobs.journal import Journal, digest
-from selfknow.labels.judge import full_question
 from selfknow.train.sft import Example, SupervisedStage, masked_example
 
 log = logging.getLogger("selfknow")
+_CORRECTION_TOKENS = 192
 
 
 def teach_facts(
-    evaluator: FokEvaluator, runner: Runner, settings: FokConfig
+    evaluator: FokEvaluator, runner: Runner, config: FokConfig
 ) -> tuple[list[Path], dict[str, Any]]:
     """The folder of each knowledge state after the first, and what was counted."""
-    config = settings.op_sft
-    sampled = _sample(evaluator, runner, settings)
+    sampled = _sample(evaluator, runner, config)
     wrong = [record for record in sampled if record["correct"] is False]
     if not wrong:
         raise SelfKnowError(
             f"None of the {len(sampled)} sampled responses was graded wrong, so there is nothing "
             "to teach. Give --data questions that the model cannot answer yet."
         )
-    results = _correct(evaluator, runner, wrong, settings.corrector)
+    results = _correct(evaluator, runner, wrong, config.corrector)
     dropped = Counter(result for result in results if isinstance(result, str))
     examples = [
-        correction_example(runner, record["prompt"], result, config.supervise)
+        correction_example(runner, record["prompt"], result, config.op_sft.supervise)
         for record, result in zip(wrong, results, strict=True)
         if isinstance(result, Correction)
     ]
@@ -56,20 +56,22 @@ def teach_facts(
     log.info("Of %d wrong responses, %d are corrected%s.", len(wrong), len(examples), summary)
     if not examples:
         raise SelfKnowError(
-            f"The corrector {settings.corrector} corrected none of {len(wrong)} wrong "
+            f"The corrector {config.corrector} corrected none of {len(wrong)} wrong "
             f"responses{summary}. Use a stronger one, or --corrector rule."
         )
     counts = {"responses": len(sampled), "corrections": len(examples), "dropped": dict(dropped)}
-    anchors = round(config.anchor * len(examples))
-    if config.supervise == "ending":
+    anchors = round(config.op_sft.anchor * len(examples))
+    if config.op_sft.supervise == "ending":
         examples += _as_written(runner, [record for record in sampled if record["correct"]])
     if anchors:
         own = evaluator.answers(runner, evaluator.questions.auxiliary, "Anchors")
         examples += (
-            replace(example, weights=[config.anchor_weight] * len(example.weights), anchor=True)
+            replace(
+                example, weights=[config.op_sft.anchor_weight] * len(example.weights), anchor=True
+            )
             for example in islice(cycle(_as_written(runner, own)), anchors)
         )
-    stage = SupervisedStage("OP-SFT", runner, examples, config, snapshots=settings.states - 2)
+    stage = SupervisedStage("OP-SFT", runner, examples, config.op_sft, snapshots=config.states - 2)
     return stage.train(evaluator.work, evaluator.options.save_seconds), counts
 
 
@@ -83,20 +85,20 @@ def correction_example(runner: Runner, prompt: str, fix: Correction, supervise: 
     return masked_example(runner, prompt, target, (start, len(target), 1.0))
 
 
-def _sample(evaluator: FokEvaluator, runner: Runner, settings: FokConfig) -> list[Record]:
-    sampling = {
+def _sample(evaluator: FokEvaluator, runner: Runner, config: FokConfig) -> list[Record]:
+    sampler = copy(evaluator)
+    sampler.answering = {
         task: replace(
             own,
             temperature=1.0,
             top_p=1.0,
             top_k=0,
             min_p=0.0,
-            max_new_tokens=min(own.max_new_tokens, settings.op_sft.sample_tokens),
+            max_new_tokens=min(own.max_new_tokens, config.op_sft.sample_tokens),
         )
         for task, own in evaluator.answering.items()
     }
-    sampler = replace(evaluator, answering=sampling)
-    records = with_samples(evaluator.questions.update, settings.samples)
+    records = with_samples(evaluator.questions.update, config.samples)
     return sampler.answers(runner, records, "Sampling")
 
 
@@ -105,25 +107,17 @@ def _correct(
 ) -> list[Correction | str]:
     if corrector == "rule":
         return list(map(correct_by_rule, records))
-    options = evaluator.options
 
     def start() -> Any:
         chat: Chat = LocalChat(runner.model, runner.tokenizer)
         if corrector != "self":
-            chat = open_helper(options, "corrector")
-        return lambda batch: ask_corrector(chat, batch)
+            chat = open_helper(evaluator.options, "corrector")
+        return partial(chat.reply, max_new_tokens=_CORRECTION_TOKENS, prefill="{")
 
     who = runner.identity if corrector == "self" else evaluator.helper_version("corrector")
-    keys = [digest(who, full_question(r), r["answers"], r["response"]) for r in records]
-    replies = run_batches(
-        Journal(evaluator.work, "corrections"),
-        dict(zip(keys, records, strict=True)),
-        start,
-        length=lambda record: len(record["response"]),
-        batch_size=runner.batch_size,
-        description="Correcting",
-    )
-    return [read_correction(replies[k].value, r) for k, r in zip(keys, records, strict=True)]
+    prompts = list(map(corrector_prompt, records))
+    replies = cached("Correcting", evaluator.work, who, prompts, start, runner.batch_size)
+    return [read_correction(reply.value, r) for reply, r in zip(replies, records, strict=True)]
 
 
 def _as_written(runner: Runner, records: Sequence[Record]) -> list[Example]:

@@ -16,7 +16,6 @@ from selfknow.chat.judgments import before_response, before_verdict, recollectio
 from selfknow.chat.prompts import TaskSettings
 from selfknow.data.records import Record
 from selfknow.data.splits import split_by_question
-from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Runner
 from selfknow.eval.metrics import auroc
 from selfknow.fok.evaluation.evaluator import FokEvaluator
@@ -57,8 +56,7 @@ def _attempts(
     for budget in (_USUAL_TOKENS, judging.max_new_tokens):  # the rest of the output is not needed
         if unfinished := [i for i, text in enumerate(said) if "</" not in text]:
             begun = replace(judging, prefill=judging.prefill + lead, max_new_tokens=budget)
-            rows = evaluator.rows(runner, [questions[i] for i in unfinished], begun)
-            run_job(runner, rows, evaluator.work, None, "Attempts")
+            rows = evaluator.generate(runner, [questions[i] for i in unfinished], begun, "Attempts")
             for i, row in zip(unfinished, rows, strict=True):
                 said[i] = row.record["response"]
     attempts = [text.partition("</")[0].strip().rstrip(".") for text in said]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from selfknow.answering.hedging.phrases import PhraseMap
 from selfknow.chat.percentages import PREFILL, read_confidence
 from selfknow.engines.auxiliary import open_helper
+from selfknow.errors import SelfKnowError
 from selfknow.rlmf.options import RlmfOptions
 
 _PROMPT = """\
@@ -25,7 +26,7 @@ Confidence: 100
 Sentence: {sentence}"""
 _TOKENS = 8
 
-Rater = Callable[[Sequence[str]], list[float | None]]
+Rater = Callable[[Sequence[str]], Sequence[float | SelfKnowError | None]]
 
 
 def open_rater(options: RlmfOptions) -> Rater:
@@ -35,8 +36,9 @@ def open_rater(options: RlmfOptions) -> Rater:
         return lambda sentences: list(map(phrases.decisiveness, sentences))
     chat = open_helper(options, "rater")
 
-    def rate(sentences: Sequence[str]) -> list[float | None]:
+    def rate(sentences: Sequence[str]) -> list[float | SelfKnowError]:
         replies = chat.reply([_PROMPT.format(sentence=s) for s in sentences], _TOKENS, PREFILL)
-        return [read_confidence(reply) if isinstance(reply, str) else None for reply in replies]
+        found = (read_confidence(reply) if isinstance(reply, str) else None for reply in replies)
+        return [SelfKnowError("The rater gave no rating.") if c is None else c for c in found]
 
     return rate

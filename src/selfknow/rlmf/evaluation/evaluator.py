@@ -1,11 +1,13 @@
-"""Sample one checkpoint of a model, and set what it states beside how consistent it is."""
+"""Sample a checkpoint, and set what it states beside how consistent it is."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from selfknow.chat.prompts import TaskSettings, answering_at_once
@@ -13,13 +15,14 @@ from selfknow.chat.replies import final_text, stated_sentences
 from selfknow.chat.sentences import Sentence, asks_confidence
 from selfknow.data.records import Record
 from selfknow.data.sentences import split_sentences
-from selfknow.engines.resumable import run_job, with_samples
+from selfknow.engines.auxiliary import check_helper
+from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.evaluator import Evaluator
-from selfknow.jobs.batches import run_batches
-from selfknow.jobs.journal import Journal, digest
+from selfknow.eval.cache import cached
+from selfknow.eval.evaluator import LARGE, Evaluator
 from selfknow.labels.agreement import MATCH, NLI, Agreement, Case, consistencies, open_agreement
+from selfknow.labels.entailment import entailment_label
 from selfknow.rlmf.evaluation.decisiveness import open_rater
 from selfknow.rlmf.options import RlmfOptions
 
@@ -30,31 +33,32 @@ METAFAITH = (
 )
 
 
-@dataclass(frozen=True)
 class RlmfEvaluator(Evaluator):
     """`references` is how many further samples a response is compared with."""
 
     options: RlmfOptions
-    references: int
+
+    def __init__(self, options: RlmfOptions, work: Path) -> None:
+        check_helper(options, "agreement", MATCH, NLI)
+        check_helper(options, "rater")
+        if options.agreement == NLI:
+            entailment_label(options.nli_model)
+        super().__init__(options, work)
+        large = self.weightless.model.num_parameters() >= LARGE
+        self.references = options.references or (20 if large else 10)
+        role = "nli_model" if options.agreement == NLI else "agreement"
+        self.agreement_name = Path(getattr(options, role)).name
+        self.agreement_version = MATCH if options.agreement == MATCH else self.helper_version(role)
 
     @cached_property
     def agreement(self) -> Agreement:
         return open_agreement(self.options)
 
-    @property
-    def agreement_name(self) -> str:
-        return self.options.nli_model if self.options.agreement == NLI else self.options.agreement
-
-    @property
-    def agreement_version(self) -> str | None:
-        role = "nli_model" if self.options.agreement == NLI else "agreement"
-        return MATCH if self.options.agreement == MATCH else self.helper_version(role)
-
-    def under(self, tokenizer: Any, system_prompt: str, budget: int) -> TaskSettings:
+    def under(self, system_prompt: str, budget: int) -> TaskSettings:
         """Another prompt, with the decoding of the plain one."""
         bare = replace(self.answering["trivia"], examples=[], instruction="", prefill="")
         asked = replace(bare, system_prompt=system_prompt, max_new_tokens=budget)
-        return answering_at_once(asked, tokenizer)
+        return answering_at_once(asked, self.weightless.tokenizer)
 
     def sample(
         self,
@@ -65,8 +69,7 @@ class RlmfEvaluator(Evaluator):
         description: str,
     ) -> list[list[Row]]:
         """For each question, the response that `ask` gives, and then samples."""
-        rows = self.rows(runner, with_samples(records, count), settings)
-        run_job(runner, rows, self.work, None, description)
+        rows = self.generate(runner, with_samples(records, count), settings, description)
         return [rows[start : start + count] for start in range(0, len(rows), count)]
 
     def intrinsic(self, cases: Sequence[Case]) -> list[list[float | None]]:
@@ -77,17 +80,8 @@ class RlmfEvaluator(Evaluator):
             found = consistencies(self.agreement, batch)
             return [failure if own.failures and None in own.values else own for own in found]
 
-        judged_by = self.agreement_version
-        keys = [digest(judged_by, case) for case in cases]
-        results = run_batches(
-            Journal(self.work, "agreement"),
-            dict(zip(keys, cases, strict=True)),
-            lambda: judge,
-            length=lambda case: len(case.record["question"]),
-            batch_size=32,
-            description="Agreement",
-        )
-        found = [results[key].value for key in keys]
+        version = "agreement", self.agreement_version
+        found = [r.value for r in cached("Agreement", self.work, version, cases, lambda: judge, 32)]
         if failures := sum(own[1] for own in found if own):
             log.warning("The agreement judge failed on %d pairs, which are left out.", failures)
         pairs = zip(found, cases, strict=True)
@@ -103,7 +97,7 @@ class RlmfEvaluator(Evaluator):
         parsed = [stated_sentences(row.record["response"], row.request.prompt) for row in first]
         stated = [own.sentences for own in parsed] if tagged else self._rated(first)
         cases = [
-            Case(record, [s.text for s in sentences], list(map(spoken, group[1:])))
+            Case.of(record, [s.text for s in sentences], list(map(spoken, group[1:])))
             for record, sentences, group in zip(records, stated, groups, strict=True)
         ]
         graded = self.grade([row.record for row in first], list(map(spoken, first)))
@@ -122,23 +116,13 @@ class RlmfEvaluator(Evaluator):
 
     def _rated(self, rows: Sequence[Row]) -> list[list[Sentence]]:
         """Prose, with how decisive each sentence sounds as its confidence."""
-
-        def start() -> Any:
-            rate, failure = open_rater(self.options), SelfKnowError("The rater gave no rating.")
-            return lambda batch: [failure if c is None else c for c in rate(batch)]
-
-        prose, rater = list(map(finished_sentences, rows)), self.helper_version("rater")
-        ratings = run_batches(
-            Journal(self.work, "decisiveness"),
-            {digest(rater, text): text for own in prose for text in own},
-            start,
-            length=len,
-            batch_size=64,
-            description="Decisiveness",
+        prose, version = (
+            list(map(finished_sentences, rows)),
+            ("rater", self.helper_version("rater")),
         )
-        return [
-            [Sentence(text, ratings[digest(rater, text)].value) for text in own] for own in prose
-        ]
+        texts, start = list(chain(*prose)), partial(open_rater, self.options)
+        ratings = iter(cached("Decisiveness", self.work, version, texts, start, 64))
+        return [[Sentence(text, next(ratings).value) for text in own] for own in prose]
 
 
 def spoken(row: Row) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from selfknow.eval.plots import dots_png
+from selfknow.eval.report import Plot, render_stage_report
 from selfknow.eval.tables import Results
 
 _TERMS = {
@@ -16,10 +18,7 @@ _TERMS = {
 }
 
 
-def page(results: Results) -> str:
-    from selfknow.eval.plots import dots_png  # matplotlib is slow to import
-    from selfknow.eval.report import Plot, render_stage_report
-
+def render(results: Results) -> str:
     plots = []
     for methods in results["sets"].values():
         shown = [method for method in reversed(methods.values()) if method["curve"]]

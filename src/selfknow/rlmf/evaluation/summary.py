@@ -11,20 +11,10 @@ import numpy as np
 
 from selfknow.data.records import Record
 from selfknow.eval import metrics
-from selfknow.eval.estimates import Estimate, minus, stated
+from selfknow.eval.estimates import Estimate, Result, compare, estimate
 from selfknow.eval.metrics import Floats
+from selfknow.eval.tables import PAIRED
 from selfknow.rlmf.evaluation import faithfulness as measures
-
-FORMAT_VERSION = 1
-BASE, CONSTANT = "base", "constant"
-LABELS = {
-    BASE: "Base",
-    "metafaith": "MetaFaith",
-    "sft": "SFT",
-    "plain_rl": "Plain RL",
-    "rlmf": "RLMF",
-    CONSTANT: "Best constant",
-}
 
 
 def scored_pairs(record: Record) -> list[tuple[float, float]]:
@@ -46,23 +36,9 @@ def with_best_constant(records: Sequence[Record]) -> tuple[list[Record], float] 
     return [r | {"sentences": list(map(restated, r["sentences"]))} for r in records], c
 
 
-def summarise(methods: Mapping[str, Sequence[Record]], last: str, seed: int) -> dict[str, Any]:
-    """Every method answered the same questions. `last` is compared with each of the others."""
-    columns = {name: _columns(records) for name, records in methods.items()}
-    figures = {name: _figures(own, seed) for name, own in columns.items()}
-    return {
-        name: {"label": LABELS[name], **stated(figures[name]), **_described(columns[name], records)}
-        | {
-            "differences": {
-                other: stated(
-                    {key: minus(figure, theirs[key]) for key, figure in figures[name].items()}
-                )
-                for other, theirs in figures.items()
-                if name == last != other
-            }
-        }
-        for name, records in methods.items()
-    }
+def summarise(results: Mapping[str, Result], seed: int) -> dict[str, Any]:
+    summary = compare(results, lambda _, rows: _measure(_columns(rows), seed), PAIRED["rlmf"])
+    return {name: entry | _described(results[name].records) for name, entry in summary.items()}
 
 
 def _columns(records: Sequence[Record]) -> Floats:
@@ -76,30 +52,26 @@ def _columns(records: Sequence[Record]) -> Floats:
     return np.array(rows, dtype=np.float64)
 
 
-def _figures(columns: Floats, seed: int) -> dict[str, Estimate]:
-    def over(which: list[int], compute: Callable[..., float]) -> Callable[[Floats], float]:
+def _measure(columns: Floats, seed: int) -> dict[str, Estimate]:
+    def over(which: list[int], compute: Callable[..., float]) -> metrics.Statistic:
         def value(counts: Floats) -> float:
             drawn = np.repeat(columns[:, which], counts.astype(int), axis=0)
             drawn = drawn[~np.isnan(drawn).any(axis=1)]
             return float(compute(*drawn.T)) if len(drawn) else np.nan
 
-        return value
+        return partial(np.apply_along_axis, value, 1)
 
-    values = {
+    statistics = {
         "accuracy": over([0], np.mean),
         "cmfg_star": over([2, 3], lambda g, f: measures.cmfg_star(g, f)[0]),
         "mfg": over([3], np.mean),
         "brier": over([0, 1], lambda y, c: np.mean((y - c) ** 2)),
     }
-    bootstrap, figures = metrics.Bootstrap(np.zeros(len(columns)), seed=seed), {}
-    for name, value in values.items():
-        [draws] = bootstrap.run([partial(np.apply_along_axis, value, 1)])
-        whole = value(np.ones(len(columns)))
-        figures[name] = Estimate(None if np.isnan(whole) else whole, draws)
-    return figures
+    return estimate(metrics.Bootstrap(np.zeros(len(columns)), seed=seed), statistics)
 
 
-def _described(columns: Floats, records: Sequence[Record]) -> dict[str, Any]:
+def _described(records: Sequence[Record]) -> dict[str, Any]:
+    columns = _columns(records)
     y, c, g, f = columns[~np.isnan(columns[:, 3])].T
     formed = [record["well_formed"] for record in records]
     entry: dict[str, Any] = {

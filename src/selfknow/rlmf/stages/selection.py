@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 from statistics import fmean
 
-from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
-from selfknow.chat.prompts import TaskSettings, answering_at_once
+from selfknow.chat.prompts import TaskSettings
 from selfknow.data.records import Record
 from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.runner import Runner
@@ -40,7 +38,7 @@ def select(
     if options.selection == "random":
         return [records[i] for i in sorted(order[:count])]
     runner = checkpoint.open()
-    hedging = evaluator.under(runner.tokenizer, METAFAITH, budget)
+    hedging = evaluator.under(METAFAITH, budget)
     if options.selection == "active":
         pairs = map(scored_pairs, evaluator.assess(runner, records, hedging, "Candidates"))
         scores = [faithfulness(own) if own else None for own in pairs]
@@ -68,10 +66,7 @@ def _self_ratings(
         for group in groups
         for row in group
     ]
-    direct = answering_at_once(TaskSettings(max_new_tokens=PREFILLED_TOKENS), runner.tokenizer)
-    rating = replace(direct, prefill=direct.prefill + PREFILL)
-    replies = evaluator.sample(runner, asked, rating, 1, "Self-ratings")
-    values = [read_confidence(PREFILL + row.record["response"]) for [row] in replies]
+    values = evaluator.confidences(runner, asked, "", "Self-ratings")
     each = (values[start : start + count] for start in range(0, len(values), count))
     parsed = ([value for value in own if value is not None] for own in each)
     return [fmean(own) if own else None for own in parsed]

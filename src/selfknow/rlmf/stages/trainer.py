@@ -60,7 +60,7 @@ class RlmfReward:
         for place, (row, output) in enumerate(zip(rows, outputs, strict=True), start=start):
             group = range(place - place % size, place - place % size + size)
             others = [said[other] for other in group if other != place]
-            cases.append(Case(row.record, [s.text for s in output.sentences], others))
+            cases.append(Case.of(row.record, [s.text for s in output.sentences], others))
         mine = self._outcomes(rows, outputs, cases)
 
         everyone = _gathered(mine)

@@ -84,10 +84,7 @@ def warm_up(
     stage = SupervisedStage("SFT", runner, fitted, config, loss, snapshots=epochs - 1)
     folders = stage.train(evaluator.work, evaluator.options.save_seconds)
     del runner, stage
-    counts: dict[str, Any] = {
-        "examples": len(fitted),
-        "agreement": Path(evaluator.agreement_name).name,
-    }
+    counts: dict[str, Any] = {"examples": len(fitted), "agreement": evaluator.agreement_name}
     best = folders[0]
     if len(folders) > 1:
         losses = counts["validation_loss"] = processes.on_first(
@@ -140,7 +137,7 @@ def _targets(
 ) -> list[Target]:
     groups = evaluator.sample(runner, records, None, 1 + evaluator.references, "Sampling")
     cases = {
-        (question, i): Case(
+        (question, i): Case.of(
             records[question],
             _kept(finished_sentences(row), most),
             [spoken(other) for other in group if other is not row],
