@@ -4,10 +4,11 @@ import argparse
 
 import torch
 
-from benchmarks import kernels, models
+from benchmarks import kernels, memory, models
 from benchmarks.timing import describe
 
 PARTS = {"kernels": kernels.run, "score": models.score, "gnosis": models.gnosis, "ask": models.ask}
+PARTS |= {"fitting": memory.fitting, "records": memory.records}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; ask downloads the starter")

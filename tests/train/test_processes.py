@@ -19,8 +19,9 @@ WITNESS = """
 import json, os, sys
 import torch.distributed as dist
 from selfknow.cli.main import main
-from selfknow.train import run
+from selfknow.train import examples, run
 
+examples._TOKEN_BUDGET = 120  # so that the processes' numbers of micro-batches differ
 calibrate = run.calibrate_head
 
 def noting(model, *rest):
@@ -68,7 +69,9 @@ def test_two_processes_share_generation_and_signals(backbone, tmp_path):
 
 def test_two_processes_learn_one_head_with_the_backbone_in_the_loop(backbone, tmp_path):
     (tmp_path / "witness.py").write_text(WITNESS)
-    tiny.write_jsonl(tmp_path / "data.jsonl", tiny.graded_records(30))
+    rows = enumerate(tiny.graded_records(30))
+    data = [row | {"response": row["response"] * (1 + i % 7)} for i, row in rows]
+    tiny.write_jsonl(tmp_path / "data.jsonl", data)
     recipe = {"head": "gnosis", "head_settings": {"grid": 8, "positions": 12}, "cache": "none"}
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe | {"train_batch_size": 4}))
     flags = ["--config", "recipe.yaml", "--model", backbone, "--data", "data.jsonl", "--out", "out"]

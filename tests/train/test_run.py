@@ -109,11 +109,11 @@ def test_a_fit_that_is_killed_resumes_to_the_same_head(backbone, tmp_path, monke
     expected = head_of(selfknow.fit(**job, out=tmp_path / "whole"))
     steps, forward = [], trainer._Objective.forward
 
-    def dying(self, signals, labels, weights):
+    def dying(self, batch):
         steps.append(None)
         if len(steps) == 5:
             raise KeyboardInterrupt
-        return forward(self, signals, labels, weights)
+        return forward(self, batch)
 
     monkeypatch.setattr(running, "SAVE_SECONDS", 0)
     monkeypatch.setattr(trainer._Objective, "forward", dying)

@@ -18,7 +18,7 @@ from torch import Tensor
 from selfknow.engines.resumable import text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import Signals, SignalSpec, response_prefix
 from selfknow.jobs.files import replacing
 
 log = logging.getLogger("selfknow")
@@ -51,7 +51,7 @@ class SignalCache:
 
     def add(self, keys: Sequence[str], signals: Signals) -> None:
         tensors = {
-            f"{key}/{name}": tensor.contiguous().clone()
+            f"{key}/{name}": tensor.contiguous()
             for key, sequence in zip(keys, signals.to("cpu").unbind(), strict=True)
             for name, tensor in sequence.items()
         }
@@ -66,12 +66,14 @@ class SignalCache:
             ) from error
         self._index(path)
 
-    def get(self, key: str, spec: SignalSpec) -> dict[str, Tensor]:
-        """One sequence of `Signals.unbind`, with only what `spec` asks for."""
+    def get(self, key: str, spec: SignalSpec, tokens: int | None = None) -> dict[str, Tensor]:
+        """One sequence of `Signals.unbind`, with only what `spec` asks for, up to `tokens`."""
         path, held, names = self._places[key]
-        with safe_open(path, framework="pt") as file:
-            tensors = {name: file.get_tensor(f"{key}/{name}")[None] for name in names}
-        return Signals(held, **tensors).select(spec).unbind()[0]
+        with safe_open(path, framework="pt") as file:  # mapped, so only what is used is read
+            sequence = {name: file.get_tensor(f"{key}/{name}") for name in names}
+        if tokens is not None:
+            sequence = response_prefix(sequence, tokens)
+        return Signals(held, **{k: t[None] for k, t in sequence.items()}).select(spec).unbind()[0]
 
     def _index(self, path: Path) -> None:
         with safe_open(path, framework="pt") as file:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,14 @@ from selfknow.heads.network import MEMBERS
 from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
 from selfknow.train.examples import Examples
-from selfknow.train.linear import LinearFit, fit_logistic, inverse_deviation, standardisation
+from selfknow.train.linear import (
+    BLOCK,
+    DiskMatrix,
+    LinearFit,
+    fit_logistic,
+    inverse_deviation,
+    standardisation,
+)
 from selfknow.train.trainer import Schedule, descend
 
 log = logging.getLogger("selfknow")
@@ -37,7 +45,7 @@ SCHEDULE = Schedule(epochs=2, learning_rate=5e-4, train_batch_size=32, weight_de
 # Under one penalty, a kind of signal counts in proportion to its length, however many columns.
 _KIND_LENGTHS = {"hidden": 1.0, "attention": 0.5, "confidence": 0.4}
 _SCALAR_GAIN = 4.0  # in the networks' input, where thousands of other columns would drown them
-_MAX_LINEAR_ROWS = 30_000  # their summaries must fit in memory
+_MAX_LINEAR_ROWS = 30_000  # every step of the solver reads all their summaries
 _SCALING_ROWS = 2_000
 _EVIDENCE = 3.0  # nats that a part must gain on held-out rows; chance does so once in a hundred
 
@@ -58,11 +66,12 @@ def fit_correctness_head(
     fold_of = torch.zeros(len(examples.rows), dtype=torch.long)
     fold_of[indices] = torch.tensor([folds[question] for question in examples.questions(indices)])
     order = torch.randperm(len(indices), generator=torch.Generator().manual_seed(schedule.seed))
-    order = order[:_MAX_LINEAR_ROWS]
-    sample, is_own = [indices[i] for i in order.tolist()], order < len(own)
+    scaling = sorted((indices[i] for i in order[:_SCALING_ROWS].tolist()), key=examples.tokens)
+    places = sorted(order[:_MAX_LINEAR_ROWS].tolist(), key=lambda i: examples.tokens(indices[i]))
+    sample, is_own = [indices[i] for i in places], torch.tensor(places) < len(own)
 
-    probe, wide = _fit_linear_parts(head, examples, sample, is_own, fold_of[sample])
-    _scale_tokens(head, examples, sample[:_SCALING_ROWS])
+    probe, wide = _fit_linear_parts(head, examples, sample, is_own, fold_of[sample], work)
+    _scale_tokens(head, examples, scaling)
 
     def members(signals: Signals) -> Tensor:
         return head.member_logits(head.features(signals))
@@ -117,15 +126,16 @@ def _fit_linear_parts(
     sample: Sequence[int],
     is_own: Tensor,
     fold_of: Tensor,
+    work: Path,
 ) -> tuple[Tensor, Tensor]:
     """Fit the probe and the wide model in place, and give their held-out logits."""
-    x = examples.map(lambda signals: head.features(signals).summary, sample, "Summarising")
-    if not x.isfinite().all():
+    blocks = examples.stream(lambda signals: head.features(signals).summary, sample, "Summarising")
+    raw = DiskMatrix((block for block in blocks if processes.rank() == 0), work)
+    mean, scale = processes.on_first(lambda: standardisation(raw))
+    if not mean.isfinite().all():
         raise SelfKnowError("The backbone gave NaN on some rows. Try --dtype float32.")
-    mean, scale = standardisation(x)
     head.summary_mean.copy_(mean)
     head.summary_scale.copy_(scale)
-    x.sub_(mean).mul_(scale)
 
     emphasis = column_emphasis(head.layout)
     y = examples.labels[list(sample)]
@@ -134,8 +144,12 @@ def _fit_linear_parts(
         return [(of == fold).nonzero()[:, 0].tolist() for fold in range(MEMBERS)]
 
     def fit_both() -> tuple[LinearFit, LinearFit]:
-        probe = fit_logistic(x[is_own, : head.probe.in_features], y[is_own], folds(fold_of[is_own]))
-        wide = fit_logistic(x.mul_(emphasis), y, folds(fold_of))
+        parts = zip(raw.split(BLOCK), is_own.split(BLOCK), strict=True)
+        width = head.probe.in_features
+        x = DiskMatrix((((block - mean) * scale)[own, :width] for block, own in parts), work)
+        probe = fit_logistic(x, y[is_own], folds(fold_of[is_own]))
+        x = DiskMatrix(((block - mean) * scale * emphasis for block in raw.split(BLOCK)), work)
+        wide = fit_logistic(x, y, folds(fold_of))
         return probe, wide._replace(weight=wide.weight * emphasis)
 
     probe, wide = processes.on_first(fit_both)
@@ -161,7 +175,8 @@ def _scale_tokens(head: CorrectnessHead, examples: Examples, sample: Sequence[in
         weights = (valid / valid.sum(dim=1, keepdim=True))[:, None]
         return torch.cat([weights @ tokens, weights @ tokens.square()], dim=1)
 
-    mean, square = examples.map(moments, sample, "Scaling").mean(dim=0)
+    sums = (part.double().sum(dim=0) for part in examples.stream(moments, sample, "Scaling"))
+    mean, square = reduce(torch.add, sums) / len(sample)
     scale = inverse_deviation(square - mean.square())
     scale[-TOKEN_SCALARS:] *= _SCALAR_GAIN
     head.token_mean.copy_(mean)

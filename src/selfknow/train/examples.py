@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -13,9 +14,15 @@ from selfknow.engines.resumable import text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.heads.signals import Signals, SignalSpec, response_prefix
 from selfknow.jobs import processes
+from selfknow.jobs.journal import digest
+from selfknow.modeling.memory import halving, is_out_of_memory
 from selfknow.train.cache import SignalCache
 
-_MEMORY_BYTES = 4 << 30  # signals kept in memory, so that small corpora are read or computed once
+T = TypeVar("T")
+_MEMORY_BYTES = 256 << 20  # of signals are kept, so that small corpora are read or computed once
+_TOKEN_BUDGET = 4096  # of a micro-batch, with its padding
+_LEAST_TOKENS = 16  # that a row counts as, since its summary takes room too
+_CELLS_A_TOKEN = 16_384  # of attention maps, which take about the room of a large model's token
 
 
 class Examples:
@@ -34,7 +41,8 @@ class Examples:
         self.cuts: dict[int, int] = {}
         self.labels = torch.empty(0)
         self._kept: dict[int, dict[str, Tensor]] = {}
-        self._room = _MEMORY_BYTES
+        self._room, self._budget = _MEMORY_BYTES, _TOKEN_BUDGET
+        self._lengths: list[tuple[int, int]] = []  # of the prompt and of the response
         self.extend(rows)
 
     def extend(self, rows: Sequence[Row]) -> list[int]:
@@ -42,6 +50,7 @@ class Examples:
         added = list(range(len(self.rows), len(self.rows) + len(rows)))
         self.rows += rows
         self.keys += [text_key(self.runner, row) for row in rows]
+        self._lengths += [(t.start, t.end - t.start) for t in map(self.runner.text, rows)]
         labels = torch.tensor([float(row.record["correct"]) for row in rows])
         self.labels = torch.cat([self.labels, labels])
         return added
@@ -53,17 +62,25 @@ class Examples:
         return added
 
     def response_length(self, index: int) -> int:
-        if index in self.cuts:
-            return self.cuts[index]
-        text = self.runner.text(self.rows[index])
-        return text.end - text.start
+        return self.cuts.get(index, self._lengths[index][1])
+
+    def tokens(self, index: int) -> int:
+        """How much of a micro-batch's budget the row takes."""
+        prompt, response = self._lengths[index]
+        if self.cache is not None:  # the backbone would read the whole response, cut or not
+            response = self.response_length(index)
+        cells = len(self.spec.map_layers) * (self.spec.grid or 0) ** 2
+        tokens = cells * self.runner.model.config.num_attention_heads // _CELLS_A_TOKEN
+        if self.spec.hidden_layers:
+            tokens += response + 1
+        if self.spec.last_hidden:  # one layer, which the head narrows at once
+            tokens += (prompt + response) // 4
+        return max(tokens, _LEAST_TOKENS)
 
     def signals(self, indices: Sequence[int]) -> Signals:
         missing = [i for i in dict.fromkeys(indices) if i not in self._kept]
         fresh = dict(zip(missing, self._fetch(missing), strict=True))
         for i, sequence in fresh.items():
-            if i in self.cuts:
-                fresh[i] = sequence = response_prefix(sequence, self.cuts[i])
             self._room -= sum(tensor.nbytes for tensor in sequence.values())
             if self._room > 0:
                 self._kept[i] = {name: t.to("cpu", copy=True) for name, t in sequence.items()}
@@ -74,23 +91,73 @@ class Examples:
         )
 
     def questions(self, indices: Sequence[int]) -> list[str]:
-        return [question_key(self.rows[i].record) for i in indices]
+        """A name for each row's question, which is short however long its passage is."""
+        return [digest(question_key(self.rows[i].record)) for i in indices]
 
-    @torch.no_grad()
+    def micro_batches(
+        self, compute: Callable[[Sequence[int]], T], indices: Sequence[int]
+    ) -> Iterator[T]:
+        """`compute` of each run of `indices` that the token budget allows, in order.
+
+        Running out of memory halves the budget from then on.
+        """
+
+        def attempt(batch: Sequence[int]) -> list[T]:
+            try:
+                return [compute(batch)]
+            except Exception as error:
+                if is_out_of_memory(error):
+                    self._budget = len(batch) * max(map(self.tokens, batch)) // 2
+                raise
+
+        for batch in self._batches(indices, self._budget):
+            yield from halving(attempt, batch)
+
+    def stream(
+        self, read: Callable[[Signals], Tensor], indices: Sequence[int], description: str
+    ) -> Iterator[Tensor]:
+        """`read` of `indices`, in order and a few at a time. Sort them by `tokens`, to pad less.
+
+        Processes share the work, and all get it all, on the CPU.
+        """
+
+        @torch.no_grad()
+        def compute(batch: Sequence[int]) -> Tensor:
+            return read(self.signals(batch)).to("cpu", copy=True)  # a view would hold its base
+
+        batches = self._batches(indices, _TOKEN_BUDGET)  # alike on every process
+        rank, world = processes.rank(), processes.world_size()
+        turns = range(0, len(batches), world)
+        for turn in tqdm(turns, description, unit="batch", delay=3, disable=rank > 0):
+            mine = batches[turn + rank] if turn + rank < len(batches) else []
+            for parts in processes.gather(list(self.micro_batches(compute, mine))):
+                yield from parts
+
     def map(
         self, read: Callable[[Signals], Tensor], indices: Sequence[int], description: str
     ) -> Tensor:
-        """`read` of each of `indices`, on the CPU. Processes share the work, and all get it all."""
-        batches = self.runner.batches([self.rows[i] for i in indices])
-        mine = batches[processes.rank() :: processes.world_size()]
-        bar = tqdm(mine, description, unit="batch", delay=3, disable=processes.rank() > 0)
-        parts = [(batch, read(self.signals([indices[i] for i in batch])).cpu()) for batch in bar]
-        parts = [part for shard in processes.gather(parts) for part in shard]
-        order = torch.tensor([i for batch, _ in parts for i in batch]).argsort()
-        return torch.cat([values for _, values in parts])[order]
+        """`stream` as one tensor, for a `read` that gives few numbers a row."""
+        order = sorted(range(len(indices)), key=lambda i: self.tokens(indices[i]))
+        parts = self.stream(read, [indices[i] for i in order], description)
+        return torch.cat(list(parts))[torch.tensor(order).argsort()]
+
+    def _batches(self, indices: Sequence[int], budget: int) -> list[list[int]]:
+        batches: list[list[int]] = []
+        longest = 0
+        for i in indices:
+            longest = max(longest, self.tokens(i))
+            if batches and (len(batches[-1]) + 1) * longest <= budget:
+                batches[-1].append(i)
+            else:
+                batches.append([i])
+                longest = self.tokens(i)
+        return batches
 
     def _fetch(self, indices: list[int]) -> list[dict[str, Tensor]]:
         if self.cache is not None:
-            return [self.cache.get(self.keys[i], self.spec) for i in indices]
+            return [self.cache.get(self.keys[i], self.spec, self.cuts.get(i)) for i in indices]
         signals = self.runner.run([self.rows[i] for i in indices], self.spec) if indices else None
-        return signals.unbind() if signals else []
+        return [
+            response_prefix(whole, self.cuts[i]) if i in self.cuts else whole
+            for i, whole in zip(indices, signals.unbind() if signals else [], strict=True)
+        ]

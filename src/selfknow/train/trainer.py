@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,17 +62,11 @@ def descend(
     setting = digest(rows, asdict(schedule), repr(module), examples.spec, processes.world_size())
     folder = work / f"trainer-{setting[:12]}"
 
-    def collate(batch: list[int]) -> dict[str, Any]:
-        # Responses of like length go together, or one long one would pad all the rest.
-        groups = defaultdict(list)
-        for i in batch:
-            groups[(examples.response_length(i) // _SHORT).bit_length()].append(i)
-        batch = [i for group in groups.values() for i in group]
-        return {
-            "signals": [examples.signals(group).tensors() for group in groups.values()],
-            "labels": examples.labels[batch],
-            "weights": torch.ones(len(batch), 1) if weights is None else weights[batch],
-        }
+    def loss(batch: Sequence[int]) -> Tensor:
+        scale = torch.ones(len(batch), 1) if weights is None else weights[list(batch)]
+        z = logits(examples.signals(batch)).float().view_as(scale)
+        y = examples.labels[list(batch), None].to(z).expand_as(z)
+        return F.binary_cross_entropy_with_logits(z, y, scale.to(z)) * len(batch)
 
     device = examples.runner.model.model.device
     arguments = TrainingArguments(
@@ -90,26 +83,53 @@ def descend(
     )
     head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
-    objective = _Objective(module, lambda tensors: logits(Signals(examples.spec, **tensors)))
-    run_trainer(Trainer(objective, on_one_device(arguments), collate, _Indices(indices)), "Fitting")
+    objective = _Objective(module, loss, examples)
+    trainer = Trainer(objective, on_one_device(arguments), _collate, _Indices(indices))
+    run_trainer(trainer, "Fitting")
     head.to(device).eval().requires_grad_(False)
     drop_saves(folder)
     check_finite(module)
 
 
+def _collate(batch: list[int]) -> dict[str, list[int]]:
+    return {"batch": batch}
+
+
 class _Objective(nn.Module):
-    """DDP synchronises gradients only through `forward`, so the loss is a module of its own."""
+    """A loss whose gradient is that of a batch's mean loss, summed a micro-batch at a time.
 
-    def __init__(self, module: nn.Module, logits: Callable[[dict[str, Tensor]], Tensor]) -> None:
+    DDP and DeepSpeed synchronise gradients through one `forward` and `backward` a step. So the sum
+    is made out of their sight, and processes may differ in their number of micro-batches.
+
+    Args:
+        loss: The sum over some rows of `examples`.
+    """
+
+    def __init__(
+        self, module: nn.Module, loss: Callable[[Sequence[int]], Tensor], examples: Examples
+    ) -> None:
         super().__init__()
-        self.trained, self.logits = module, logits
+        self.trained, self.loss, self.examples = module, loss, examples
 
-    def forward(
-        self, signals: list[dict[str, Tensor]], labels: Tensor, weights: Tensor
-    ) -> dict[str, Tensor]:
-        logits = torch.cat([self.logits(group) for group in signals]).float().view_as(weights)
-        targets = labels[:, None].expand_as(logits)
-        return {"loss": F.binary_cross_entropy_with_logits(logits, targets, weights)}
+    def forward(self, batch: list[int]) -> dict[str, Tensor]:
+        parameters = list(self.trained.parameters())
+
+        def gradients(rows: Sequence[int]) -> tuple[Tensor, ...]:
+            return torch.autograd.grad(self.loss(rows) / len(batch), parameters)
+
+        # Responses of like length go together, or one long one would pad all the rest.
+        groups = defaultdict(list)
+        for i in batch:
+            groups[(self.examples.response_length(i) // _SHORT).bit_length()].append(i)
+        sums = [torch.zeros_like(parameter) for parameter in parameters]
+        for group in groups.values():
+            for parts in self.examples.micro_batches(gradients, group):
+                for total, part in zip(sums, parts, strict=True):
+                    total += part
+        products = (
+            p.flatten() @ total.flatten() for p, total in zip(parameters, sums, strict=True)
+        )
+        return {"loss": torch.stack(list(products)).sum()}
 
 
 class _Indices(torch.utils.data.Dataset[int]):
