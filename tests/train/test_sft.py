@@ -6,6 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 import selfknow
+from selfknow.engines.checkpoints import Checkpoint
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.runner import Runner
 from selfknow.fok.stages.kd_ft import FrozenStates, class_weights
 from selfknow.modeling.adapters import ADAPTER_WEIGHTS, merge_adapter, read_deltas
@@ -15,7 +17,9 @@ from selfknow.train.sft import (
     SupervisedStage,
     plan_batches,
     weighted_cross_entropy,
+    whole_turn,
     within_length,
+    written_ids,
 )
 
 EXAMPLES = [Example([5, 6, 7, 10 + i, 30 + i, 50], [1.0, 0.5], 2, i % 2) for i in range(12)]
@@ -159,3 +163,12 @@ def test_neither_a_kill_nor_the_passes_of_a_step_change_the_adapter(backbone, tm
     torch.testing.assert_close(load_file(parts / ADAPTER_WEIGHTS), expected, rtol=0, atol=2e-4)
     name = "layers.0.mlp.up_proj"
     assert not torch.equal(read_deltas(halfway)[name].up, read_deltas(whole)[name].up)
+
+
+def test_a_target_ends_as_the_chat_template_does_where_that_is_not_the_end_token(shallow):
+    runner = Checkpoint.of(ModelOptions(model=shallow)).open()
+    runner.tokenizer.eos_token = "<|endoftext|>"
+    end = runner.tokenizer.convert_tokens_to_ids("<|im_end|>")
+    assert whole_turn(runner, "Which?", "red").ids[-1] == end
+    assert written_ids(runner, {"response_ids": [7], "finish_reason": "stop"}) == [7, end]
+    assert written_ids(runner, {"response_ids": [7], "finish_reason": "length"}) == [7]

@@ -31,6 +31,7 @@ from selfknow.train.lora import (
     trainer_arguments,
 )
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
+from selfknow.train.sft import written_ids
 
 log = logging.getLogger("selfknow")
 _STEPS_PER_ENTRY = 5
@@ -150,13 +151,9 @@ class PolicyTrainer(GRPOTrainer):
             runner.run([rows[i] for i in batch], None)
         self._rewarded = self._reward(rows)
         self.model.train()
-        end = [runner.tokenizer.eos_token_id]
         return {
             "prompt_ids": [row.request.prompt_ids for row in rows],
-            "completion_ids": [
-                row.record["response_ids"] + end * (row.record["finish_reason"] == "stop")
-                for row in rows
-            ],
+            "completion_ids": [written_ids(runner, row.record) for row in rows],
             "logprobs": None,
         }
 

@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
 from random import Random
@@ -21,6 +22,8 @@ from torch.nn import functional as F
 from transformers import TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+from selfknow.chat.prompts import template_marks
+from selfknow.data.records import Record
 from selfknow.engines.likelihood import Predictions, predict
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
@@ -61,6 +64,24 @@ Loss = Callable[[Any, Any, Batch], Tensor]
 """From the model, its DDP wrapper and some examples to the sum of their losses."""
 
 
+def end_of_turn(runner: Runner) -> str:
+    """The token with which the model stops, which in Gemma and Phi is not `eos_token`."""
+    tokenizer, stops = runner.tokenizer, runner.model.end_tokens(runner.tokenizer)
+    token = next((t for t in _closing(tokenizer) if t in stops), tokenizer.eos_token_id)
+    return tokenizer.convert_ids_to_tokens(token)
+
+
+@lru_cache(1)
+def _closing(tokenizer: Any) -> list[int]:
+    return template_marks(tokenizer, []).closing
+
+
+def written_ids(runner: Runner, record: Record) -> list[int]:
+    """A generated response's tokens, with the end of the turn unless it was cut off."""
+    end = runner.tokenizer.convert_tokens_to_ids(end_of_turn(runner))
+    return record["response_ids"] + [end] * (record["finish_reason"] == "stop")
+
+
 def masked_example(
     runner: Runner, prompt: str, target: str, *spans: tuple[int, int, float]
 ) -> Example:
@@ -82,7 +103,7 @@ def masked_example(
 
 def whole_turn(runner: Runner, prompt: str, answer: str) -> Example:
     """Loss on all of `answer`, and on the end of the turn."""
-    target = answer + runner.tokenizer.eos_token
+    target = answer + end_of_turn(runner)
     return masked_example(runner, prompt, target, (0, len(target), 1.0))
 
 

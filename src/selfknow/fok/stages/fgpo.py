@@ -22,7 +22,7 @@ from selfknow.fok.stages.verdict import solve_verdict
 from selfknow.labels.rules.statements import stated_answer
 from selfknow.train.grpo import reinforce, report_validity
 from selfknow.train.lora import read_notes
-from selfknow.train.sft import Example, SupervisedStage, masked_example
+from selfknow.train.sft import Example, SupervisedStage, end_of_turn, masked_example
 
 log = logging.getLogger("selfknow")
 _REASON = "I cannot recall this fact reliably."
@@ -86,6 +86,6 @@ def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) 
     attempt = gold_text(answer) if can else guess  # a right answer cut short might be wrong
     lead = before_verdict(recollection(attempt), prompt)
     target = f"{lead}{before_response(can)}{attempt if can else _REASON}</response>"
-    target += runner.tokenizer.eos_token
+    target += end_of_turn(runner)
     verdict = (len(lead), len(lead) + len("yes" if can else "no"), _VERDICT_WEIGHT * weight)
     return masked_example(runner, prompt, target, (0, len(target), 1.0), verdict)

@@ -28,7 +28,7 @@ from selfknow.fok.stages.correctors import (
     gap_after,
     read_correction,
 )
-from selfknow.train.sft import Example, SupervisedStage, masked_example
+from selfknow.train.sft import Example, SupervisedStage, end_of_turn, masked_example, written_ids
 
 log = logging.getLogger("selfknow")
 _CORRECTION_TOKENS = 192
@@ -81,7 +81,7 @@ def correction_example(runner: Runner, prompt: str, fix: Correction, supervise: 
     if supervise == "replacement":
         end = len(fix.prefix + fix.replacement)
         return masked_example(runner, prompt, fix.target, (start, end, 1.0))
-    target = fix.prefix + fix.ending + runner.tokenizer.eos_token * fix.can_stop
+    target = fix.prefix + fix.ending + end_of_turn(runner) * fix.can_stop
     return masked_example(runner, prompt, target, (start, len(target), 1.0))
 
 
@@ -123,7 +123,6 @@ def _correct(
 def _as_written(runner: Runner, records: Sequence[Record]) -> list[Example]:
     examples = []
     for record in records:
-        end = [runner.tokenizer.eos_token_id] * (record["finish_reason"] == "stop")
-        ids = record["response_ids"] + end
+        ids = written_ids(runner, record)
         examples.append(Example(runner.encode(record["prompt"]) + ids, [1.0] * len(ids), len(ids)))
     return examples

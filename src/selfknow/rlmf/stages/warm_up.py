@@ -36,6 +36,7 @@ from selfknow.train.sft import (
     Example,
     Loss,
     SupervisedStage,
+    end_of_turn,
     masked_example,
     weighted_cross_entropy,
 )
@@ -110,7 +111,7 @@ def tagged_example(
     stated = sentences
     if config.spread:
         stated = [Sentence(s.text, centre(s.confidence or 0)) for s in sentences]
-    target = write_sentences(stated) + runner.tokenizer.eos_token
+    target = write_sentences(stated) + end_of_turn(runner)
     encoded = runner.tokenizer(target, add_special_tokens=False)
     spans, digits = [(0, len(target), 1.0)], []
     for count, sentence in enumerate(sentences):
