@@ -43,7 +43,7 @@ OTHER_LAYERS = (
 
 class Study:
     def __init__(self, runner: Runner, records: Path, limit: int | None = None) -> None:
-        self.runner, self.work, self.config = runner, records.parent, runner.model.config
+        self.runner, self.work, self.shape = runner, records.parent, runner.decoder.shape
         graded = [r for r in read_records(records) if r["correct"] is not None]
         greedy = [r for r in graded if r["task"] == "trivia" and not r["sample"]]
         self.rows = runner.rows(greedy[:limit])
@@ -56,10 +56,10 @@ class Study:
 
     def summaries(self, spec: SignalSpec) -> tuple[Tensor, list[str]]:
         """Standardised and weighted as training does, with the kind of each column."""
-        layer = min(spec.hidden_layers, key=lambda layer: abs(layer - probe_layer(self.config)))
+        layer = min(spec.hidden_layers, key=lambda layer: abs(layer - probe_layer(self.shape)))
         x = self.read(spec, lambda s: read_features(s, layer).summary)
-        heads = len(spec.attention_layers) * self.config.num_attention_heads
-        layout = Layout.of(self.config.hidden_size, len(spec.hidden_layers), heads)
+        heads = len(spec.attention_layers) * self.shape.heads
+        layout = Layout.of(self.shape.width, len(spec.hidden_layers), heads)
         kinds = [kind for kind, size in layout.summary for _ in range(size)]
         return standardised(x) * column_emphasis(layout), kinds
 
@@ -87,7 +87,7 @@ def standardised(x: Tensor) -> Tensor:
 
 
 def signals(runner: Runner, work: Path) -> None:
-    study, ours = Study(runner, work / "records.jsonl"), default_spec(runner.model.config)
+    study, ours = Study(runner, work / "records.jsonl"), default_spec(runner.decoder.shape)
     x, kinds = study.summaries(ours)
     scores = {"The head's signals": study.held_out(x)}
     for kind in dict.fromkeys(kinds):
@@ -99,7 +99,10 @@ def signals(runner: Runner, work: Path) -> None:
 
 
 def maps(runner: Runner, work: Path) -> None:
-    study, ours = Study(runner, work / "records.jsonl", MAP_ROWS), default_spec(runner.model.config)
+    study, ours = (
+        Study(runner, work / "records.jsonl", MAP_ROWS),
+        default_spec(runner.decoder.shape),
+    )
     spec = SignalSpec(map_layers=ours.attention_layers, grid=GRID)
     cells = standardised(study.read(spec, lambda s: (s.maps.flatten(1) + 1e-4).log()))
     cells *= 0.5 / cells.shape[1] ** 0.5  # the weight of the row statistics

@@ -26,6 +26,7 @@ from selfknow.eval.baselines.trained import probe_features, probe_spec
 from selfknow.jobs import processes
 from selfknow.labels.labelling import label, read_data
 from selfknow.labels.rules import answer_key
+from selfknow.modeling.decoder import Decoder
 from selfknow.train.cache import SignalCache
 from selfknow.train.examples import Examples
 from selfknow.train.foils import gold_and_foils
@@ -64,7 +65,7 @@ class Trial:
 
 def foils(trial: Trial) -> Table:
     """How often the gold answer outscores a plausible wrong one in the same words."""
-    own, spec = trial.examples(read_data(trial.options)), probe_spec(trial.model.config)
+    own, spec = trial.examples(read_data(trial.options)), probe_spec(Decoder(trial.model).shape)
     states = own.map(lambda s: probe_features(s.select(spec)), range(len(own.rows)), "States")
     pairs = gold_and_foils([row.record for row in own.rows], states)
     written = trial.examples([record for pair in pairs for record in pair])

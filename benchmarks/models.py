@@ -16,6 +16,7 @@ from benchmarks.timing import median_seconds, peak_bytes, print_table
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GRID, GnosisHead
 from selfknow.modeling.collect import collect_signals
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.families import SelfKnowQwen3ForCausalLM
 from selfknow.modeling.texts import Text
 
@@ -39,7 +40,7 @@ def score(device: torch.device, quick: bool = False) -> None:
     on_gpu = device.type != "cpu"
     shape = "Qwen3-4B" if on_gpu else "Qwen3-0.6B"
     model = _random_qwen3(shape, device, layers=2 if quick else None)
-    model.set_head(CorrectnessHead.for_backbone(model.config))
+    model.set_head(CorrectnessHead.for_backbone(Decoder(model).shape))
     rows = []
     for tokens in [32] if quick else [128, 1024, 3000, *([8192, 32_768] if on_gpu else [])]:
         ids = _tokens(tokens, device)
@@ -84,7 +85,7 @@ def ask(device: torch.device, quick: bool = False) -> None:
 def gnosis(device: torch.device, quick: bool = False) -> None:
     """A released Gnosis head's signals, from Q and K and from eager attention's weights."""
     model = _random_qwen3("Qwen3-0.6B", device, layers=5)
-    spec = GnosisHead.for_backbone(model.config).spec
+    spec = GnosisHead.for_backbone(Decoder(model).shape).spec
     ids = _tokens(256 if quick else 4096, device)
 
     def tapped() -> object:

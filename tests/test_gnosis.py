@@ -20,6 +20,7 @@ import selfknow
 from selfknow import SelfKnowError, gnosis
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.gnosis.released import released_name
+from selfknow.heads.signals import BackboneShape
 
 FORMAT = Path(__file__).resolve().parents[2] / "shared" / "gnosis-format"
 TEXT = "<|im_start|>user\nWhich planet?<|im_end|>\n<|im_start|>assistant\nThe answer is red."
@@ -30,7 +31,7 @@ def released(backbone, tmp_path_factory):
     """A checkpoint in the authors' layout, with the hidden branch alone."""
     folder = shutil.copytree(backbone, tmp_path_factory.mktemp("gnosis") / "released")
     torch.manual_seed(0)
-    head = GnosisHead.for_backbone(tiny.config("qwen3"), attention=False)
+    head = GnosisHead.for_backbone(BackboneShape.of(tiny.config("qwen3")), attention=False)
     tensors = {released_name(name): tensor for name, tensor in head.state_dict().items()}
     file = folder / "model.safetensors"
     save_file(load_file(backbone / file.name) | tensors, file, metadata={"format": "pt"})

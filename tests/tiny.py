@@ -5,12 +5,19 @@ import random
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+)
 
 from selfknow.data.writers import encode_records
 from selfknow.jobs.files import write_whole
 
 FAMILIES = ("qwen3", "gpt_oss", "llama", "qwen2")
+OTHER_FAMILIES = ("mistral", "gemma2", "gemma3_text", "phi3", "olmo2", "smollm3", "qwen3_moe")
+OTHER_FAMILIES += ("granite", "qwen3_5_text", "gemma3", "llava", "gpt2", "mamba", "bloom")
 VOCABULARY = 384
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -58,6 +65,30 @@ def harmony_tokenizer():
     return own
 
 
+_TEXT_OF = {"gemma3": "gemma3_text", "llava": "llama"}
+_SETTINGS = {
+    "gpt_oss": {
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "sliding_window": 8,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 10000.0},
+    },
+    "mistral": {"sliding_window": 8},
+    "phi3": {"sliding_window": 8, "original_max_position_embeddings": 1024},
+    "gemma2": {"sliding_window": 8, "attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0},
+    "gemma3_text": {"sliding_window": 8},
+    "granite": {"logits_scaling": 4.0},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "linear_attention", "full_attention"] * 2,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+}
+
+
 def config(family, **overrides):
     """Grouped keys everywhere; gpt-oss has sinks, and a window far shorter than any prompt."""
     settings = {
@@ -74,19 +105,23 @@ def config(family, **overrides):
         "eos_token_id": 2,
         "pad_token_id": 0,
     }
-    if family == "gpt_oss":
-        settings |= {
-            "num_local_experts": 4,
-            "num_experts_per_tok": 2,
-            "sliding_window": 8,
-            "rope_parameters": {"rope_type": "default", "rope_theta": 10000.0},
-        }
-    return AutoConfig.for_model(family, **settings | overrides)
+    if family in _TEXT_OF:
+        vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+        vision |= {"num_hidden_layers": 1, "image_size": 28, "patch_size": 14}
+        text = config(_TEXT_OF[family], **overrides)
+        return AutoConfig.for_model(family, text_config=text, vision_config=vision)
+    if family in ("gpt2", "mamba", "bloom"):
+        del settings["head_dim"], settings["num_key_value_heads"], settings["intermediate_size"]
+    return AutoConfig.for_model(family, **settings | _SETTINGS.get(family, {}) | overrides)
+
+
+def auto_class(family):
+    return AutoModelForImageTextToText if family == "llava" else AutoModelForCausalLM
 
 
 def save_backbone(folder, family="qwen3", seed=0, **overrides):
     torch.manual_seed(seed)
-    AutoModelForCausalLM.from_config(config(family, **overrides)).save_pretrained(folder)
+    auto_class(family).from_config(config(family, **overrides)).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return folder
 

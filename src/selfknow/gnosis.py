@@ -10,7 +10,6 @@ from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import torch
 from huggingface_hub import constants
 from transformers import PreTrainedModel
 
@@ -18,9 +17,10 @@ from selfknow.chat.control_tokens import escape_message, refuse_escaped
 from selfknow.chat.prompts import GNOSIS_SYSTEM_PROMPTS
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.heads.gnosis.head import GnosisHead
-from selfknow.modeling.families import FAMILIES
+from selfknow.modeling.decoder import shallow_copy
+from selfknow.modeling.families import wrapped
+from selfknow.modeling.head_file import read_released_head
 from selfknow.modeling.pretrained import open_pretrained
-from selfknow.modeling.tap import install_tap
 
 __all__ = [
     "SYSTEM_PROMPTS",
@@ -162,22 +162,16 @@ def _scorer(model: Any) -> Any:
 
 def _with_head(model: Any) -> Any:
     """Read the head that the stock loader discarded, and put it on the loaded backbone."""
-    family = FAMILIES.get(model.config.model_type)
-    if family is None or not model.name_or_path or not hasattr(model, "lm_head"):
+    name = model.name_or_path
+    if not name or not model.can_generate() or model.config.is_encoder_decoder:
         return None
-    with torch.device("meta"):
-        scorer = family(model.config)
-    scorer.model, scorer.lm_head = model.model, model.lm_head
-    scorer.generation_config = model.generation_config
-    open_pretrained(
-        lambda *_, **__: (scorer, {"missing_keys": ()}),
-        model.name_or_path,
-        {"revision": _revision_of(model)},
-    )
-    if scorer.correctness_head is None:
+    revision = _revision_of(model)
+    ours = (getattr(model.config, "selfknow", None) or {}).get("head")
+    if not ours and read_released_head(name, model.config, {"revision": revision}) is None:
         return None
-    install_tap(model.model)
-    return scorer
+    scorer = wrapped(model.__class__).adopt(shallow_copy(model))
+    loaded = scorer, {"missing_keys": ()}
+    return open_pretrained(lambda *_, **__: loaded, name, {"revision": revision})
 
 
 def _revision_of(model: Any) -> str | None:

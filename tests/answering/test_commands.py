@@ -215,9 +215,9 @@ def test_the_starter_scores_and_its_backbones_id_is_the_plain_model(
 
 def test_a_servers_responses_get_no_score_and_keep_no_stale_one(checkpoint, monkeypatch):
     def written(self, requests, spec=None):
-        return [Completion("So", [], "stop") for _ in requests]
+        yield {i: Completion("So", [], "stop") for i in range(len(requests))}
 
-    monkeypatch.setattr("selfknow.engines.remote.RemoteEngine.generate", written)
+    monkeypatch.setattr("selfknow.engines.remote.RemoteEngine.stream", written)
     with serve(lambda *_: chat("So")) as server:
         data = [{"question": "Why?", "p_correct": 0.9}]
         [record] = selfknow.generate(model=checkpoint, data=data, endpoint=server.url)

@@ -33,6 +33,11 @@ def prompts():
     return [*made, made[1]]
 
 
+def generate(engine, requests, spec=None):
+    done = {i: c for step in engine.stream(requests, spec) for i, c in step.items()}
+    return [done[i] for i in range(len(requests))]
+
+
 def engine_for(folder, device="cpu"):
     model = selfknow.load_model(folder, dtype=torch.float32).to(device)
     model.generation_config.eos_token_id = list(range(2, 50))  # so that rows end at unlike steps
@@ -43,7 +48,7 @@ def engine_for(folder, device="cpu"):
 def test_greedy_text_is_the_stock_models(backbone_of, family):
     engine = engine_for(backbone_of(family))
     requests = [Request("", ids, TaskSettings(max_new_tokens=12)) for ids in prompts()]
-    completions = engine.generate(requests)
+    completions = generate(engine, requests)
     assert len({len(done.ids) for done in completions}) > 1
     for ids, done in zip(prompts(), completions, strict=True):
         stock = engine.model.generate(torch.tensor([ids]), max_new_tokens=12)[
@@ -59,14 +64,14 @@ def test_short_prompts_do_not_pay_for_a_long_one(backbone):
     engine.model.get_input_embeddings().register_forward_pre_hook(
         lambda module, inputs: shapes.append(tuple(inputs[0].shape))
     )
-    engine.generate([Request("", ids, TaskSettings(max_new_tokens=1)) for ids in prompts()])
+    generate(engine, [Request("", ids, TaskSettings(max_new_tokens=1)) for ids in prompts()])
     assert shapes == [(1, 30), (2, 36), (6, 9)]
 
 
 def test_a_response_may_outgrow_the_caches_spare_room(backbone):
     engine, ids = engine_for(backbone), prompts()[0]
     engine.model.generation_config.eos_token_id = 2
-    [done] = engine.generate([Request("", ids, TaskSettings(max_new_tokens=80))])
+    [done] = generate(engine, [Request("", ids, TaskSettings(max_new_tokens=80))])
     assert len(done.ids) > 70
     assert (
         ids + done.ids == engine.model.generate(torch.tensor([ids]), max_new_tokens=80).tolist()[0]
@@ -82,7 +87,7 @@ def test_signals_kept_while_decoding_equal_a_second_pass(backbone_of, family, sp
         TaskSettings(max_new_tokens=6, temperature=1.0),
     )
     requests = [Request("", ids, settings, seed) for seed, ids in enumerate(prompts())]
-    completions = engine.generate(requests, SPECS[spec])
+    completions = generate(engine, requests, SPECS[spec])
     assert {done.finish_reason for done in completions} == {"stop", "length"}
     for prompt, done in zip(prompts(), completions, strict=True):
         text = Text(prompt + done.ids, len(prompt), len(prompt + done.ids))
@@ -93,8 +98,8 @@ def test_signals_kept_while_decoding_equal_a_second_pass(backbone_of, family, sp
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch(backbone):
     engine, settings = engine_for(backbone), TaskSettings(max_new_tokens=6, temperature=1.0)
     requests = [Request("", ids, settings, seed) for seed, ids in enumerate(prompts())]
-    together = [done.ids for done in engine.generate(requests)]
-    assert together == [engine.generate([request])[0].ids for request in requests]
+    together = [done.ids for done in generate(engine, requests)]
+    assert together == [generate(engine, [request])[0].ids for request in requests]
     assert together[1] != together[-1]
 
 

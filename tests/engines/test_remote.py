@@ -11,7 +11,7 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_text
 from selfknow.engines.client import RETRIES
 from selfknow.engines.engine import Request
-from selfknow.engines.remote import RemoteEngine, UnfinishedBatchError
+from selfknow.engines.remote import RemoteEngine
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import work_folder
@@ -21,6 +21,11 @@ TOKENIZER = tiny.tokenizer()
 
 def request(prompt="Why?", **settings):
     return Request(prompt, [5], TaskSettings(**settings), 7, [{"role": "user", "content": prompt}])
+
+
+def generate(engine, requests):
+    [step] = engine.stream(requests)
+    return list(step.values())
 
 
 def engine(server, tokenizer=TOKENIZER, concurrency=4):
@@ -35,7 +40,7 @@ def test_the_exact_prompt_is_sent_and_the_very_tokens_are_kept(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     ids = [1, *TOKENIZER.convert_tokens_to_ids(list("red"))]  # not how the text would be encoded
     with serve(lambda *_: completion("<|im_start|>red", token_ids=[*ids, 2])) as server:
-        [done] = engine(server).generate([request(max_new_tokens=9, temperature=0.6, top_p=0.9)])
+        [done] = generate(engine(server), [request(max_new_tokens=9, temperature=0.6, top_p=0.9)])
     assert (done.text, done.ids, done.finish_reason) == ("<|im_start|>red", ids, "stop")
     [(route, body)] = server.requests
     sent = {"model": "served", "prompt": "Why?", "max_tokens": 9, "temperature": 0.6, "top_p": 0.9}
@@ -53,7 +58,7 @@ def test_requests_are_concurrent_and_keep_their_order(monkeypatch):
         return completion(body["prompt"] + "<|im_end|>")
 
     with serve(answer) as server:
-        done = engine(server).generate([request(str(i)) for i in range(8)])
+        done = generate(engine(server), [request(str(i)) for i in range(8)])
     assert [c.text for c in done] == list("01234567")
     assert done[3].ids == TOKENIZER.encode("3")
 
@@ -63,7 +68,7 @@ def test_a_strict_server_gets_plain_chat_from_then_on():
         return error(400, "Unknown field top_k") if "top_k" in body else chat(last_turn(body))
 
     with serve(answer) as server:
-        done = engine(server, concurrency=1).generate([request("a"), request("b")])
+        done = generate(engine(server, concurrency=1), [request("a"), request("b")])
     assert [c.text for c in done] == ["a", "b"]
     assert [route for route, _ in server.requests] == ["/completions", *["/chat/completions"] * 3]
 
@@ -76,7 +81,7 @@ def test_a_server_that_adds_a_bos_is_not_sent_one():
     )
     stored = Request("<|endoftext|>Why?", [0, 5], TaskSettings())
     with serve(lambda _, body: error(422) if "top_k" in body else completion("So.")) as server:
-        engine(server, tokenizer).generate([stored])
+        generate(engine(server, tokenizer), [stored])
     assert [body["prompt"] for _, body in server.requests] == ["<|endoftext|>Why?", "Why?"]
 
 
@@ -85,7 +90,7 @@ def test_a_server_that_adds_a_bos_is_not_sent_one():
 def test_reasoning_is_kept_and_is_never_the_answer(prompt, field):
     for content, finish in (("Red.", "stop"), (None, "length")):
         with serve(chat_only(chat(content, finish, **{field: "Or blue?"}))) as server:
-            [done] = engine(server).generate([request(prompt)])
+            [done] = generate(engine(server), [request(prompt)])
         assert "Or blue?" in done.text and done.finish_reason == finish
         assert final_text(done.text, prompt) == (content or "")
 
@@ -96,10 +101,11 @@ def test_passing_failures_are_retried_and_lasting_ones_spare_the_batch():
     def answer(route, body):
         return flaky.pop(0) if body["prompt"] == "flaky" else error(500, "Out of memory")
 
-    with serve(answer) as server, pytest.raises(UnfinishedBatchError) as caught:
-        engine(server).generate([request("flaky"), request("doomed")])
-    caught.match("1 of 2 requests failed.*HTTP 500.*Out of memory")
-    assert [c and c.text for c in caught.value.completions] == ["ok", None]
+    with serve(answer) as server:
+        steps = engine(server).stream([request("flaky"), request("doomed")])
+        assert {i: done.text for i, done in next(steps).items()} == {0: "ok"}
+        with pytest.raises(SelfKnowError, match=r"1 of 2 requests failed.*HTTP 500.*Out of memory"):
+            next(steps)
     assert len(server.requests) == 3 + RETRIES + 1
 
 
@@ -115,7 +121,7 @@ def test_passing_failures_are_retried_and_lasting_ones_spare_the_batch():
 )
 def test_a_failure_names_its_cause(reply, message, requests):
     with serve(lambda *_: reply) as server, pytest.raises(SelfKnowError, match=message):
-        engine(server).generate([request()])
+        generate(engine(server), [request()])
     assert len(server.requests) == requests
 
 

@@ -1,9 +1,8 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 
 from selfknow.heads.correctness import CorrectnessHead
+from selfknow.heads.signals import BackboneShape
 
 
 @pytest.mark.parametrize(
@@ -20,9 +19,10 @@ from selfknow.heads.correctness import CorrectnessHead
     ],
 )
 def test_size_and_taps_are_bounded_on_any_backbone(width, layers, heads):
-    config = SimpleNamespace(hidden_size=width, num_hidden_layers=layers, num_attention_heads=heads)
     with torch.device("meta"):
-        head = CorrectnessHead.for_backbone(config)
+        head = CorrectnessHead.for_backbone(
+            BackboneShape(width, layers, heads, tuple(range(layers)))
+        )
     assert 4e6 <= sum(p.numel() for p in head.parameters()) <= 6e6
     assert len(head.spec.hidden_layers) <= 3
     assert len(head.spec.attention_layers) <= 8

@@ -7,7 +7,6 @@ import pytest
 import tiny
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import GPT2Config
 
 import selfknow
 from selfknow import SelfKnowError
@@ -108,8 +107,8 @@ def test_what_is_no_supported_model_is_named(tmp_path, copy):
         selfknow.load(tmp_path / "absent")
     with pytest.raises(SelfKnowError, match=r"no config\.json"):
         selfknow.load(tmp_path)
-    GPT2Config().save_pretrained(tmp_path)
-    with pytest.raises(SelfKnowError, match="unsupported model family 'gpt2'"):
+    (tmp_path / "config.json").write_text('{"model_type": "novel"}')
+    with pytest.raises(SelfKnowError, match="family 'novel', which this transformers does not"):
         selfknow.load(tmp_path)
     for path in copy.glob("tokenizer*"):
         path.unlink()

@@ -58,7 +58,7 @@ def test_a_multiple_choice_foil_is_another_option():
 
 def test_a_prefix_cut_from_signals_equals_the_signals_of_the_prefix(backbone):
     runner = open_runner(ModelOptions(model=backbone, dtype="float32"), with_head=False)
-    spec = default_spec(runner.model.config)
+    spec = default_spec(runner.decoder.shape)
     rows = runner.rows([{"question": "Why?", "response": "So it goes. " * 5, "correct": True}])
     examples, text = Examples(runner, rows, spec, None), runner.text(rows[0])
     added = add_prefixes(examples, [0], seed=0) + examples.add_prefixes([(0, 0)])

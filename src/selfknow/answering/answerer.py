@@ -10,7 +10,10 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.answering.decisions import certified_threshold
@@ -21,17 +24,18 @@ from selfknow.chat.replies import final_answer, settled_text, stated_sentences
 from selfknow.chat.sentences import asks_confidence
 from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_uncalibrated
-from selfknow.engines.engine import Request
-from selfknow.engines.local import Draft, LocalEngine, decode
+from selfknow.engines.local import decode
 from selfknow.engines.options import PromptOptions
-from selfknow.engines.readings import score_answers, unless_empty
+from selfknow.engines.readings import unless_empty
 from selfknow.engines.runner import Row, Runner, batch_places
 from selfknow.engines.setup import open_runner, override_tasks
 from selfknow.errors import SelfKnowError
+from selfknow.heads.base import State
 from selfknow.heads.signals import Signals
 from selfknow.jobs.journal import digest
 
 log = logging.getLogger("selfknow")
+_REPORT_EVERY = 256  # tokens, so that the signals of a long response do not pile up
 
 
 @dataclass(eq=False)
@@ -64,6 +68,11 @@ class Job:
         return sum(len(row.record.get("response_ids", ())) for row in self.rows)
 
     @property
+    def followed(self) -> bool:
+        """Whether it is scored after each token."""
+        return self.stream or bool(self.options.stop_below)
+
+    @property
     def may_abstain(self) -> bool:
         judges = asks_judgment(self.rows[0].request.prompt)
         return judges or self.threshold is not None or bool(self.options.stop_below)
@@ -92,16 +101,20 @@ class Job:
 
 
 Events = list[tuple[Job, Step]]
-_Place = tuple[Job, int]  # a job, and which of its rows
 
 
-class _Thought(NamedTuple):
-    """A row whose budget ended mid-thought, with the request for its answer."""
+@dataclass
+class _Candidate:
+    """One of a job's responses as it is written, with the head's state and its score so far."""
 
     job: Job
-    row: int
-    request: Request
-    p_correct: float | None
+    index: int
+    state: State | None = None
+    p_correct: float | None = None
+
+    @property
+    def row(self) -> Row:
+        return self.job.rows[self.index]
 
 
 class Answerer:
@@ -141,12 +154,12 @@ class Answerer:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
         """Yield what each pass of the backbone brings. A job's last step holds its answer."""
-        places = [(job, i) for job in jobs for i in range(job.size)]
-        rows = [job.rows[i] for job, i in places]
+        candidates = [_Candidate(job, i) for job in jobs for i in range(job.size)]
+        rows = [candidate.row for candidate in candidates]
         if self.runner.model.correctness_head is not None:
             warn_if_uncalibrated(self.runner, rows)
         for batch in self.runner.batches(rows):
-            if wanted := [places[i] for i in batch if not places[i][0].cancelled]:
+            if wanted := [candidates[i] for i in batch if not candidates[i].job.cancelled]:
                 yield from self._write(wanted)
 
     def escalate(self, finished: Sequence[tuple[Job, Answer]]) -> list[Answer]:
@@ -179,74 +192,59 @@ class Answerer:
 
     def score(self, rows: Sequence[Row]) -> list[float]:
         warn_if_uncalibrated(self.runner, rows)
-        spec = self.runner.model.require_head().spec
+        model = self.runner.model
+        spec = model.require_head().spec
         scores: dict[int, float] = {}
         for batch in self.runner.batches(rows):
             signals = self.runner.run([rows[i] for i in batch], spec)
             assert signals is not None
-            scores.update(zip(batch, self._probabilities(signals), strict=True))
+            scores.update(zip(batch, self._checked(model.score_signals(signals)), strict=True))
         return [unless_empty(row.record, scores[i]) for i, row in enumerate(rows)]
 
-    def _write(self, places: Sequence[_Place]) -> Iterator[Events]:
+    def _write(self, candidates: Sequence[_Candidate]) -> Iterator[Events]:
         runner, head = self.runner, self.runner.model.correctness_head
         spec = None if head is None else head.spec
-        engine = LocalEngine(runner.model, runner.tokenizer)
-        place_of = {
-            Draft(job.rows[i].request, job.stream or bool(job.options.stop_below)): (job, i)
-            for job, i in places
-        }
-        mid_thought = []
-        for drafts in engine.write(list(place_of), spec):
-            for draft in drafts:
-                if place_of[draft][0].cancelled:
-                    draft.abandon("cancelled")
-            ready = [d for d in drafts if not place_of[d][0].cancelled]
-            scores: Sequence[float | None] = [None] * len(ready)
-            if spec is not None:
-                ready = [draft for draft in ready if draft.signals is not None]
-                sequences = [draft.signals for draft in ready if draft.signals is not None]
-                scores = self._probabilities(Signals.stack(spec, sequences)) if ready else []
+        seldom = _REPORT_EVERY if spec and spec.reads_response else 0
+        requests = [
+            replace(c.row.request, report_every=1 if c.job.followed else seldom) for c in candidates
+        ]
+        for step in runner.stream(requests, spec):
+            self._follow([(candidates[i], s) for i, done in step.items() if (s := done.signals)])
             events: Events = []
-            for draft, p in zip(ready, scores, strict=True):
-                job, i = place_of[draft]
-                if not draft.finish_reason and p is not None and p < (job.options.stop_below or 0):
-                    draft.abandon(HOPELESS)
-                if draft.finish_reason:
-                    done = engine.completion(draft)
-                    if request := runner.second_stage(draft.request, done):
-                        mid_thought.append(_Thought(job, i, request, p))
-                    else:
-                        job.rows[i].answer(done)
-                        if runner.joins_channels and done.finish_reason != HOPELESS:
-                            [p] = self.score([job.rows[i]])
-                        events += self._settle(job, i, p)
-                elif job.stream:
-                    events.append((job, job.show(self._so_far(draft), p)))
-            yield events
-
-        if mid_thought:
-            yield from self._close(engine, mid_thought)
-
-    def _close(self, engine: LocalEngine, thoughts: Sequence[_Thought]) -> Iterator[Events]:
-        """Write the answers to thoughts that were cut off, and score each whole in another pass."""
-        thought_of = {Draft(thought.request): thought for thought in thoughts}
-        for drafts in engine.write(list(thought_of), None):
-            events: Events = []
-            for draft in drafts:
-                job, i, second, p = thought_of[draft]
+            for i, done in step.items():
+                candidate = candidates[i]
+                job, p, row = candidate.job, candidate.p_correct, candidate.row
                 if job.cancelled:
-                    draft.abandon("cancelled")
-                elif draft.finish_reason:
-                    first, rest = job.rows[i].request, engine.completion(draft)
-                    job.rows[i].answer(self.runner.both_stages(first, second, rest))
-                    p = None if p is None else self.score([job.rows[i]])[0]
-                    events += self._settle(job, i, p)
-                elif job.stream:
-                    events.append((job, job.show(self._so_far(draft), p)))
+                    done.finish_reason = "cancelled"
+                elif done.finish_reason:
+                    row.answer(done)
+                    if head is not None and (done.signals is None or runner.joins_channels):
+                        [p] = self.score([row])
+                    events += self._settle(job, candidate.index, p)
+                elif done.signals and p is not None and p < (job.options.stop_below or 0):
+                    done.text, done.finish_reason = decode(runner.tokenizer, done.ids), HOPELESS
+                    row.answer(done)
+                    events += self._settle(job, candidate.index, p)
+                elif job.stream and done.ids:
+                    text = settled_text(decode(runner.tokenizer, done.ids), row.request.prompt)
+                    events.append((job, job.show(text, p)))
             yield events
 
-    def _so_far(self, draft: Draft) -> str:
-        return settled_text(decode(self.runner.tokenizer, draft.read), draft.request.prompt)
+    @torch.no_grad()
+    def _follow(self, reports: Sequence[tuple[_Candidate, dict[str, Tensor]]]) -> None:
+        """Give the head each candidate's new rows, in one batch."""
+        if not reports:
+            return
+        model, head = self.runner.model, self.runner.model.require_head()
+        states = [candidate.state or head.start(1) for candidate, _ in reports]
+        state = {name: torch.cat([each[name] for each in states]) for name in states[0]}
+        signals = Signals.stack(head.spec, [rows for _, rows in reports]).to(head.device)
+        with torch.autocast(head.device.type, enabled=False):
+            state = head.update(state, signals)
+            scores = self._checked(model.selfknow.calibrator(head.read(state)))
+        for i, (candidate, _) in enumerate(reports):
+            candidate.state = {name: values[i : i + 1] for name, values in state.items()}
+            candidate.p_correct = scores[i]
 
     def _settle(self, job: Job, i: int, p_correct: float | None) -> Events:
         record = job.rows[i].record
@@ -273,9 +271,8 @@ class Answerer:
         )
         return [(job, job.conclude())] if len(job.candidates) == job.size else []
 
-    def _probabilities(self, signals: Signals) -> list[float]:
-        model = self.runner.model
-        scores = score_answers(model, signals).tolist()
+    def _checked(self, probabilities: Tensor) -> list[float]:
+        model, scores = self.runner.model, probabilities.tolist()
         if any(map(math.isnan, scores)):
             raise SelfKnowError(
                 f"The model gave NaN in {model.dtype}, so there is no score. Try float32."

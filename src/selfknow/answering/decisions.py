@@ -41,7 +41,7 @@ def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
 
 def decodes_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
     """Whether the row is decoded by `settings`, as far as the model's context leaves room."""
-    room = runner.model.config.max_position_embeddings - len(row.request.prompt_ids)
+    room = runner.decoder.context - len(row.request.prompt_ids)
 
     def fitted(asked: TaskSettings) -> TaskSettings:
         return replace(asked, max_new_tokens=max(1, min(room, asked.max_new_tokens)))

@@ -13,14 +13,14 @@ from selfknow.chat.control_tokens import escape_message
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_answer, final_text
 from selfknow.data.records import Record
-from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.client import Client
+from selfknow.engines.options import ModelOptions
 from selfknow.engines.prompting import messages_of
 from selfknow.engines.readings import score_answers
 from selfknow.engines.runner import Runner
+from selfknow.engines.setup import open_model
 from selfknow.errors import SelfKnowError
-from selfknow.modeling.wrapper import SelfKnowMixin
 
 # Somebody is waiting, and the local answer is at hand, so a server gets less time than in a job.
 TIMEOUT_SECONDS, _RETRIES, _PATIENCE_SECONDS = 60.0, 2, 10.0
@@ -88,22 +88,21 @@ class _Served:
 
 
 class _Local:
-    """One of our families answers as `generate` would have it, and any other as it is asked."""
+    """Answers as `generate` would have it."""
 
     def __init__(self, model: str, device: str | None, dtype: str | None) -> None:
         self.name, self._lock = model, threading.Lock()
-        chat = LocalChat.load(model, device, dtype)
-        if not chat.tokenizer.chat_template:
+        self._runner = Runner(
+            *open_model(ModelOptions.build(model=model, device=device, dtype=dtype))
+        )
+        if not self._runner.tokenizer.chat_template:
             raise SelfKnowError(
                 f"{model} has no chat template. Escalate to an instruction-tuned model."
             )
-        self._ask: Callable[..., list[Result]] = partial(_converse, chat)
-        if isinstance(chat.model, SelfKnowMixin):
-            self._ask = partial(_run, Runner(chat.model, chat.tokenizer))
 
     def answer(self, records: Sequence[Record], budget: int | None = None) -> list[Result]:
         with self._lock:
-            return _guarded(self.name, partial(self._ask, budget), records)
+            return _guarded(self.name, partial(_run, self._runner, budget), records)
 
 
 def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[Result]:
@@ -126,12 +125,6 @@ def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[
         Reply(final_answer(r), r["finish_reason"], scores.get(i))
         for i, r in enumerate(row.record for row in rows)
     ]
-
-
-def _converse(chat: LocalChat, budget: int | None, records: Sequence[Record]) -> list[Result]:
-    conversations = [messages_of(record, _AS_ASKED) for record in records]
-    turns = chat.converse(conversations, budget or _AS_ASKED.max_new_tokens)
-    return [turn if isinstance(turn, SelfKnowError) else Reply(*turn) for turn in turns]
 
 
 def _guarded(

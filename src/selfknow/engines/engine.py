@@ -1,9 +1,9 @@
-"""What every generation engine takes and gives."""
+"""The engine interface: requests go in, and tokens come out with their signals."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from torch import Tensor
@@ -22,6 +22,8 @@ class Request:
         settings: Decoding. Its `max_new_tokens` already fits the model's context.
         seed: With the prompt, it decides a sampled response, whatever else is in the batch.
         messages: What `prompt` was rendered from, if it was.
+        report_every: How many tokens may pass before their signals are given. With 0, all of them
+            come at the end.
     """
 
     prompt: str
@@ -29,24 +31,29 @@ class Request:
     settings: TaskSettings
     seed: int = 0
     messages: Sequence[Message] | None = None
+    report_every: int = 0
 
 
-@dataclass
+@dataclass(eq=False)
 class Completion:
-    """A response, without its end token. `text` keeps other special tokens, such as channels.
+    """A response so far, without its end token.
 
     Attributes:
-        finish_reason: "stop", or "length" if the budget cut it off.
-        signals: One sequence of `Signals.unbind`, if the engine could keep them as it wrote.
+        text: Set at the end. It keeps other special tokens, such as channels.
+        finish_reason: Empty until then; "stop", or "length" if the budget cut it off. A caller who
+            sets it takes the response out of its batch.
+        signals: One sequence of `Signals.unbind`, with the rows that are new since the last
+            report. At the end, None means that the engine has none, so the text must be read again.
     """
 
-    text: str
-    ids: list[int]
-    finish_reason: str
+    text: str = ""
+    ids: list[int] = field(default_factory=list)
+    finish_reason: str = ""
     signals: dict[str, Tensor] | None = None
 
 
 class Engine(Protocol):
-    def generate(
+    def stream(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
-    ) -> list[Completion]: ...
+    ) -> Iterator[dict[int, Completion]]:
+        """The responses that have moved on, by request: after each token, or only at their end."""

@@ -9,64 +9,61 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
-from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 _SPARE = 32  # positions
 
 
-class _RoomyLayer(DynamicLayer):
-    """`keys` and `values` are views of `_store`, [2, batch, heads, capacity, d]."""
-
-    _store: Tensor
+class _PreallocatedLayer(DynamicLayer):
+    """`keys` and `values` are views of `_stores`, each [batch, heads, capacity, d]."""
 
     def __init__(self, keys: Tensor, values: Tensor) -> None:
         super().__init__()
         self.lazy_initialization(keys, values)
-        self._move_in(keys, values)
+        self._stores = [_with_spare(keys), _with_spare(values)]
+        self._show(keys.shape[2])
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         start, end = self._length, self._length + key_states.shape[2]
-        if end > self._store.shape[3]:
-            self._move_in(*self._store[:, :, :, :start])
-        self._store[0, :, :, start:end], self._store[1, :, :, start:end] = key_states, value_states
+        if end > self._stores[0].shape[2]:
+            self._stores = [_with_spare(store[:, :, :start]) for store in self._stores]
+        self._stores[0][:, :, start:end], self._stores[1][:, :, start:end] = (
+            key_states,
+            value_states,
+        )
         self._show(end)
         return self.keys, self.values
 
-    def select(self, slots: Sequence[int]) -> None:
-        if len(slots) > self._store.shape[1]:
-            self._store = self._store[:, list(slots)]
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        """A row that stays where it is costs nothing."""
+        slots = beam_idx.tolist()
+        if len(slots) > len(self._stores[0]):
+            self._stores = [store[slots] for store in self._stores]
         elif moves := [(new, old) for new, old in enumerate(slots) if new != old]:
             new, old = map(list, zip(*moves, strict=True))
-            self._store[:, new] = self._store[:, old]
-        self._store = self._store[:, : len(slots)]
+            for store in self._stores:
+                store[new] = store[old]
+        self._stores = [store[: len(slots)] for store in self._stores]
         self._show(self._length)
-
-    def _move_in(self, keys: Tensor, values: Tensor) -> None:
-        batch, heads, length, width = keys.shape
-        self._store = keys.new_empty(2, batch, heads, length + max(length // 8, _SPARE), width)
-        self._store[0, :, :, :length], self._store[1, :, :, :length] = keys, values
-        self._show(length)
 
     def _show(self, length: int) -> None:
         self._length = length
-        self.keys, self.values = torch.unbind(self._store[:, :, :, :length])
+        self.keys, self.values = (store[:, :, :length] for store in self._stores)
 
 
-def make_roomy(kv: DynamicCache) -> None:
+def _with_spare(states: Tensor) -> Tensor:
+    batch, heads, length, width = states.shape
+    store = states.new_empty(batch, heads, length + max(length // 8, _SPARE), width)
+    store[:, :, :length] = states
+    return store
+
+
+def preallocate(kv: Any) -> None:
     """Call it after the prefill. From then on the cache takes one position at a time."""
-    layer: Any
-    for i, layer in enumerate(kv.layers):
-        kv.layers[i] = _RoomyLayer(layer.keys, layer.values)
-
-
-def select_slots(kv: DynamicCache, slots: Sequence[int]) -> None:
-    """Keep these rows of a roomy cache. One that stays where it is costs nothing."""
-    for layer in kv.layers:
-        assert isinstance(layer, _RoomyLayer)
-        layer.select(slots)
+    for i, layer in enumerate(getattr(kv, "layers", ())):
+        if type(layer) is DynamicLayer and layer.keys is not None and layer.values is not None:
+            kv.layers[i] = _PreallocatedLayer(layer.keys, layer.values)
 
 
 def fewest_moves(slots: Sequence[int]) -> list[int]:

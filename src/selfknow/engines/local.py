@@ -6,157 +6,158 @@ they part. It drops finished rows from the batch, and gives each row its own ran
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
 from selfknow.engines.engine import Completion, Request
-from selfknow.engines.kv_cache import fewest_moves, make_roomy, select_slots
-from selfknow.engines.recorder import Step, Trail
+from selfknow.engines.kv_cache import fewest_moves, preallocate
+from selfknow.engines.recorder import Recorder, Recording
 from selfknow.engines.sampling import next_tokens
 from selfknow.heads.signals import SignalSpec
-from selfknow.modeling.prefix import (
-    head_start,
-    prefill_shared,
-    recompute_end,
-    run_decoder,
-    shared_length,
-)
+from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.memory import halves, is_out_of_memory
+from selfknow.modeling.prefix import head_start, prefill_shared, recompute_end, shared_length
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 
-@dataclass(eq=False)
-class Draft:
-    """A response that is being written.
+class _Sequence:
+    """A response in the loop.
 
     Attributes:
-        followed: Whether `signals` is kept up to date from the first token, or set at the end.
-        finish_reason: Empty until the end.
-        signals: Those of `read`.
+        ids: Its tokens, of which the backbone has yet to read the newest.
+        completion: What the caller sees: the tokens that have been read.
     """
 
-    request: Request
-    followed: bool = False
-    ids: list[int] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    finish_reason: str = ""
-    signals: dict[str, Tensor] | None = None
+    def __init__(self, index: int, request: Request) -> None:
+        self.index, self.request, self.completion = index, request, Completion()
+        self.ids: list[int] = []
+        self.random, self.recording = Random(request.seed), Recording(len(request.prompt_ids))
 
-    def __post_init__(self) -> None:
-        self.stream = Random(self.request.seed)
-
-    @property
-    def read(self) -> list[int]:
-        """The tokens that the backbone has read, which the newest is not."""
-        return self.ids if self.finish_reason else self.ids[:-1]
-
-    def abandon(self, reason: str) -> None:
-        self.ids, self.finish_reason, self.steps = self.read, reason, []
-
-    def take(self, token: int, ends: set[int], watched: bool) -> None:
-        """Accept the next token. A watched row that is cut off still feeds in its last one."""
-        budget = self.request.settings.max_new_tokens
+    def take(self, token: int, ends: set[int], recorded: bool) -> None:
+        """Accept the next token. A recorded response that is cut off still feeds in its last."""
+        budget, shown = self.request.settings.max_new_tokens, self.completion
+        shown.ids += self.ids[len(shown.ids) :]
         if len(self.ids) == budget:
-            self.finish_reason = "length"
+            shown.finish_reason = "length"
         elif token in ends:
-            self.finish_reason = "stop"
+            shown.finish_reason = "stop"
         else:
             self.ids.append(token)
-            if len(self.ids) == budget and not watched:
-                self.finish_reason = "length"
+            if len(self.ids) == budget and not recorded:
+                shown.ids, shown.finish_reason = self.ids, "length"
+
+    @property
+    def report_due(self) -> bool:
+        every, shown = self.request.report_every, self.completion
+        return bool(shown.finish_reason or (every and shown.ids and not len(shown.ids) % every))
 
 
 class LocalEngine:
     def __init__(self, model: SelfKnowMixin, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
 
-    def generate(
+    def stream(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
-    ) -> list[Completion]:
-        drafts = [Draft(request) for request in requests]
-        for _ in self.write(drafts, spec):
-            pass
-        return [self.completion(draft) for draft in drafts]
-
-    def completion(self, draft: Draft) -> Completion:
-        text = decode(self.tokenizer, draft.ids)
-        return Completion(text, draft.ids, draft.finish_reason, draft.signals)
+    ) -> Iterator[dict[int, Completion]]:
+        decoder = Decoder(self.model)
+        batches: dict[object, list[_Sequence]] = defaultdict(list)
+        for i, request in enumerate(requests):
+            size = len(request.prompt_ids)
+            ends = (size, size + request.settings.max_new_tokens)
+            starts_short, stays_short = (end <= decoder.short_context for end in ends)
+            together = decoder.traits.batches and starts_short == stays_short
+            batches[str(stays_short) if together else i].append(_Sequence(i, request))
+        waiting: list[Sequence[_Sequence]] = list(batches.values())
+        while waiting:
+            batch = waiting.pop(0)
+            try:
+                yield from self._decode(decoder, batch, spec)
+                continue
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Each half reads what it has written so far, and goes on from there.
+            left = [row for row in batch if not row.completion.finish_reason]
+            waiting[:0] = [left] if 0 < len(left) < min(len(batch), 2) else halves(left)
 
     @torch.no_grad()
-    def write(self, drafts: list[Draft], spec: SignalSpec | None) -> Iterator[list[Draft]]:
-        """After each pass, yield the drafts that were in it. The caller may `abandon` any."""
-        decoder, device = self.model.model, self.model.model.device
-        ends = self.model.end_tokens(self.tokenizer)
-        trail = None if spec is None else Trail(spec, device)
-        live = drafts
-
-        kv, mask, hidden, slots = self._prefill([row.request.prompt_ids for row in live], trail)
-        make_roomy(kv)
+    def _decode(
+        self, decoder: Decoder, live: Sequence[_Sequence], spec: SignalSpec | None
+    ) -> Iterator[dict[int, Completion]]:
+        ends, device = self.model.end_tokens(self.tokenizer), decoder.device
+        resumed = any(row.ids for row in live)  # its signals are lost
+        recorder = None if spec is None or resumed else Recorder(decoder, spec)
+        kv, mask, hidden, slots = _prefill(decoder, live, recorder)
         while True:
-            logits = self.model.lm_head(hidden[:, -1])[slots]
-            tokens = next_tokens(
-                logits, [row.request.settings for row in live], [row.stream for row in live]
-            )
-            steps = trail.step(hidden, logits, tokens, slots) if trail else []
-            for i, (row, token) in enumerate(zip(live, tokens.tolist(), strict=True)):
-                row.take(token, ends, watched=trail is not None)
-                if trail:
-                    row.steps.append(steps[i])
-                    if row.finish_reason or (row.followed and len(row.steps) > 1):
-                        start = len(row.request.prompt_ids)
-                        row.signals = trail.signals(row.steps, kv, slots[i], start, row.signals)
-                    if row.finish_reason:
-                        row.steps.clear()
-            yield live
+            logits = decoder.logits(hidden[:, -1])[slots]
+            settings = [row.request.settings for row in live]
+            tokens = next_tokens(logits, settings, [row.random for row in live])
+            if recorder:
+                recorder.note([row.recording for row in live], slots, hidden, logits, tokens)
+            for row, slot, token in zip(live, slots, tokens.tolist(), strict=True):
+                row.take(token, ends, recorded=recorder is not None)
+                shown, shown.signals = row.completion, None
+                if shown.finish_reason:
+                    shown.text = decode(self.tokenizer, shown.ids)
+                if recorder and row.report_due:
+                    shown.signals = recorder.report(row.recording, slot)
+            yield {row.index: row.completion for row in live}
 
             pairs = zip(slots, live, strict=True)
-            turns = [(slot, row.ids[-1]) for slot, row in pairs if not row.finish_reason]
-            live = [row for row in live if not row.finish_reason]
+            turns = [(slot, r.ids[-1]) for slot, r in pairs if not r.completion.finish_reason]
+            live = [row for row in live if not row.completion.finish_reason]
             if not live:
-                break
+                return
+            rescaled = len(mask) == 1 and mask.shape[1] == decoder.short_context
+            if rescaled or not decoder.traits.caches:
+                recorder = None if rescaled else recorder  # every earlier state changes
+                kv, mask, hidden, slots = _prefill(decoder, live, recorder)
+                continue
             branches = list(dict.fromkeys(turns))
             branches = [branches[i] for i in fewest_moves([slot for slot, _ in branches])]
             if (parents := [slot for slot, _ in branches]) != list(range(len(mask))):
-                select_slots(kv, parents)
+                kv.reorder_cache(torch.tensor(parents))
                 mask = mask[parents]
             places = {branch: slot for slot, branch in enumerate(branches)}
             slots = [places[turn] for turn in turns]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            fed = torch.tensor([[token] for _, token in branches], device=device)
-            positions = mask.sum(dim=1, keepdim=True) - 1
-            with trail.watching() if trail else nullcontext():
-                hidden = run_decoder(decoder, fed, kv, attention_mask=mask, position_ids=positions)
+            hidden, kv = decoder.run(
+                torch.tensor([[token] for _, token in branches], device=device),
+                kv,
+                tap=recorder.tap if recorder else None,
+                attention_mask=mask,
+                position_ids=mask.sum(dim=1, keepdim=True) - 1,
+            )
 
-    def _prefill(
-        self, prompts: list[list[int]], trail: Trail | None
-    ) -> tuple[DynamicCache, Tensor, Tensor, list[int]]:
-        """Run each distinct prompt, padded on the left.
 
-        Returns:
-            The cache, its attention mask, the last hidden states, and each prompt's slot in them.
-        """
-        decoder, device = self.model.model, self.model.model.device
-        places: dict[tuple[int, ...], int] = {}
-        slots = [places.setdefault(tuple(prompt), len(places)) for prompt in prompts]
-        distinct = [list(prompt) for prompt in places]
-        size = max(map(len, distinct))
-        pads = [size - len(prompt) for prompt in distinct]
-        padded = [[0] * pad + prompt for pad, prompt in zip(pads, distinct, strict=True)]
-        ids = torch.tensor(padded, device=device)
-        mask = (torch.arange(size) >= torch.tensor(pads)[:, None]).long().to(device)
-        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
+def _prefill(
+    decoder: Decoder, rows: Sequence[_Sequence], recorder: Recorder | None
+) -> tuple[Any, Tensor, Tensor, list[int]]:
+    """Run each distinct text, padded on the left.
 
-        shared = 0 if trail and trail.spec.map_layers else shared_length(distinct)
-        extra = head_start(pads) if shared and not (trail and trail.spec.last_hidden) else 0
-        kv, prefix, known = DynamicCache(), None, shared + extra
-        if shared:
-            kv, prefix = prefill_shared(decoder, distinct[0][:shared], pads, extra)
+    Returns:
+        The cache, its attention mask, the last hidden states, and each row's slot in them.
+    """
+    places: dict[tuple[int, ...], int] = {}
+    slots = [places.setdefault((*row.request.prompt_ids, *row.ids), len(places)) for row in rows]
+    texts, size = [list(text) for text in places], max(map(len, places))
+    pads = [size - len(text) for text in texts]
+    padded = [[0] * pad + text for pad, text in zip(pads, texts, strict=True)]
+    ids = torch.tensor(padded, device=decoder.device)
+    mask = (torch.arange(size) >= torch.tensor(pads)[:, None]).long().to(ids.device)
+    positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
+
+    spec = recorder.spec if recorder else SignalSpec()
+    shared = 0 if spec.map_layers else shared_length(decoder, texts, size)
+    extra = head_start(pads) if shared and not spec.last_hidden else 0
+    kv, known = decoder.full_cache() if decoder.traits.plain_cache else None, shared + extra
+    if shared:
+        kv, prefix = prefill_shared(decoder, texts[0][:shared], pads, extra)
         if longest := [row for row, pad in enumerate(pads) if pad < extra]:
             recompute_end(
                 decoder,
@@ -166,13 +167,18 @@ class LocalEngine:
                 attention_mask=mask[longest, :known],
                 position_ids=positions[longest, shared:known],
             )
-        with trail.watching() if trail else nullcontext():
-            hidden = run_decoder(
-                decoder, ids[:, known:], kv, attention_mask=mask, position_ids=positions[:, known:]
-            )
-        if trail and trail.spec.last_hidden and prefix is not None:
-            hidden = torch.cat([prefix[positions[:, :shared].to(prefix.device)], hidden], dim=1)
-        return kv, mask, hidden, slots
+    hidden, kv = decoder.run(
+        ids[:, known:],
+        kv,
+        use_cache=decoder.traits.caches,
+        tap=recorder.tap if recorder else None,
+        attention_mask=mask,
+        position_ids=positions[:, known:],
+    )
+    if shared and spec.last_hidden:
+        hidden = torch.cat([prefix[positions[:, :shared].to(prefix.device)], hidden], dim=1)
+    preallocate(kv)
+    return kv, mask, hidden, slots
 
 
 def decode(tokenizer: Any, ids: list[int]) -> str:

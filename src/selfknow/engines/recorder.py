@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from contextlib import AbstractContextManager
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -13,114 +12,127 @@ from selfknow.heads.signals import SignalSpec
 from selfknow.kernels import pool_attention
 from selfknow.kernels.logits import logit_stats
 from selfknow.modeling.collect import token_confidence
-from selfknow.modeling.tap import Attention, Tap, tapping
+from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.tap import Attention
 
-Step = dict[str, Tensor]
 
+@dataclass
+class Recording:
+    """What the passes have noted of one response, each a tensor of [positions, ...].
 
-class Trail:
-    """Records each step's hidden states and queries. The keys are in the cache already.
-
-    A step costs a few copies. Attention is pooled only when a response's signals are asked for.
+    Attributes:
+        rows: For each row that is not yet reported, its states, queries and logit statistics.
+        whole: The last states and the queries of the whole text, which Gnosis heads alone need.
+        stats: The logit statistics of the last row that was reported.
+        length: The tokens that the backbone has read.
     """
 
-    def __init__(self, spec: SignalSpec, device: torch.device) -> None:
-        self.spec, self.device = spec, device
+    prompt_length: int
+    rows: list[dict[str, Tensor]] = field(default_factory=list)
+    whole: list[dict[str, Tensor]] = field(default_factory=list)
+    stats: Tensor | None = None
+    length: int = 0
+
+
+class Recorder:
+    """A pass costs a few copies. Attention is pooled, from the cached keys, only for a report."""
+
+    def __init__(self, decoder: Decoder, spec: SignalSpec) -> None:
+        self.spec, self.device = spec, decoder.device
+        self.tap = decoder.tap(spec, self._on_hidden, self._on_attention)
         self._hidden: dict[int, Tensor] = {}
-        self._queries: dict[int, Tensor] = {}
-        self._rules: dict[int, tuple[float | None, int | None, Tensor | None]] = {}
-        attention_layers = {*spec.attention_layers, *spec.map_layers}
-        self._tap = Tap(spec.hidden_layers, self._on_hidden, attention_layers, self._on_attention)
+        self._attention: dict[int, Attention] = {}
 
-    def watching(self) -> AbstractContextManager[None]:
-        return tapping(self._tap)
-
-    def step(
-        self, last_hidden: Tensor, logits: Tensor, tokens: Tensor, slots: list[int]
-    ) -> list[Step]:
-        """What the pass just watched adds to each row, as tensors of [positions, ...].
-
-        `logits` and `tokens` have an entry a row. Rows with one prompt share a slot of the pass.
-        """
-        spec, step = self.spec, {}
-        if spec.hidden_layers:
-            step["hidden"] = torch.stack([self._hidden[i] for i in spec.hidden_layers], dim=2)
-        if spec.attention_layers:
-            step["q"] = torch.stack(
-                [self._queries[i][:, -1:] for i in spec.attention_layers], dim=2
-            )
-        if spec.map_layers:
-            step["map_q"] = torch.stack([self._queries[i] for i in spec.map_layers], dim=2)
-        if spec.last_hidden:
-            step["last"] = last_hidden.to(self.device)
-        rows = [{name: values[slot] for name, values in step.items()} for slot in slots]
-        if spec.confidence:
-            stats = logit_stats(logits, tokens).to(self.device)
-            for row, values in zip(rows, stats.split(1), strict=True):
-                row["stats"] = values
-        return rows
-
-    def signals(
+    def note(
         self,
-        steps: list[Step],
-        kv: Any,
-        slot: int,
-        prompt_length: int,
-        earlier: dict[str, Tensor] | None = None,
-    ) -> dict[str, Tensor]:
-        """One response's signals, from its part of each step and its `slot` in the cache.
+        recordings: list[Recording],
+        slots: list[int],
+        last_hidden: Tensor,
+        logits: Tensor,
+        tokens: Tensor,
+    ) -> None:
+        """Add the pass just made. Responses that have not yet parted share a slot of it."""
+        spec, row, whole = self.spec, {}, {}
+        if spec.hidden_layers:
+            row["hidden"] = torch.stack([self._hidden[i] for i in spec.hidden_layers], dim=2)
+        if spec.attention_layers:
+            row["q"] = self._queries(spec.attention_layers)[:, -1:]
+        if spec.map_layers:
+            whole["q"] = self._queries(spec.map_layers)
+        if spec.last_hidden:
+            whole["last"] = last_hidden.to(self.device)
+        stats = logit_stats(logits, tokens).to(self.device) if spec.confidence else None
+        for i, (recording, slot) in enumerate(zip(recordings, slots, strict=True)):
+            new = 1 if recording.length else recording.prompt_length
+            recording.length += new
+            recording.rows.append({name: values[slot] for name, values in row.items()})
+            if stats is not None:
+                recording.rows[-1]["stats"] = stats[i : i + 1]
+            if whole:
+                recording.whole.append({name: t[slot, -new:] for name, t in whole.items()})
 
-        `earlier`, its signals at a past step, spares pooling those rows again.
-        """
-        spec = self.spec
-        length = prompt_length + len(steps) - 1
-        joined = {name: torch.cat([step[name] for step in steps]) for name in steps[0]}
-
-        def pooled(q: Tensor, layers: tuple[int, ...], grid: int | None) -> Tensor:
-            """[layers, heads, ...]. Layers under the same rules go in one call, as more heads."""
-            groups = defaultdict(list)
-            for i, layer in enumerate(layers):
-                groups[self._rules[layer][:2]].append(i)
-            results: dict[int, Tensor] = {}
-            for (scale, window), members in groups.items():
-                keys = [kv.layers[layers[i]].keys[slot, :, -length:] for i in members]
-                sinks = [s for i in members if (s := self._rules[layers[i]][2]) is not None]
-                out = pool_attention(
-                    q[:, members].flatten(1, 2).transpose(0, 1)[None],
-                    torch.cat([key.to(self.device) for key in keys])[None],
-                    grid,
-                    scale=scale,
-                    prompt_lengths=[prompt_length],
-                    sliding_window=window,
-                    sinks=torch.cat(sinks) if sinks else None,
-                )
-                values = out.row_stats if out.maps is None else out.maps
-                results.update(zip(members, values[0].chunk(len(members)), strict=True))
-            return torch.stack([results[i] for i in range(len(layers))])
-
-        sizes = torch.tensor([len(steps), length], device=self.device)
+    def report(self, recording: Recording, slot: int) -> dict[str, Tensor]:
+        """The signals of the rows that are new, as one sequence of `Signals.unbind`."""
+        spec, rows, whole = self.spec, _joined(recording.rows), _joined(recording.whole)
+        sizes = torch.tensor([len(recording.rows), recording.length], device=self.device)
         signals = {"rows": sizes[0], "lengths": sizes[1]}
         if spec.hidden_layers:
-            signals["hidden_states"] = joined["hidden"]
+            signals["hidden_states"] = rows["hidden"]
         if spec.attention_layers:
-            known = [earlier["row_stats"]] if earlier else []
-            new = pooled(joined["q"][sum(map(len, known)) :], spec.attention_layers, None)
-            signals["row_stats"] = torch.cat([*known, new.movedim(2, 0)])
-        if spec.map_layers:
-            signals["maps"] = pooled(joined["map_q"][-length:], spec.map_layers, spec.grid)
+            stats = self._pool(rows["q"], spec.attention_layers, None, recording, slot)
+            signals["row_stats"] = stats.movedim(2, 0)
         if spec.confidence:
-            signals["token_confidence"] = token_confidence(joined["stats"])
+            signals["token_confidence"] = token_confidence(rows["stats"], recording.stats)
+            recording.stats = rows["stats"][-1:]
+        if spec.map_layers:
+            signals["maps"] = self._pool(whole["q"], spec.map_layers, spec.grid, recording, slot)
         if spec.last_hidden:
-            signals["last_hidden"] = joined["last"][-length:]
+            signals["last_hidden"] = whole["last"]
+        recording.rows, recording.whole = [], [whole] if whole else []
         return signals
+
+    def _queries(self, layers: tuple[int, ...]) -> Tensor:
+        """[batch, positions, all the layers' heads and channels]: their widths may differ."""
+        queries = [self._attention[layer].q.transpose(1, 2).flatten(2) for layer in layers]
+        size = min(q.shape[1] for q in queries)
+        return torch.cat([q[:, -size:].to(self.device) for q in queries], dim=-1)
+
+    def _pool(
+        self, q: Tensor, layers: tuple[int, ...], grid: int | None, recording: Recording, slot: int
+    ) -> Tensor:
+        """[layers, heads, ...]. Layers of one shape and rule go in one call, as more heads."""
+        seen = [self._attention[layer] for layer in layers]
+        queries = q.split([a.q.shape[1] * a.q.shape[3] for a in seen], dim=-1)
+        groups = defaultdict(list)
+        for i, a in enumerate(seen):
+            alike = [rule if name != "sinks" else rule is None for name, rule in a.rules.items()]
+            groups[a.k.shape[1], a.k.shape[3], *alike].append(i)
+        results: dict[int, Tensor] = {}
+        for (_, width, *_), members in groups.items():
+            rules = seen[members[0]].rules
+            if rules["sinks"] is not None:
+                sinks = [seen[i].rules["sinks"].to(self.device) for i in members]
+                rules = rules | {"sinks": torch.cat(sinks)}
+            heads = torch.cat([queries[i] for i in members], dim=-1).unflatten(-1, (-1, width))
+            keys = [seen[i].k[slot, :, -recording.length :].to(self.device) for i in members]
+            pooled = pool_attention(
+                heads.transpose(0, 1)[None],
+                torch.cat(keys)[None],
+                grid,
+                prompt_lengths=[recording.prompt_length],
+                **rules,
+            )
+            values = pooled.row_stats if pooled.maps is None else pooled.maps
+            results.update(zip(members, values[0].chunk(len(members)), strict=True))
+        return torch.stack([results[i] for i in range(len(layers))])
 
     def _on_hidden(self, layer: int, hidden: Tensor) -> None:
         self._hidden[layer] = hidden[:, -1:].to(self.device).contiguous()
 
-    def _on_attention(self, layer: int, attention: Attention) -> None:
-        q = attention.q.transpose(1, 2)
-        q = q if layer in self.spec.map_layers else q[:, -1:].contiguous()
-        self._queries[layer] = q.to(self.device)
-        if layer not in self._rules:
-            sinks = None if attention.sinks is None else attention.sinks.to(self.device)
-            self._rules[layer] = attention.scale, attention.sliding_window, sinks
+    def _on_attention(self, layer: int, seen: Attention) -> None:
+        q = seen.q if layer in self.spec.map_layers else seen.q[:, :, -1:].contiguous()
+        self._attention[layer] = Attention(q, seen.k, seen.rules)
+
+
+def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in (parts or [{}])[0]}

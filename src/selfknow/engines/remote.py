@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from selfknow.chat.control_tokens import encode, find_escaped
@@ -15,14 +15,6 @@ from selfknow.heads.signals import SignalSpec
 
 _BASE_SECONDS, _SECONDS_A_TOKEN = 120.0, 0.25  # a request's timeout
 _END_TOKENS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|return|>")
-
-
-class UnfinishedBatchError(SelfKnowError):
-    """Some requests failed. `completions` has each finished response, and None for the rest."""
-
-    def __init__(self, message: str, completions: Sequence[Completion | None] = ()) -> None:
-        super().__init__(message)
-        self.completions = completions
 
 
 class RemoteEngine:
@@ -39,9 +31,11 @@ class RemoteEngine:
         self._added_bos: str = tokenizer.bos_token if adds_bos else ""
         self._spent: tuple[str, ...] = ()
 
-    def generate(
+    def stream(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
-    ) -> list[Completion]:
+    ) -> Iterator[dict[int, Completion]]:
+        """The responses that came; and then, if any did not, an error."""
+
         def ask(asked: tuple[Request, list[Form]]) -> Reply:
             request, forms = asked
             if request.messages is None and request.prompt.startswith(self._spent):
@@ -56,26 +50,15 @@ class RemoteEngine:
 
         # Tokenizers are not safe to share between threads, so the replies are read here.
         replies = self.client.map(ask, [(request, self._forms(request)) for request in requests])
-        completions = [
-            self._completion(request, reply) if isinstance(reply, Reply) else None
-            for request, reply in zip(requests, replies, strict=True)
-        ]
+        came = {i: reply for i, reply in enumerate(replies) if isinstance(reply, Reply)}
+        done = {i: self._completion(requests[i], reply) for i, reply in came.items()}
+        # A chat reply cannot be continued, and has had the second stage's budget already.
+        cut_off = [i for i, reply in came.items() if reply.from_chat and reply.cut_off]
+        self._spent = tuple(requests[i].prompt + done[i].text for i in cut_off)
+        yield done
         if errors := [reply for reply in replies if isinstance(reply, SelfKnowError)]:
             count = f"{len(errors)} of {len(requests)} requests failed"
-            finished = [  # one that was cut off may still be owed its second stage
-                None
-                if done and done.finish_reason == "length" and r.settings.answer_tokens
-                else done
-                for r, done in zip(requests, completions, strict=True)
-            ]
-            raise UnfinishedBatchError(f"{count}. {errors[0]}", finished) from errors[0]
-        # A chat reply cannot be continued, and has had the second stage's budget already.
-        self._spent = tuple(
-            request.prompt + done.text
-            for request, reply, done in zip(requests, replies, completions, strict=True)
-            if done and isinstance(reply, Reply) and reply.from_chat and reply.cut_off
-        )
-        return [done for done in completions if done]
+            raise SelfKnowError(f"{count}. {errors[0]}") from errors[0]
 
     def _forms(self, request: Request) -> list[Form]:
         settings = request.settings

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,12 +24,12 @@ from selfknow.engines.prompting import (
     stored_prompt,
     stored_response,
 )
-from selfknow.engines.remote import UnfinishedBatchError
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.jobs.journal import digest, run_id
 from selfknow.jobs.model_versions import weights_version
-from selfknow.modeling.collect import check_fits, collect_signals
+from selfknow.modeling.collect import collect_signals
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.texts import Text
 from selfknow.modeling.wrapper import SelfKnowMixin
 
@@ -82,6 +82,10 @@ class Runner:
         self.engine = engine or LocalEngine(model, tokenizer)
         self.engine_name, self.batch_size, self.seed = engine_name, batch_size, seed
 
+    @property
+    def decoder(self) -> Decoder:
+        return Decoder(self.model)
+
     @cached_property
     def identity(self) -> str:
         """Changes with anything about the backbone that would change its outputs."""
@@ -130,7 +134,7 @@ class Runner:
             prompt = record["prompt"] = settings.render(self.tokenizer, messages)
         templated = self.tokenizer.chat_template
         prompt_ids = (encode if templated else encode_document)(self.tokenizer, prompt)
-        check_fits(self.model.config, prompt_ids)
+        self.decoder.check_fits(prompt_ids)
 
         sample = record.get("sample") or 0
         if sample and not settings.temperature:
@@ -146,7 +150,7 @@ class Runner:
             own_ids = self._written_ids(record) is not None
             if is_mistaken_for_thought(record, own_prompt=messages is None, own_ids=own_ids):
                 record["plain_response"] = True
-            check_fits(self.model.config, self.text(row).ids)
+            self.decoder.check_fits(self.text(row).ids)
         else:
             record.pop("plain_response", None)
             row.request = self._within_context(row.request)
@@ -194,18 +198,10 @@ class Runner:
         """Answer the rows that have no response yet, and give every row's signals."""
         kept: dict[int, dict[str, Tensor]] = {}
         if unanswered := [i for i, row in enumerate(rows) if not row.answered]:
-            live = None if self.joins_channels else spec
-            try:
-                completions = self.complete([rows[i].request for i in unanswered], live)
-            except UnfinishedBatchError as error:  # the job's journal keeps what did finish
-                for i, finished in zip(unanswered, error.completions, strict=True):
-                    if finished is not None:
-                        rows[i].answer(finished)
-                raise
-            for i, done in zip(unanswered, completions, strict=True):
-                rows[i].answer(done)
+            for place, done in self._finished([rows[i].request for i in unanswered], spec):
+                rows[unanswered[place]].answer(done)
                 if done.signals is not None:
-                    kept[i] = done.signals
+                    kept[unanswered[place]] = done.signals
         if spec is None:
             return None
         missing = [i for i in range(len(rows)) if i not in kept]
@@ -215,42 +211,49 @@ class Runner:
             kept.update(zip(chosen, signals.unbind(), strict=True))
         return Signals.stack(spec, [kept[i] for i in range(len(rows))])
 
-    def complete(
-        self, requests: Sequence[Request], spec: SignalSpec | None = None
-    ) -> list[Completion]:
-        """Generate, with a second stage for the responses whose budget ended mid-thought."""
-        return self._close_thoughts(requests, self.engine.generate(requests, spec))
+    def complete(self, requests: Sequence[Request]) -> list[Completion]:
+        done = dict(self._finished(requests, None))
+        return [done[i] for i in range(len(requests))]
 
-    def second_stage(self, request: Request, done: Completion) -> Request | None:
+    def stream(
+        self, requests: Sequence[Request], spec: SignalSpec | None = None
+    ) -> Iterator[dict[int, Completion]]:
+        """`Engine.stream`, with a second stage for responses whose budget ended mid-thought."""
+        second: dict[int, Request] = {}
+        for step in self.engine.stream(requests, spec):
+            for i, done in step.items():
+                if request := self._second_stage(requests[i], done):
+                    second[i] = request
+            yield {i: done for i, done in step.items() if i not in second}
+        places = list(second)
+        for step in self.engine.stream(list(second.values())) if second else ():
+            whole = {}
+            for k, rest in step.items():
+                i = places[k]
+                ids = second[i].prompt_ids[len(requests[i].prompt_ids) :] + rest.ids
+                text = decode(self.tokenizer, ids) if rest.finish_reason else ""
+                whole[i] = Completion(text, ids, rest.finish_reason)
+            yield whole
+            for k, rest in step.items():  # the caller may have ended it
+                rest.finish_reason = whole[places[k]].finish_reason
+
+    def _finished(
+        self, requests: Sequence[Request], spec: SignalSpec | None
+    ) -> Iterator[tuple[int, Completion]]:
+        for step in self.stream(requests, None if self.joins_channels else spec):
+            yield from ((i, done) for i, done in step.items() if done.finish_reason)
+
+    def _second_stage(self, request: Request, done: Completion) -> Request | None:
         """What to ask next, if the budget ended inside a thinking block and allows an answer."""
         closing = end_of_thought(request.prompt, done.text)
         if done.finish_reason != "length" or not request.settings.answer_tokens or not closing:
             return None
         ids = request.prompt_ids + done.ids + self.encode(closing)
-        if len(ids) >= self.model.config.max_position_embeddings:
+        if len(ids) >= self.decoder.context:
             return None
         settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
         prompt = request.prompt + done.text + closing
         return self._within_context(Request(prompt, ids, settings, request.seed + 1))
-
-    def _close_thoughts(
-        self, requests: Sequence[Request], completions: list[Completion]
-    ) -> list[Completion]:
-        stages = map(self.second_stage, requests, completions)
-        second = {i: request for i, request in enumerate(stages) if request}
-        if second:
-            try:
-                rests = self.engine.generate(list(second.values()))
-            except UnfinishedBatchError as error:
-                error.completions = [None if i in second else c for i, c in enumerate(completions)]
-                raise
-            for i, rest in zip(second, rests, strict=True):
-                completions[i] = self.both_stages(requests[i], second[i], rest)
-        return completions
-
-    def both_stages(self, first: Request, second: Request, rest: Completion) -> Completion:
-        ids = second.prompt_ids[len(first.prompt_ids) :] + rest.ids
-        return Completion(decode(self.tokenizer, ids), ids, rest.finish_reason)
 
     def encode(self, text: str) -> list[int]:
         """A templated prompt holds its special tokens already, so none is added."""
@@ -262,7 +265,7 @@ class Runner:
 
     def _within_context(self, request: Request) -> Request:
         """A response that reaches the context's end stops there, marked as cut off."""
-        context = self.model.config.max_position_embeddings
+        context = self.decoder.context
         room = context - len(request.prompt_ids)
         if room < 1:
             raise SelfKnowError(f"The prompt fills the model's context of {context} tokens.")

@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
-from selfknow.heads.signals import SignalSpec
+from selfknow.heads.signals import Signals, SignalSpec
+
+State = dict[str, Tensor]  # of a batch of responses so far; each tensor's first axis is the batch
 
 
 class Head(nn.Module):
     """Maps `Signals` to one logit a sequence, float32 [batch], in `forward`.
+
+    While responses are written, `start`, `update` and `read` give the same logits. A head that
+    needs whole texts is given them afresh in each update, and by default keeps only its logit.
 
     Attributes:
         kind: The name under which a checkpoint stores this architecture.
@@ -22,6 +28,21 @@ class Head(nn.Module):
     kind: ClassVar[str]
     spec: SignalSpec
     settings: dict[str, Any]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def start(self, batch: int) -> State:
+        return {"logit": torch.zeros(batch, device=self.device)}
+
+    def update(self, state: State, signals: Signals) -> State:
+        """The state after the rows of `signals`, which follow those that it has seen."""
+        return {"logit": self(signals)}
+
+    def read(self, state: State) -> Tensor:
+        """The logits, were the responses to end here."""
+        return state["logit"]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow the backbone to its device but not to its dtype, which would move the scores."""

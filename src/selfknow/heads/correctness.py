@@ -9,31 +9,34 @@ import torch
 from torch import Tensor, nn
 
 from selfknow.errors import SelfKnowError
-from selfknow.heads.base import Head
-from selfknow.heads.features import Features, Layout, read_features
+from selfknow.heads.base import Head, State
+from selfknow.heads.features import (
+    Features,
+    Layout,
+    add_to_sums,
+    as_last,
+    no_sums,
+    read_features,
+    summarise,
+    token_features,
+)
 from selfknow.heads.network import TokenEnsemble
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
 
 PARAMETERS = 5_000_000
 _HIDDEN_DEPTHS = (0.56, 0.62, 2 / 3)
 _ATTENTION_DEPTHS = tuple(step / 32 for step in range(17, 25))  # eight, from 0.53 to 0.75
+_FEATURES_AT_ONCE = 1 << 23
 
 
-def layer_at(config: Any, depth: float) -> int:
-    """The layer after which `depth` of the backbone has run."""
-    return max(round(depth * config.num_hidden_layers) - 1, 0)
+def probe_layer(shape: BackboneShape) -> int:
+    return shape.layer_at(2 / 3)
 
 
-def probe_layer(config: Any) -> int:
-    return layer_at(config, 2 / 3)
-
-
-def default_spec(config: Any) -> SignalSpec:
+def default_spec(shape: BackboneShape) -> SignalSpec:
     """A bounded number of layers, however deep the backbone is."""
-    hidden, attention = (
-        tuple(sorted({layer_at(config, depth) for depth in depths}))
-        for depths in (_HIDDEN_DEPTHS, _ATTENTION_DEPTHS)
-    )
+    hidden = tuple(sorted(set(map(shape.layer_at, _HIDDEN_DEPTHS))))
+    attention = shape.attention_near(map(shape.layer_at, _ATTENTION_DEPTHS))
     return SignalSpec(hidden, attention, confidence=True)
 
 
@@ -44,11 +47,14 @@ class CorrectnessHead(Head):
     summaries of every signal. The networks read the response token by token. Training moves `mix`
     away from the probe only as far as held-out rows justify.
 
+    The state has a fixed size: running sums, and the newest row, which reads otherwise while it is
+    the last and so is not yet in them.
+
     Args:
         hidden_size: The backbone's width.
         heads: The backbone's number of query heads.
         hidden_layers: The layers whose outputs are read, `probe_layer` among them.
-        attention_layers: The layers whose row statistics are read.
+        attention_layers: The layers whose row statistics are read, if any.
         parameters: About how many the head has in all.
     """
 
@@ -71,11 +77,8 @@ class CorrectnessHead(Head):
     ) -> None:
         super().__init__()
         hidden_layers, attention_layers = sorted({*hidden_layers}), sorted({*attention_layers})
-        if probe_layer not in hidden_layers or not attention_layers:
-            raise SelfKnowError(
-                f"A head needs some attention_layers, and hidden_layers that hold its probe_layer, "
-                f"{probe_layer}."
-            )
+        if probe_layer not in hidden_layers:
+            raise SelfKnowError(f"A head's hidden_layers must hold its probe_layer, {probe_layer}.")
         self.settings = {
             "hidden_size": hidden_size,
             "heads": heads,
@@ -97,39 +100,66 @@ class CorrectnessHead(Head):
             self.register_buffer(f"{name}_scale", torch.ones(size, dtype=torch.float32))
 
     @classmethod
-    def for_backbone(cls, config: Any, **settings: Any) -> Self:
-        """An untrained head for a transformers config. `settings` go to the constructor."""
-        spec = default_spec(config)
-        shape = {
-            "hidden_size": config.hidden_size,
-            "heads": config.num_attention_heads,
+    def for_backbone(cls, shape: BackboneShape, **settings: Any) -> Self:
+        """An untrained head. `settings` go to the constructor."""
+        spec = default_spec(shape)
+        own: dict[str, Any] = {
+            "hidden_size": shape.width,
+            "heads": shape.heads,
             "hidden_layers": spec.hidden_layers,
             "attention_layers": spec.attention_layers,
-            "probe_layer": probe_layer(config),
+            "probe_layer": probe_layer(shape),
         }
-        return cls(**shape | settings)
+        return cls(**own | settings)
 
     def forward(self, signals: Signals) -> Tensor:
-        features = self.features(signals)
-        summary = self._standard_summary(features)
-        parts = [
-            self.probe(summary[:, : self.probe.in_features]),
-            self.wide(summary),
-            self.member_logits(features).mean(dim=1, keepdim=True),
-        ]
-        return torch.cat(parts, dim=1) @ self.mix
+        return self.read(self.update(self.start(len(signals.rows)), signals))
+
+    def start(self, batch: int) -> State:
+        newest = self.token_mean.new_zeros(batch, self.layout.token_size)
+        rows = torch.zeros(batch, dtype=torch.long, device=newest.device)
+        return {"rows": rows, "newest": newest, **no_sums(newest), **self.networks.start(batch)}
+
+    def update(self, state: State, signals: Signals) -> State:
+        for part in signals.select(self.spec).split(
+            _FEATURES_AT_ONCE // state["newest"].numel() + 1
+        ):
+            new = token_features(part, state["rows"])
+            tokens = torch.cat([state["newest"][:, None], new], dim=1)
+            step = torch.arange(new.shape[1], device=new.device)
+            followed = (step < part.rows[:, None]) & (step + state["rows"][:, None] > 0)
+            newest = tokens.take_along_dim(part.rows[:, None, None], dim=1)[:, 0]
+            sums = self._add(state, tokens[:, :-1], followed)
+            state = {"rows": state["rows"] + part.rows, "newest": newest, **sums}
+        return state
+
+    def read(self, state: State) -> Tensor:
+        state = self._add(state, as_last(state["newest"])[:, None], state["rows"][:, None] > 0)
+        width = self.probe.in_features
+        place = self.spec.hidden_layers.index(self.settings["probe_layer"])
+        summary = self._standard_summary(summarise(state, width, place))
+        networks = self.networks.read(state).mean(dim=1, keepdim=True)
+        return (
+            torch.cat([self.probe(summary[:, :width]), self.wide(summary), networks], 1) @ self.mix
+        )
 
     def features(self, signals: Signals) -> Features:
         return read_features(signals.select(self.spec), self.settings["probe_layer"])
 
     def probe_logits(self, signals: Signals) -> Tensor:
         """What the linear probe alone says."""
-        summary = self._standard_summary(self.features(signals))
+        summary = self._standard_summary(self.features(signals).summary)
         return self.probe(summary[:, : self.probe.in_features])[:, 0]
 
     def member_logits(self, features: Features) -> Tensor:
-        tokens = (features.tokens - self.token_mean) * self.token_scale
-        return self.networks(tokens, features.valid)
+        return self.networks(self._standard_tokens(features.tokens), features.valid)
 
-    def _standard_summary(self, features: Features) -> Tensor:
-        return (features.summary - self.summary_mean) * self.summary_scale
+    def _add(self, state: State, tokens: Tensor, valid: Tensor) -> State:
+        pools = self.networks.update(state, self._standard_tokens(tokens), valid)
+        return add_to_sums(state, tokens, valid) | pools
+
+    def _standard_tokens(self, tokens: Tensor) -> Tensor:
+        return (tokens - self.token_mean).mul_(self.token_scale)
+
+    def _standard_summary(self, summary: Tensor) -> Tensor:
+        return (summary - self.summary_mean) * self.summary_scale

@@ -1,4 +1,9 @@
-"""Signals, rescaled and summarised for our head. Nothing here is learned."""
+"""Signals, rescaled and summarised for our head. Nothing here is learned.
+
+Most tokens of an answer are filler, and a plain mean drowns the few that decide it. So beside the
+mean, the summary takes three views: tokens weighted by the doubt from which they came, rows
+weighted by the doubt over what follows, and the last row. Each is a ratio of running sums.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +13,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from selfknow.heads.base import State
 from selfknow.heads.signals import ENTROPY, LOG_PROB, NEXT_ENTROPY, TOP_LOG_PROB, Signals
 
 _VIEWS = 3
 TOKEN_SCALARS = 9
+_CONFIDENCE, _FIRST, _LAST = slice(-9, -5), -2, -1  # their columns among a token's features
 _TOTALS = 8
 
 
 class Features(NamedTuple):
-    """What the head's parts read.
+    """What the head's parts read of whole responses, and are fitted on.
 
     Attributes:
         tokens: [batch, rows, token size]: hidden states, row statistics, then scalars.
@@ -40,7 +47,7 @@ class Layout(NamedTuple):
         """`attention_heads` counts the heads of all tapped layers."""
         token = [
             ("hidden", hidden_layers * hidden_size),
-            ("attention", attention_heads * 5),
+            *[("attention", attention_heads * 5)] * bool(attention_heads),
             ("confidence", TOKEN_SCALARS),
         ]
         summary = [("hidden", hidden_size), *token * _VIEWS, ("confidence", _TOTALS)]
@@ -48,33 +55,61 @@ class Layout(NamedTuple):
 
 
 def read_features(signals: Signals, probe_layer: int) -> Features:
-    """Most tokens of an answer are filler, and a plain mean drowns the few that decide it. So the
-    summary takes three views: tokens weighted by the doubt from which they came, rows weighted by
-    the doubt over what follows, and the last row.
-    """
-    hidden, stats, confidence = signals.hidden_states, signals.row_stats, signals.token_confidence
-    assert hidden is not None and stats is not None and confidence is not None
-    step = torch.arange(hidden.shape[1], device=hidden.device).expand(len(hidden), -1)
-    rows = signals.rows[:, None]
-    valid, first, last = step < rows, step == 0, step == rows - 1
-    response = (valid & ~first) | last  # for an empty response, the prompt's last token
+    tokens = token_features(signals, torch.zeros_like(signals.rows))
+    step, rows = torch.arange(tokens.shape[1], device=tokens.device), signals.rows[:, None]
+    tokens[..., _LAST], valid = step == rows - 1, step < rows
+    sums = add_to_sums(no_sums(tokens[:, 0]), tokens, valid)
+    assert signals.hidden_states is not None
+    width, place = signals.hidden_states.shape[-1], signals.spec.hidden_layers.index(probe_layer)
+    return Features(tokens, valid, summarise(sums, width, place))
 
-    hidden = F.rms_norm(hidden.float(), hidden.shape[-1:], eps=1e-6)
+
+def token_features(signals: Signals, earlier: Tensor) -> Tensor:
+    """[batch, rows, token size], for rows that follow `earlier` others. None counts as the last."""
+    hidden, confidence = signals.hidden_states, signals.token_confidence
+    assert hidden is not None and confidence is not None
+    step = earlier[:, None] + torch.arange(hidden.shape[1], device=hidden.device)
     scalars = [
         confidence[..., LOG_PROB].exp(),
         confidence[..., TOP_LOG_PROB].exp(),
         step.log1p(),
-        first,
-        last,
+        step == 0,
+        torch.zeros_like(step),
     ]
-    parts = [hidden.flatten(2), (stats.flatten(2) + 1e-3).log(), confidence]
-    tokens = torch.cat([*parts, torch.stack(scalars, dim=-1)], dim=-1)
+    parts = [F.rms_norm(hidden.float(), hidden.shape[-1:], eps=1e-6).flatten(2)]
+    if signals.row_stats is not None:
+        parts.append((signals.row_stats.flatten(2) + 1e-3).log())
+    return torch.cat([*parts, confidence, torch.stack(scalars, dim=-1)], dim=-1)
 
-    doubt = confidence + 1e-2
-    weights = [response, response * doubt[..., ENTROPY], valid * doubt[..., NEXT_ENTROPY], last]
-    views = F.normalize(torch.stack(weights, dim=1), p=1, dim=-1)
-    mean = views[:, :1] @ hidden[:, :, signals.spec.hidden_layers.index(probe_layer)]
-    sizes = confidence.abs()
-    totals = [sizes.amax(dim=1), sizes.sum(dim=1).log1p()]
-    summary = torch.cat([mean[:, 0], (views[:, 1:] @ tokens).flatten(1), *totals], dim=-1)
-    return Features(tokens, valid, summary)
+
+def as_last(tokens: Tensor) -> Tensor:
+    return F.pad(tokens[..., :_LAST], (0, 1), value=1)
+
+
+def no_sums(like: Tensor) -> State:
+    """The sums over no rows. `like` is [batch, token size]."""
+    batch, size = like.shape
+    shapes = {"views": (1 + _VIEWS, size), "weights": (1 + _VIEWS, 1), "peak": (4,), "total": (4,)}
+    return {name: like.new_zeros(batch, *shape) for name, shape in shapes.items()}
+
+
+def add_to_sums(sums: State, tokens: Tensor, valid: Tensor) -> State:
+    confidence, last = tokens[..., _CONFIDENCE], valid * tokens[..., _LAST]
+    # For an empty response, the prompt's last token stands in.
+    response = torch.maximum(valid * (1 - tokens[..., _FIRST]), last)
+    doubt, sizes = confidence + 1e-2, confidence.abs() * valid[..., None]
+    views = [response, response * doubt[..., ENTROPY], valid * doubt[..., NEXT_ENTROPY], last]
+    weights = torch.stack(views, dim=1)
+    return {
+        "views": sums["views"].baddbmm(weights, tokens),
+        "weights": sums["weights"] + weights.sum(dim=-1, keepdim=True),
+        "peak": torch.maximum(sums["peak"], sizes.amax(dim=1)),
+        "total": sums["total"] + sizes.sum(dim=1),
+    }
+
+
+def summarise(sums: State, width: int, place: int) -> Tensor:
+    """`Features.summary`. The probe reads the `place`-th of the hidden layers, each of `width`."""
+    means = sums["views"] / sums["weights"]
+    probed = means[:, 0, place * width : (place + 1) * width]
+    return torch.cat([probed, means[:, 1:].flatten(1), sums["peak"], sums["total"].log1p()], dim=-1)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from selfknow.heads.base import State
+
 MEMBERS = 5
 _POOLS = 4
 _MAX_WIDTH = 256
@@ -32,10 +34,30 @@ class TokenEnsemble(nn.Module):
 
     def forward(self, tokens: Tensor, valid: Tensor) -> Tensor:
         """[batch, rows, token size] and [batch, rows] to each member's logit, [batch, members]."""
+        return self.read(self.update(self.start(len(tokens)), tokens, valid))
+
+    def start(self, batch: int) -> State:
+        """A running softmax for each pool: its largest logit, its total weight and its sum."""
+        pools = self.embed.bias.new_zeros(batch, MEMBERS, _POOLS, 1)
+        channels = self.embed.out_features // (MEMBERS * _POOLS)
+        lowest = pools + torch.finfo(pools.dtype).min
+        return {"pool_peak": lowest, "pool_total": pools, "pooled": pools.repeat(1, 1, 1, channels)}
+
+    def update(self, state: State, tokens: Tensor, valid: Tensor) -> State:
         x = F.gelu(self.embed(self.dropout(tokens))).unflatten(-1, (MEMBERS, -1))
-        weights = self.attend(x).masked_fill(~valid[..., None, None], -torch.inf).softmax(dim=1)
+        logits = self.attend(x).masked_fill(~valid[..., None, None], -torch.inf)[..., None]
+        peak = torch.maximum(state["pool_peak"], logits.detach().amax(dim=1))
+        kept, weights = (state["pool_peak"] - peak).exp(), (logits - peak[:, None]).exp()
         # Each pool has its own weights over the rows, and its own share of the channels.
-        pooled = (weights[..., None] * x.unflatten(-1, (_POOLS, -1))).sum(dim=1).flatten(-2)
+        added = (weights * x.unflatten(-1, (_POOLS, -1))).sum(dim=1)
+        return {
+            "pool_peak": peak,
+            "pool_total": kept * state["pool_total"] + weights.sum(dim=1),
+            "pooled": kept * state["pooled"] + added,
+        }
+
+    def read(self, state: State) -> Tensor:
+        pooled = (state["pooled"] / state["pool_total"]).flatten(-2)
         pooled = self.dropout(F.layer_norm(pooled, pooled.shape[-1:]))
         return self.out(F.gelu(self.think(pooled)))[..., 0]
 

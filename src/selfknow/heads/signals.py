@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,35 @@ LOG_PROB, ENTROPY, TOP_LOG_PROB, NEXT_ENTROPY = range(4)
 
 _LAYER_FIELDS = ("hidden_layers", "attention_layers", "map_layers")
 _BY_ROW = ("hidden_states", "row_stats", "token_confidence")
+
+
+@dataclass(frozen=True)
+class BackboneShape:
+    """What a backbone has to read. `attention_layers` are those that give attention statistics."""
+
+    width: int
+    depth: int
+    heads: int
+    attention_layers: tuple[int, ...]
+
+    @classmethod
+    def of(cls, config: Any) -> BackboneShape:
+        """From a transformers config, for a backbone that has attention in every layer."""
+        text = config.get_text_config()
+        depth = text.num_hidden_layers
+        return cls(text.hidden_size, depth, text.num_attention_heads, tuple(range(depth)))
+
+    def layer_at(self, depth: float) -> int:
+        """The layer after which this share of the backbone has run."""
+        return max(round(depth * self.depth) - 1, 0)
+
+    def attention_near(self, layers: Iterable[int]) -> tuple[int, ...]:
+        """The nearest layer with attention to each of these, without repeats."""
+
+        def nearest(layer: int) -> int:
+            return min(self.attention_layers, key=lambda other: abs(other - layer))
+
+        return tuple(sorted(set(map(nearest, layers)))) if self.attention_layers else ()
 
 
 @dataclass(frozen=True)
@@ -116,6 +145,21 @@ class Signals:
             token_confidence=self.token_confidence if spec.confidence else None,
             last_hidden=self.last_hidden if spec.last_hidden else None,
         )
+
+    def split(self, size: int) -> list[Signals]:
+        """The signals by row, in runs of `size` rows. A short sequence has none in the last."""
+        parts = {
+            name: t.split(size, dim=1) for name, t in self.tensors().items() if name in _BY_ROW
+        }
+        return [
+            Signals(
+                self.spec,
+                (self.rows - i * size).clamp(0, size),
+                self.lengths,
+                **dict(zip(parts, run, strict=True)),
+            )
+            for i, run in enumerate(zip(*parts.values(), strict=True))
+        ]
 
     def unbind(self) -> list[dict[str, Tensor]]:
         """One dict of tensors a sequence, without padding. `stack` undoes this."""

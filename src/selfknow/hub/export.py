@@ -88,16 +88,12 @@ def _check_source(options: ExportOptions, out: Path) -> None:
 
 
 def _load(options: ExportOptions) -> SelfKnowMixin:
-    """On the CPU and in the stored dtype; for a full export, dequantised.
-
-    Adapters that were trained in float32 are merged in it, since rounding would move their effect.
-    """
+    """On the CPU and in the stored dtype; for a full export, dequantised."""
     hub = hub_arguments({"revision": options.revision})
     source = locate(options.model, options.revision)
     stored = read_config(source, hub)
     block = config_in(stored, source) or SelfKnowConfig()
-    exact = any(adapter.dtype == "float32" for adapter in block.backbone.adapters)
-    dtype = torch.float32 if exact else "auto"
+    dtype = torch.float32 if block.backbone.needs_float32 else "auto"
     if not (quantised := stored.get("quantization_config")):
         return loading.load_model(source, dtype=dtype, **hub)
     try:

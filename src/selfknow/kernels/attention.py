@@ -29,6 +29,7 @@ def pool_attention(
     sliding_window: int | None = None,
     sinks: Tensor | Sequence[float] | None = None,
     backend: str = "auto",
+    softcap: float | None = None,
 ) -> PooledAttention:
     """Summarise the weights of causal attention, from its queries and keys. No gradient flows.
 
@@ -46,6 +47,7 @@ def pool_attention(
         sinks: [heads], one more logit in each softmax. Its mass is left out of the results, and
             the rest is not renormalised.
         backend: "reference", "torch", "triton", or "auto" for the fastest that works.
+        softcap: Each score s becomes softcap · tanh(s / softcap). The Triton kernels lack it.
     """
     _check_queries_and_keys(q, k)
     if q.dtype != k.dtype:
@@ -53,8 +55,11 @@ def pool_attention(
         q, k = q.to(dtype), k.to(dtype)
     batch, heads, rows, dim = q.shape
     tokens = k.shape[2]
-    if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf):
-        raise SelfKnowError(f"scale must be a positive number or None, not {scale!r}.")
+    for name, value in (("scale", scale), ("softcap", softcap)):
+        if value is not None and not (isinstance(value, Real) and 0 < value < math.inf):
+            raise SelfKnowError(f"{name} must be a positive number or None, not {value!r}.")
+    if softcap and backend == "triton":
+        raise SelfKnowError("The triton back end has no softcap. Use auto or torch.")
     problem = AttentionProblem(
         q=q,
         k=k,
@@ -64,7 +69,9 @@ def pool_attention(
         lengths=_counts("lengths", lengths, k, most=tokens),
         prompt_lengths=_counts("prompt_lengths", prompt_lengths, k, most=None),
         sinks=_sinks(sinks, q),
+        softcap=softcap,
     )
+    backend = "torch" if softcap and backend == "auto" else backend
     backend = choose_backend(backend, q, _probe, dim, grid is not None)
     if q.numel() == 0:
         stats = q.new_zeros(batch, heads, rows, len(ROW_STATS), dtype=torch.float32)

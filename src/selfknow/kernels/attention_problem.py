@@ -37,6 +37,7 @@ class AttentionProblem:
     lengths: Tensor | None  # [batch]
     prompt_lengths: Tensor | None  # [batch]
     sinks: Tensor | None  # [heads]
+    softcap: float | None = None
 
     def sequence_lengths(self) -> Tensor:
         """[batch] int64, each from 0 to S."""

@@ -42,7 +42,10 @@ def _weights(problem: AttentionProblem, visible: Tensor) -> Tensor:
     q, k = problem.q.to(problem.working_dtype()), problem.k.to(problem.working_dtype())
     k = k.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
     with torch.autocast(q.device.type, enabled=False):
-        scores = (q * problem.scale @ k.mT).masked_fill(~visible, -torch.inf)
+        scores = q * problem.scale @ k.mT
+    if problem.softcap:
+        scores = problem.softcap * torch.tanh(scores / problem.softcap)
+    scores = scores.masked_fill(~visible, -torch.inf)
     if problem.sinks is None:
         return scores.softmax(-1)
     sinks = problem.sinks.to(scores.dtype).view(1, -1, 1, 1).expand(*scores.shape[:3], 1)

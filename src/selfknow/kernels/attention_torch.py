@@ -120,6 +120,8 @@ class _Tiler:
             q = problem.q[:, :, tile].to(k.dtype) * problem.scale
             e = self.buffer[: math.prod(shape)].view(shape)
             _scores(q, k[:, :, keys], out=e)
+            if problem.softcap:
+                e.div_(problem.softcap).tanh_().mul_(problem.softcap)
             self._hide(e, problem.window, -torch.inf)
             whole_rows = softmax_sums(e.view(-1, shape[3]), overwrite=True)
             sums[:3, ..., tile] = whole_rows.view(3, *shape[:3])

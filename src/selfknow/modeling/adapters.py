@@ -18,6 +18,7 @@ from torch import Tensor
 
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.config import Adapter, Backbone
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.fingerprint import is_plain, take_fingerprint
 from selfknow.modeling.head_file import find_file
 
@@ -61,7 +62,7 @@ def merge_adapter(model: Any, stage: str, folder: Path, dtype: str | None = None
     chance = torch.Generator().manual_seed(len(before.adapters))
     for name, delta in sorted(read_deltas(folder).items()):
         try:
-            weight = model.model.get_submodule(name).weight
+            weight = Decoder(model).module.get_submodule(name).weight
         except AttributeError as error:
             raise SelfKnowError(f"The adapter in {folder} is for another model: {error}") from error
         if not is_plain(weight):

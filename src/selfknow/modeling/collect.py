@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.kernels import pool_attention
 from selfknow.kernels.logits import logit_stats
-from selfknow.modeling.prefix import MAX_SHARING_TOKENS, prefill_shared, run_decoder, shared_length
-from selfknow.modeling.tap import Attention, Tap, tapping
+from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.memory import halving
+from selfknow.modeling.prefix import prefill_shared, shared_length
+from selfknow.modeling.tap import Attention, Tap
 from selfknow.modeling.texts import Text
 
 # Logits held at once. Each chunk reads the whole output matrix, so chunks must not be tiny.
@@ -22,66 +22,62 @@ _LOGITS_PER_CHUNK = {"cpu": 1 << 26}
 _LOGITS_PER_CHUNK_ELSEWHERE = 1 << 28
 
 
-@torch.no_grad()
 def collect_signals(model: Any, texts: Sequence[Text], spec: SignalSpec) -> Signals:
-    """Rows are padded on the right, where causal attention needs no mask, whatever came in."""
-    whole = spec.last_hidden or bool(spec.map_layers)
-    sequences = [text.ids if whole else text.ids[: text.end] for text in texts]
-    for ids in sequences:
-        check_fits(model.config, ids)
-    size = max(map(len, sequences))
-    shared = 0
-    if not spec.map_layers and size <= MAX_SHARING_TOKENS:
-        shared = shared_length([text.ids[: text.start] for text in texts])
+    """One pass, unless memory runs out, or a long text would change the others' positions."""
+    decoder = Decoder(model)
+    if not (spec.last_hidden or spec.map_layers):
+        texts = [text._replace(ids=text.ids[: text.end]) for text in texts]
+    for text in texts:
+        decoder.check_fits(text.ids)
+    groups = [[text] for text in texts]
+    if len({len(text.ids) > decoder.short_context for text in texts}) == 1:
+        groups = [list(texts)]
+    parts = [s for group in groups for s in halving(lambda t: [_collect(decoder, t, spec)], group)]
+    if len(parts) == 1:
+        return parts[0]
+    return Signals.stack(spec, [sequence for part in parts for sequence in part.unbind()])
 
-    device = model.model.device
-    ids_tensor = torch.tensor([ids + [0] * (size - len(ids)) for ids in sequences], device=device)
-    reader = _Reader(texts, [len(ids) for ids in sequences], spec, device)
-    kv = prefix = None
+
+@torch.no_grad()
+def _collect(decoder: Decoder, texts: Sequence[Text], spec: SignalSpec) -> Signals:
+    """Rows are padded on the right, where a causal model needs no mask, whatever came in."""
+    size, device = max(len(text.ids) for text in texts), decoder.device
+    prompts = [text.ids[: text.start] for text in texts]
+    shared = 0 if spec.map_layers else shared_length(decoder, prompts, size)
+    ids = torch.tensor([t.ids + [0] * (size - len(t.ids)) for t in texts], device=device)
+    reader = _Reader(texts, spec, decoder)
+    kv = None
     if shared:
-        kv, prefix = prefill_shared(model.model, sequences[0][:shared], [0] * len(texts))
-    with tapping(reader.tap()):
-        last = run_decoder(model.model, ids_tensor[:, shared:], kv).to(device)
+        kv, prefix = prefill_shared(decoder, prompts[0][:shared], [0] * len(texts))
+    last = decoder.run(ids[:, shared:], kv, tap=reader.tap())[0].to(device)
 
     signals = reader.signals()
     if spec.confidence:
-        signals.token_confidence = reader.confidence(model.lm_head, last, ids_tensor)
+        signals.token_confidence = reader.confidence(last, ids)
     if spec.last_hidden:
-        if prefix is not None:
+        if shared:
             last = torch.cat([prefix.to(device).expand(len(texts), -1, -1), last], dim=1)
         padding = torch.arange(size, device=device) >= signals.lengths[:, None]
         signals.last_hidden = last.masked_fill(padding[..., None], 0)
     return signals
 
 
-def check_fits(config: Any, ids: Sequence[int]) -> None:
-    if len(ids) > config.max_position_embeddings:
-        raise SelfKnowError(
-            f"The text has {len(ids)} tokens, past the model's context of "
-            f"{config.max_position_embeddings}. Shorten it: nothing is truncated for you."
-        )
-    if not 0 <= min(ids) <= max(ids) < config.vocab_size:
-        raise SelfKnowError(
-            f"The text has token ids outside the model's vocabulary of {config.vocab_size}. "
-            "Is the tokenizer this model's own?"
-        )
-
-
-def token_confidence(stats: Tensor) -> Tensor:
+def token_confidence(stats: Tensor, before: Tensor | None = None) -> Tensor:
     """`Signals.token_confidence` from `logit_stats` at each row, [..., rows, 3].
 
-    The logits at one row predict the next row's token, so they move down by one.
+    The logits at one row predict the next row's token, so they move down by one. `before` are
+    those of the row before the first, if there is one.
     """
-    return torch.cat([F.pad(stats[..., :-1, :], (0, 0, 1, 0)), stats[..., 1:2]], dim=-1)
+    before = torch.zeros_like(stats[..., :1, :]) if before is None else before
+    return torch.cat([torch.cat([before, stats[..., :-1, :]], dim=-2), stats[..., 1:2]], dim=-1)
 
 
 class _Reader:
     """Reduces each tapped layer to the response's rows as the pass reaches it."""
 
-    def __init__(
-        self, texts: Sequence[Text], lengths: list[int], spec: SignalSpec, device: torch.device
-    ) -> None:
-        self.spec, self.device, self.size = spec, device, max(lengths)
+    def __init__(self, texts: Sequence[Text], spec: SignalSpec, decoder: Decoder) -> None:
+        lengths, device = [len(text.ids) for text in texts], decoder.device
+        self.spec, self.decoder, self.device, self.size = spec, decoder, device, max(lengths)
         self.first = min(text.start for text in texts) - 1
         counts = [text.end - text.start + 1 for text in texts]
         starts = [text.start for text in texts]
@@ -101,8 +97,7 @@ class _Reader:
         self.maps: dict[int, Tensor] = {}
 
     def tap(self) -> Tap:
-        attention_layers = {*self.spec.attention_layers, *self.spec.map_layers}
-        return Tap(self.spec.hidden_layers, self._on_hidden, attention_layers, self._on_attention)
+        return self.decoder.tap(self.spec, self._on_hidden, self._on_attention)
 
     def signals(self) -> Signals:
         spec = self.spec
@@ -117,14 +112,14 @@ class _Reader:
             signals.maps = torch.stack([self.maps[layer] for layer in spec.map_layers], dim=1)
         return signals
 
-    def confidence(self, lm_head: Any, last: Tensor, input_ids: Tensor) -> Tensor:
+    def confidence(self, last: Tensor, input_ids: Tensor) -> Tensor:
         states = self._rows_of(last).flatten(0, 1)[self.real_rows]
         targets = self._rows_of(input_ids.roll(-1, dims=1)).flatten()[self.real_rows]
         budget = _LOGITS_PER_CHUNK.get(self.device.type, _LOGITS_PER_CHUNK_ELSEWHERE)
-        chunks = -(-len(states) * lm_head.out_features // budget)
+        chunks = -(-len(states) * self.decoder.config.vocab_size // budget)
         parts = []
         for part, wanted in zip(states.chunk(chunks), targets.chunk(chunks), strict=True):
-            logits = lm_head(part)
+            logits = self.decoder.logits(part)
             parts.append(logit_stats(logits, wanted.to(logits.device)).to(self.device))
             del logits
         stats = parts[0].new_zeros(self.from_end.numel(), 3)
@@ -135,17 +130,15 @@ class _Reader:
         self.hidden[layer] = self._rows_of(hidden)
 
     def _on_attention(self, layer: int, attention: Attention) -> None:
-        q, k, scale, window, sinks = attention
+        q, k = attention.q, attention.k
         grid = self.spec.grid if layer in self.spec.map_layers else None
         pooled = pool_attention(
             q if grid else q[:, :, self.first - self.size :],
             k,
             grid,
-            scale=scale,
             lengths=self.lengths.to(q.device) if len(q) > 1 else None,
             prompt_lengths=self.prompt_lengths.to(q.device),
-            sliding_window=window,
-            sinks=sinks,
+            **attention.rules,
         )
         if layer in self.spec.attention_layers:
             self.stats[layer] = self._rows_of(pooled.row_stats.transpose(1, 2))

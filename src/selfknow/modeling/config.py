@@ -60,6 +60,11 @@ class Backbone:
     def checksums(self) -> list[str]:
         return [adapter.sha256 for adapter in self.changes]
 
+    @property
+    def needs_float32(self) -> bool:
+        """Whether an adapter was trained in it, and would be moved by a merge in 16 bits."""
+        return any(adapter.dtype == "float32" for adapter in self.adapters)
+
     def difference(self, other: Backbone) -> str | None:
         """What tells the two weights apart, by more than their precision."""
         if self.checksums != other.checksums:

@@ -1,36 +1,46 @@
-"""The supported model families. Each is the wrapper over the stock class, and nothing more."""
+"""Our class for any family: the wrapper over the stock class, and nothing more.
+
+`SelfKnowXForCausalLM` is made on first use: by us, by pickle or by an export's config.
+"""
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
-from transformers import GptOssForCausalLM, LlamaForCausalLM, Qwen2ForCausalLM, Qwen3ForCausalLM
+import transformers
 
+from selfknow.errors import SelfKnowError
 from selfknow.modeling.wrapper import SelfKnowMixin
 
-
-class SelfKnowQwen3ForCausalLM(SelfKnowMixin, Qwen3ForCausalLM):
-    pass
+_PREFIX = "SelfKnow"
 
 
-class SelfKnowQwen2ForCausalLM(SelfKnowMixin, Qwen2ForCausalLM):
-    pass
+@cache
+def wrapped(stock: Any) -> Any:
+    # These checks read the class's source file, so a subclass would lose its fast paths.
+    checks = ("_can_set_attn_implementation", "_can_set_experts_implementation")
+    members = {name: getattr(stock, name) for name in checks}
+    members |= {"__module__": __name__, "stock_class": stock}
+    return type(_PREFIX + stock.__name__, (SelfKnowMixin, stock), members)
 
 
-class SelfKnowLlamaForCausalLM(SelfKnowMixin, LlamaForCausalLM):
-    pass
+def class_for(config: Any) -> Any:
+    """For a causal language model, or for a multimodal one that writes text."""
+    name = f"{config.name_or_path} ({config.model_type})"
+    if getattr(config, "is_encoder_decoder", False):
+        raise SelfKnowError(f"{name} is an encoder-decoder. A head needs a decoder-only model.")
+    classes: Any
+    for classes in (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    ):
+        if type(config) in classes:
+            return wrapped(classes[type(config)])
+    raise SelfKnowError(f"{name} is not a causal language model, so it writes no answers.")
 
 
-class SelfKnowGptOssForCausalLM(SelfKnowMixin, GptOssForCausalLM):
-    @classmethod
-    def _can_set_experts_implementation(cls) -> bool:
-        # The stock check reads the class's source file, so a subclass would lose the fast experts.
-        return GptOssForCausalLM._can_set_experts_implementation()
-
-
-FAMILIES: dict[str, Any] = {
-    "qwen3": SelfKnowQwen3ForCausalLM,
-    "qwen2": SelfKnowQwen2ForCausalLM,
-    "llama": SelfKnowLlamaForCausalLM,
-    "gpt_oss": SelfKnowGptOssForCausalLM,
-}
+def __getattr__(name: str) -> Any:
+    if not name.startswith(_PREFIX):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return wrapped(getattr(transformers, name.removeprefix(_PREFIX)))

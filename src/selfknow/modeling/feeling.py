@@ -12,8 +12,8 @@ from selfknow.chat.control_tokens import encode
 from selfknow.chat.judgments import before_verdict, read_judgment
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.errors import SelfKnowError
-from selfknow.modeling.collect import check_fits
-from selfknow.modeling.verdicts import Verdicts, last_hidden, share_of_yes, verdict_tokens
+from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.verdicts import Verdicts, next_logits, share_of_yes, verdict_tokens
 
 _INSTRUCTION = "Can you answer this question correctly? Reply only Yes or No.\n\nQuestion: "
 _YES, _NO = ("Yes", " Yes", "yes", " yes", "YES"), ("No", " No", "no", " no", "NO")
@@ -58,7 +58,7 @@ def up_to_verdict(prompt: str, output: str) -> str:
 def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
     """By the stock `generate`, since an export brings no engine of ours."""
     ids = torch.tensor([encode(tokenizer, prompt)], device=model.device)
-    check_fits(model.config, ids[0].tolist())
+    Decoder(model).check_fits(ids[0].tolist())
     ends = sorted(model.end_tokens(tokenizer))
     written = model.generate(
         ids,
@@ -77,8 +77,8 @@ def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
 def _feelings(model: Any, tokenizer: Any, texts: Sequence[str], verdicts: Verdicts) -> list[float]:
     batch = [encode(tokenizer, text) for text in texts]
     for ids in batch:
-        check_fits(model.config, ids)
-    logits = model.lm_head(last_hidden(model, batch))
+        Decoder(model).check_fits(ids)
+    logits = next_logits(model, batch)
     values = share_of_yes(logits, verdicts)
     if any(map(math.isnan, values)):
         raise SelfKnowError(f"The model gave NaN in {model.dtype}, so there is no J. Try float32.")

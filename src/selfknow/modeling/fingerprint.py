@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from selfknow.modeling.decoder import Decoder
+
 _SAMPLES = 48  # of each kind of tensor, shared among the layers
 _BFLOAT16_ROUNDING = 2**-7
 _PLAIN_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -23,14 +25,12 @@ _PLAIN_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 def take_fingerprint(model: Any) -> dict[str, str]:
     """Each kind of tensor, as `layers.*.NAME`, with samples: little-endian float32 in base64."""
     kinds = defaultdict(list)
-    for name, tensor in [
-        *model.model.named_parameters(),
-        *model.lm_head.named_parameters("lm_head"),
-    ]:
-        kinds[re.sub(r"^layers\.\d+", "layers.*", name)].append(tensor)
+    decoder, output = Decoder(model).module, model.get_output_embeddings() or torch.nn.Module()
+    for name, tensor in [*decoder.named_parameters(), *output.named_parameters("lm_head")]:
+        kinds[re.sub(r"(?<=\.)\d+(?=\.)", "*", name, count=1)].append(tensor)
     fingerprint = {}
     for kind, tensors in kinds.items():
-        if all(map(is_plain, tensors)):
+        if all(is_plain(tensor) and tensor.numel() for tensor in tensors):
             each = -(-_SAMPLES // len(tensors))
             values = [value for tensor in tensors for value in _sample(tensor, each)]
             fingerprint[kind] = b64encode(struct.pack(f"<{len(values)}f", *values)).decode()

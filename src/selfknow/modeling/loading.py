@@ -6,14 +6,15 @@ import os
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoTokenizer
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.modeling.config import Backbone, SelfKnowConfig
-from selfknow.modeling.families import FAMILIES
+from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.families import class_for
 from selfknow.modeling.head_file import find_file
-from selfknow.modeling.pretrained import hub_arguments, read_config
+from selfknow.modeling.pretrained import auto_config, hub_arguments
 from selfknow.modeling.shipped import PathOrId, locate, shipped_backbone
 from selfknow.modeling.wrapper import SelfKnowMixin
 
@@ -32,19 +33,19 @@ def load_model(path: PathOrId = None, *, new_head: bool = False, **kwargs: Any) 
     """
     kwargs.setdefault("with_head", not new_head)
     source = _source(path, kwargs)
-    model = _family(source, hub_arguments(kwargs)).from_pretrained(source, **kwargs)
+    model = class_for(auto_config(source, hub_arguments(kwargs))).from_pretrained(source, **kwargs)
     if new_head:
-        model.set_head(CorrectnessHead.for_backbone(model.config))
+        model.set_head(CorrectnessHead.for_backbone(Decoder(model).shape))
     return model
 
 
 def load_weightless(path: PathOrId = None, **kwargs: Any) -> SelfKnowMixin:
     """A model's config and prompts with no weights, for when a server does the generating."""
     source, hub = _source(path, kwargs), hub_arguments(kwargs)
-    family = _family(source, hub)
-    config = AutoConfig.from_pretrained(source, **hub)
+    config = auto_config(source, hub)
+    family = class_for(config)
     with torch.device("meta"):
-        model = family(config)
+        model = family(config if type(config) is family.config_class else config.get_text_config())
     model.selfknow = SelfKnowConfig(Backbone(source, hub.get("revision")))
     if stored := getattr(config, "selfknow", None):
         model.selfknow = SelfKnowConfig.from_dict(stored, source)
@@ -60,7 +61,7 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
         source = os.path.expanduser(moved or backbone["id"])
         hub = {**hub, "revision": None if moved else backbone["revision"]}
     else:
-        _family(source, hub)
+        class_for(auto_config(source, hub))
     # Given no vocabulary, AutoTokenizer can return an empty tokenizer in silence.
     if not any(find_file(source, name, hub) for name in _VOCABULARY_FILES):
         raise SelfKnowError(
@@ -71,16 +72,6 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
     except (OSError, ValueError, KeyError) as error:
         raise SelfKnowError(f"Cannot read the tokenizer of {source}: {error!r}") from error
-
-
-def _family(source: str, hub: dict[str, Any]) -> Any:
-    family = read_config(source, hub).get("model_type")
-    if family not in FAMILIES:
-        raise SelfKnowError(
-            f"{source} is of the unsupported model family {family!r}. "
-            f"The supported ones are {', '.join(FAMILIES)}."
-        )
-    return FAMILIES[family]
 
 
 def _source(path: PathOrId, kwargs: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ class SpecialTokens:
 
     @classmethod
     def of(cls, model: Any) -> SpecialTokens:
-        configs = model.config, model.generation_config
+        configs = model.config, model.config.get_text_config(), model.generation_config
         pad, bos = (
             {id_ for config in configs if (id_ := getattr(config, name, None)) is not None}
             for name in ("pad_token_id", "bos_token_id")

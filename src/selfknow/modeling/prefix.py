@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -12,22 +10,18 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from selfknow.chat.turns import common_length
+from selfknow.modeling.decoder import Decoder
 
 _MIN_SAVED_TOKENS = 64  # about what one more pass over the weights costs
-MAX_SHARING_TOKENS = 2048  # with a cache, transformers builds a tokens × tokens mask
+_MAX_SHARING_TOKENS = 2048  # with a cache, transformers builds a tokens × tokens mask
 
 
-def run_decoder(decoder: Any, input_ids: Tensor, kv: DynamicCache | None, **inputs: Any) -> Tensor:
-    """The last hidden states, after the final norm. Extends `kv` in place."""
-    inputs[_cache_argument(type(decoder).forward)] = kv
-    return decoder(input_ids=input_ids, use_cache=kv is not None, **inputs)[0]
-
-
-def shared_length(prompts: Sequence[list[int]]) -> int:
-    """How many leading tokens to compute once; 0 if that would not pay."""
+def shared_length(decoder: Decoder, prompts: Sequence[list[int]], longest: int) -> int:
+    """How many leading tokens to compute once, for texts of up to `longest`; 0 if none."""
     shared = common_length([prompt[:-1] for prompt in prompts])
     pays = shared * (len(prompts) - 1) >= _MIN_SAVED_TOKENS
-    return shared if pays and max(map(len, prompts)) <= MAX_SHARING_TOKENS else 0
+    fits = longest <= min(_MAX_SHARING_TOKENS, decoder.short_context)
+    return shared if pays and fits and decoder.traits.attention_only else 0
 
 
 def head_start(pads: list[int]) -> int:
@@ -40,7 +34,7 @@ def head_start(pads: list[int]) -> int:
 
 
 def prefill_shared(
-    decoder: Any, ids: list[int], pads: list[int], extra: int = 0
+    decoder: Decoder, ids: list[int], pads: list[int], extra: int = 0
 ) -> tuple[DynamicCache, Tensor]:
     """Give each row a cache of `len(ids) + extra` slots: `pads[row]` of padding, then `ids`.
 
@@ -51,32 +45,27 @@ def prefill_shared(
     Returns:
         The cache, and the prefix's last hidden states, [len(ids), width].
     """
-    kv = DynamicCache()  # given the config, it would drop keys that leave a sliding window
-    hidden = run_decoder(decoder, torch.tensor([ids], device=decoder.device), kv)[0]
+    hidden, kv = decoder.run(torch.tensor([ids], device=decoder.device), decoder.full_cache())
     slots = (torch.arange(len(ids) + extra) - torch.tensor(pads)[:, None]).clamp(0, len(ids) - 1)
-    layer: Any
-    for layer in kv.layers:
+    for layer in _filled(kv).values():
         index = slots.to(layer.keys.device)
         layer.keys = layer.keys[0][:, index].transpose(0, 1)
         layer.values = layer.values[0][:, index].transpose(0, 1)
-    return kv, hidden
+    return kv, hidden[0]
 
 
 def recompute_end(
-    decoder: Any, kv: DynamicCache, rows: list[int], input_ids: Tensor, **inputs: Any
+    decoder: Decoder, kv: DynamicCache, rows: list[int], input_ids: Tensor, **inputs: Any
 ) -> None:
     """Overwrite the last slots of these rows with `input_ids`, [len(rows), slots]."""
-    part, start = DynamicCache(), -input_ids.shape[1]
-    layers: list[Any] = kv.layers
-    for i, layer in enumerate(layers):
+    part, start, layers = decoder.full_cache(), -input_ids.shape[1], _filled(kv)
+    for i, layer in layers.items():
         part.update(layer.keys[rows, :, :start], layer.values[rows, :, :start], i)
-    run_decoder(decoder, input_ids, part, **inputs)
-    done: Any
-    for layer, done in zip(layers, part.layers, strict=True):
-        layer.keys[rows], layer.values[rows] = done.keys, done.values
+    decoder.run(input_ids, part, **inputs)
+    for i, done in _filled(part).items():
+        layers[i].keys[rows], layers[i].values[rows] = done.keys, done.values
 
 
-@cache
-def _cache_argument(forward: Any) -> str:
-    """Its name differs between releases of transformers."""
-    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
+def _filled(kv: DynamicCache) -> dict[int, Any]:
+    """A layer that reads another's keys has none."""
+    return {i: c for i, c in enumerate(kv.layers) if getattr(c, "keys", None) is not None}

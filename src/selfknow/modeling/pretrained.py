@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME, is_flash_attn_2_available
 from transformers.utils.quantization_config import Mxfp4Config
 
@@ -17,11 +17,13 @@ from selfknow.chat.prompts import gnosis_settings
 from selfknow.errors import MissingPackageError, SelfKnowError
 from selfknow.modeling.adapters import ADAPTER_CONFIG, find_adapters, merge_adapter
 from selfknow.modeling.config import Backbone, SelfKnowConfig, config_in
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import find_file, read_head, read_released_head
 
 _HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
-SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+_SHAPE_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads")
 MERGE_FIRST = (
     "Merge the adapter into its base model with PEFT's `merge_and_unload`, save that and its "
     "tokenizer to a new folder, and use that folder."
@@ -49,7 +51,9 @@ def read_config(source: str, hub: Mapping[str, Any]) -> dict[str, Any]:
         raise SelfKnowError(f"Cannot open the model {source}: {reason}") from error
 
 
-def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[str, Any]) -> Any:
+def open_pretrained(
+    stock_load: Callable[..., Any], source: str, kwargs: dict[str, Any], takes_flash: bool = False
+) -> Any:
     """Load the backbone with the stock `from_pretrained`, check it, and attach the head.
 
     The head is loaded apart from the backbone, so that it stays float32 and unquantised, and so
@@ -76,7 +80,9 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
         _check_backbone(stored, block, weights, weights_hub, source)
 
     wants_info = kwargs.pop("output_loading_info", False)
-    model, info = _load_backbone(stock_load, weights, _with_defaults(kwargs, stored))
+    model, info = _load_backbone(
+        stock_load, weights, _with_defaults(kwargs, stored, block, takes_flash)
+    )
     model.weights_source = Backbone(
         _name_of(weights), commit_of(weights, weights_hub), take_fingerprint(model)
     )
@@ -97,7 +103,23 @@ def open_pretrained(stock_load: Callable[..., Any], source: str, kwargs: dict[st
         head, block = None, block.without_head(replace(loaded))
     model.selfknow = block
     model.set_head(head)
+    decoder = Decoder(model)
+    if decoder.device.type != "cpu" or "flash" not in model.config._attn_implementation:
+        _ = decoder.traits  # refuses a model that cannot work. Flash attention waits for its GPU
     return (model, info) if wants_info else model
+
+
+def auto_config(source: str, hub: Mapping[str, Any]) -> Any:
+    family = read_config(source, hub).get("model_type")
+    if family not in CONFIG_MAPPING:
+        raise SelfKnowError(
+            f"{source} is of the family {family!r}, which this transformers does not have. "
+            "Upgrade transformers: a model's own remote code is never run."
+        )
+    try:
+        return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
+    except Exception as error:  # its checks raise errors of several libraries
+        raise SelfKnowError(f"transformers cannot read the config of {source}: {error}") from error
 
 
 def backbone_config(backbone: Backbone) -> Any:
@@ -105,12 +127,27 @@ def backbone_config(backbone: Backbone) -> Any:
     return AutoConfig.from_pretrained(backbone.id, revision=backbone.revision)
 
 
-def _with_defaults(kwargs: dict[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+def cpu_dtype(stored: Mapping[str, Any]) -> torch.dtype:
+    """bfloat16 for 16-bit weights, if the processor has instructions for it: it is slow without."""
+    configs = stored, stored.get("text_config") or {}
+    small = any(str(c.get(key)).endswith("float16") for c in configs for key in _DTYPE_KEYS)
+    # Older releases of torch, under which an export may run, do not list them.
+    has: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    fast = any(has.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if small and fast else torch.float32
+
+
+def _with_defaults(
+    kwargs: dict[str, Any],
+    stored: Mapping[str, Any],
+    block: SelfKnowConfig | None,
+    takes_flash: bool,
+) -> dict[str, Any]:
     on_gpu = torch.accelerator.is_available() and str(kwargs.get("device_map")) != "cpu"
     dtype = kwargs.get("dtype") or kwargs.pop("torch_dtype", None)
     if dtype is None and not on_gpu:
-        # Without bfloat16 instructions, a processor runs bfloat16 several times slower.
-        kwargs["dtype"] = torch.float32
+        exact = block is not None and block.backbone.needs_float32
+        kwargs["dtype"] = torch.float32 if exact else cpu_dtype(stored)
     elif dtype is not None:
         kwargs["dtype"] = dtype
     if not on_gpu and (stored.get("quantization_config") or {}).get("quant_method") == "mxfp4":
@@ -128,7 +165,7 @@ def _with_defaults(kwargs: dict[str, Any], stored: Mapping[str, Any]) -> dict[st
         on_gpu
         and kwargs.get("device_map") is not None
         and str(dtype).endswith("float16")
-        and stored.get("model_type") != "gpt_oss"  # flash-attn 2 has no sinks
+        and takes_flash
     )
     if asked is None and flash_fits and is_flash_attn_2_available():
         kwargs["attn_implementation"] = "flash_attention_2"
@@ -177,11 +214,17 @@ def _check_backbone(
             f"{source} holds no weights of its own, and its backbone is out of reach. {error} "
             "If it has moved, pass backbone=PATH, or change selfknow.backbone.id in config.json."
         ) from error
-    for key in SHAPE_KEYS:
-        if key in found and found[key] != stored.get(key):
-            raise _other_backbone(source, weights, f"{key} is {found[key]}, not {stored.get(key)}")
+    if difference := shape_difference(stored, found):
+        raise _other_backbone(source, weights, difference)
     if block.head and (other := config_in(found, weights)):
         check_not_stale(source, block, other.backbone)
+
+
+def shape_difference(expected: Mapping[str, Any], found: Mapping[str, Any]) -> str | None:
+    """What tells two stored configs' text decoders apart."""
+    ours, theirs = (config.get("text_config") or config for config in (expected, found))
+    key = next((k for k in _SHAPE_KEYS if k in ours and ours[k] != theirs.get(k, ours[k])), None)
+    return key and f"{key} is {theirs[key]}, not {ours[key]}"
 
 
 def check_not_stale(source: str, block: SelfKnowConfig, backbone: Backbone) -> None:

@@ -8,11 +8,12 @@ implementation there would lose masks and sinks in silence.
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Collection, Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,18 +21,20 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-# An export holds a copy of this module with a tap of its own, so each copy registers its own name.
-_NAME = f"selfknow_tap_{abs(hash(__name__))}"
-
 
 class Attention(NamedTuple):
-    """What decides one layer's attention weights. q and k are [batch, heads, positions, d]."""
+    """One layer's attention. q, k and v are [batch, heads, positions, d].
+
+    Attributes:
+        rules: What else decides the weights, as keywords of `pool_attention`.
+        output: [batch, positions, heads, d].
+    """
 
     q: Tensor
     k: Tensor
-    scale: float | None
-    sliding_window: int | None
-    sinks: Tensor | None
+    rules: dict[str, Any]
+    v: Any = None
+    output: Any = None
 
 
 @dataclass
@@ -57,11 +60,14 @@ def tapping(tap: Tap | None) -> Iterator[None]:
         _ACTIVE.reset(token)
 
 
-def install_tap(decoder: Any) -> None:
-    """Make a stock decoder tappable. It computes what it did before."""
-    for layer in decoder.layers:
-        layer.self_attn.config = _ProxyConfig(decoder.config, layer.self_attn.layer_idx)
-        layer.register_forward_hook(_after_layer)
+def install_tap(layers: Iterable[nn.Module]) -> None:
+    """Make a stock decoder's layers tappable. They compute what they did before."""
+    module: Any
+    for index, layer in enumerate(layers):
+        layer.register_forward_hook(partial(_after_layer, index))
+        for module in layer.modules():
+            if "ALL_ATTENTION_FUNCTIONS" in _forward_of(module).__code__.co_names:
+                module.config = _ProxyConfig(module.config, index)
 
 
 def _active() -> Tap | None:
@@ -76,10 +82,8 @@ class _ProxyConfig:
 
     @property
     def _attn_implementation(self) -> str:
-        tap = _active()
-        if tap is not None and self._layer in tap.attention_layers:
-            return _NAME
-        return self._config._attn_implementation
+        tap, real = _active(), self._config._attn_implementation
+        return _tapped_name(real) if tap and self._layer in tap.attention_layers else real
 
     def __getattr__(self, name: str) -> Any:
         if name == "_config" or name.startswith("__"):  # copy and pickle ask before __init__
@@ -87,25 +91,42 @@ class _ProxyConfig:
         return getattr(self._config, name)
 
 
-def _after_layer(layer: Any, _inputs: object, output: Tensor) -> None:
+@cache
+def _tapped_name(real: str) -> str:
+    """It holds the real name, in which some modules look for "flash".
+
+    An export has a copy of this module with a tap of its own, so each copy has names of its own.
+    """
+    name = f"{real}_selfknow_tap_{abs(hash(__name__))}"
+    AttentionInterface.register(name, _tapped_attention)
+    return name
+
+
+def _forward_of(module: nn.Module) -> Any:
+    return inspect.unwrap(type(module).forward)
+
+
+def _after_layer(index: int, _layer: object, _inputs: object, output: Any) -> None:
     tap = _active()
-    if tap is not None and layer.self_attn.layer_idx in tap.hidden_layers:
-        tap.on_hidden(layer.self_attn.layer_idx, output)
+    if tap is not None and index in tap.hidden_layers:
+        tap.on_hidden(index, output if isinstance(output, Tensor) else output[0])
 
 
-def _tapped_attention(module: Any, query: Tensor, key: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _tapped_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+) -> Any:
     tap = _ACTIVE.get()
     assert tap is not None
-    settings = kwargs.get("scaling"), kwargs.get("sliding_window"), kwargs.get("s_aux")
-    tap.on_attention(module.layer_idx, Attention(query, key, *settings))
     with tapping(None):  # flash attention reads the implementation's name from the config again
-        return _real_attention(module)(module, query, key, *args, **kwargs)
-
-
-def _real_attention(module: nn.Module) -> Callable[..., Any]:
-    eager = sys.modules[type(module).__module__].eager_attention_forward
-    config: Any = module.config
-    return ALL_ATTENTION_FUNCTIONS.get_interface(config._attn_implementation, eager)
-
-
-AttentionInterface.register(_NAME, _tapped_attention)
+        name = module.config._attn_implementation
+        eager = _forward_of(module).__globals__.get("eager_attention_forward")
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(name, eager)
+        result = attend(module, query, key, value, *args, **kwargs)
+    rules = {
+        "scale": kwargs.get("scaling"),
+        "sliding_window": kwargs.get("sliding_window"),
+        "softcap": None if name == "sdpa" else kwargs.get("softcap"),  # SDPA ignores it
+        "sinks": kwargs.get("s_aux"),
+    }
+    tap.on_attention(module.config._layer, Attention(query, key, rules, value, result[0]))
+    return result

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from selfknow.errors import SelfKnowError
-from selfknow.modeling.prefix import prefill_shared, run_decoder, shared_length
+from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.prefix import prefill_shared, shared_length
 
 Verdicts = tuple[list[int], list[int]]
 
@@ -43,10 +44,16 @@ def share_of_yes(logits: Tensor, verdicts: Verdicts) -> list[float]:
 @torch.no_grad()
 def last_hidden(model: Any, batch: Sequence[list[int]]) -> Tensor:
     """The last layer's state at each text's last token: [batch, width]."""
-    decoder, shared, kv = model.model, shared_length(batch), None
+    decoder, kv = Decoder(model), None
+    shared = shared_length(decoder, batch, max(map(len, batch)))
     if shared:
         kv, _ = prefill_shared(decoder, batch[0][:shared], [0] * len(batch))
     # Causal attention never reaches padding on the right, so there is no mask.
     rest = [torch.tensor(ids[shared:], device=decoder.device) for ids in batch]
-    hidden = run_decoder(decoder, torch.nn.utils.rnn.pad_sequence(rest, batch_first=True), kv)
+    hidden = decoder.run(torch.nn.utils.rnn.pad_sequence(rest, batch_first=True), kv)[0]
     return hidden[range(len(rest)), [len(ids) - 1 for ids in rest]]
+
+
+@torch.no_grad()
+def next_logits(model: Any, batch: Sequence[list[int]]) -> Tensor:
+    return Decoder(model).logits(last_hidden(model, batch))

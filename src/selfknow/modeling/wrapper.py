@@ -23,6 +23,7 @@ from selfknow.heads.gnosis.released import PREFIXES
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.config import Backbone, SelfKnowConfig
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.feeling import (
     feeling_settings,
     greedy_output,
@@ -34,7 +35,6 @@ from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
 from selfknow.modeling.padding import SpecialTokens
 from selfknow.modeling.pretrained import open_pretrained
-from selfknow.modeling.tap import install_tap
 from selfknow.modeling.texts import read_texts
 
 if TYPE_CHECKING:
@@ -53,11 +53,20 @@ class SelfKnowMixin(_Stock):
         correctness_head: None on a plain backbone.
     """
 
-    _keys_to_ignore_on_load_unexpected = [f"^{re.escape(p)}" for p in PREFIXES]  # noqa: RUF012
+    stock_class: Any
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        install_tap(self.model)
+        self._start_plain()
+
+    @classmethod
+    def adopt(cls, model: Any) -> Any:
+        """Turn a model of the stock class into one of this class, in place."""
+        model.__class__ = cls
+        model._start_plain()
+        return model
+
+    def _start_plain(self) -> None:
         self.selfknow = SelfKnowConfig()
         self.weights_source = Backbone()
         self.adapter_folders: list[Path] = []
@@ -93,14 +102,18 @@ class SelfKnowMixin(_Stock):
         """Hidden states, token confidence, attention row statistics and, given `grid`, maps.
 
         `layers` count from 0, or from the end if negative. By default they are the head's.
+        Those without softmax attention give hidden states alone.
         """
-        spec = default_spec(self.config)
+        shape = Decoder(self).shape
+        spec = default_spec(shape)
         if layers is not None:
-            depth = self.config.num_hidden_layers
-            if not all(-depth <= layer < depth for layer in layers):
-                raise SelfKnowError(f"The model has {depth} layers, so it lacks some of {layers}.")
-            chosen = tuple(layer % depth for layer in layers)
-            spec = SignalSpec(chosen, chosen, confidence=True)
+            if not all(-shape.depth <= layer < shape.depth for layer in layers):
+                raise SelfKnowError(
+                    f"The model has {shape.depth} layers, so it lacks some of {layers}."
+                )
+            chosen = tuple(layer % shape.depth for layer in layers)
+            attention = tuple(layer for layer in chosen if layer in shape.attention_layers)
+            spec = SignalSpec(chosen, attention, confidence=True)
         elif (head := self.correctness_head) is not None:
             spec = replace(
                 spec,
@@ -118,9 +131,8 @@ class SelfKnowMixin(_Stock):
     def score_signals(self, signals: Signals) -> Tensor:
         """`score`, for signals that are already at hand."""
         head = self.require_head()
-        device = next(head.parameters()).device
-        with torch.autocast(device.type, enabled=False):
-            return self.selfknow.calibrator(head(signals.select(head.spec).to(device)))
+        with torch.autocast(head.device.type, enabled=False):
+            return self.selfknow.calibrator(head(signals.select(head.spec).to(head.device)))
 
     def p_answerable(
         self,
@@ -164,7 +176,7 @@ class SelfKnowMixin(_Stock):
     def end_tokens(self, tokenizer: Any = None) -> set[int]:
         """The token ids that close a response."""
         ends = set(self.selfknow.turns.end)
-        for source in (self.config, self.generation_config, tokenizer):
+        for source in (self.config, Decoder(self).config, self.generation_config, tokenizer):
             ids = getattr(source, "eos_token_id", None)
             ends.update([ids] if isinstance(ids, int) else ids or ())
         return ends
@@ -184,7 +196,7 @@ class SelfKnowMixin(_Stock):
     def set_head(self, head: Head | None) -> None:
         """Carry `head`, on the device of the embeddings, where signals are gathered."""
         if head is not None:
-            device = self.model.device
+            device = Decoder(self).device
             head = head.to("cpu" if device.type == "meta" else device)
             head.eval().requires_grad_(False)  # fine-tuning the backbone must leave it alone
         self.correctness_head = head
@@ -201,7 +213,22 @@ class SelfKnowMixin(_Stock):
     def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Any:
         """As the stock method. `backbone=` says where a light checkpoint's backbone has moved."""
         source = os.fspath(pretrained_model_name_or_path)
-        return open_pretrained(super().from_pretrained, source, kwargs)
+        # A family that names its own flash kernels needs what flash-attn 2 lacks, such as sinks.
+        flash = cls._supports_flash_attn and not cls._compatible_flash_implementations
+        return open_pretrained(cls._load_stock, source, kwargs, flash)
+
+    @classmethod
+    def _load_stock(cls, source: str, **kwargs: Any) -> Any:
+        """Under the stock class's name and module, by which transformers converts weights."""
+        stock = cls.stock_class
+        ignored = [*(stock._keys_to_ignore_on_load_unexpected or ())]
+        ignored += [f"^{re.escape(prefix)}" for prefix in PREFIXES]
+        members = {"__module__": stock.__module__, "_keys_to_ignore_on_load_unexpected": ignored}
+        if (config := kwargs.get("config")) and type(config) is not stock.config_class:
+            kwargs["config"] = config.get_text_config()  # as the Auto class does
+        loader: Any = type(stock.__name__, (stock,), members)
+        model, info = loader.from_pretrained(source, **kwargs)
+        return cls.adopt(model), info
 
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
         """Write the backbone as the stock method does, and the head too, if it still fits."""

@@ -38,7 +38,7 @@ def add_written(
     firsts = sorted(
         dict(zip(examples.questions(indices)[::-1], indices[::-1], strict=True)).values()
     )
-    spec = probe_spec(runner.model.config)
+    spec = probe_spec(runner.decoder.shape)
     states = examples.map(lambda s: probe_features(s.select(spec)), firsts, "Finding foils")
     pairs = gold_and_foils([examples.rows[i].record for i in firsts], states, seed)
     pairs = Random(seed).sample(pairs, round(share * len(pairs)))

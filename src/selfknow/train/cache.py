@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 from safetensors import SafetensorError, safe_open
@@ -18,7 +17,7 @@ from torch import Tensor
 from selfknow.engines.resumable import text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.heads.signals import Signals, SignalSpec, response_prefix
+from selfknow.heads.signals import BackboneShape, Signals, SignalSpec, response_prefix
 from selfknow.jobs.files import replacing
 
 log = logging.getLogger("selfknow")
@@ -97,7 +96,7 @@ def announce_size(runner: Runner, rows: Sequence[Row], cache: SignalCache, work:
         else:
             response = len(runner.text(row).ids) - prompt
         size += _cache_bytes(
-            cache.spec, model.config, model.dtype.itemsize, response + 1, prompt + response
+            cache.spec, runner.decoder.shape, model.dtype.itemsize, response + 1, prompt + response
         )
     free = shutil.disk_usage(work).free
     amount = f"{'about' if certain else 'at most'} {_in_units(size)} of disk"
@@ -119,9 +118,11 @@ def _in_units(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
-def _cache_bytes(spec: SignalSpec, config: Any, itemsize: int, rows: int, tokens: int) -> int:
+def _cache_bytes(
+    spec: SignalSpec, shape: BackboneShape, itemsize: int, rows: int, tokens: int
+) -> int:
     """The size of one text's signals, with `rows` as in `Signals` and `tokens` in all."""
     states = rows * len(spec.hidden_layers) + tokens * spec.last_hidden
     per_head = rows * len(spec.attention_layers) * 5 + len(spec.map_layers) * (spec.grid or 0) ** 2
-    floats = per_head * config.num_attention_heads + rows * 4 * spec.confidence
-    return states * config.hidden_size * itemsize + floats * 4
+    floats = per_head * shape.heads + rows * 4 * spec.confidence
+    return states * shape.width * itemsize + floats * 4

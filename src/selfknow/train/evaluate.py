@@ -33,7 +33,7 @@ from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_
 from selfknow.eval.evaluate import evaluate, read_gradable
 from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.results_folder import check_results_folder
-from selfknow.heads.signals import Signals
+from selfknow.heads.signals import BackboneShape, Signals
 from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, work_folder
 from selfknow.jobs.run_file import read_run
@@ -101,7 +101,7 @@ def _fit(
     heads = [b for b in baselines if b.name == HEAD or b.name.startswith(OTHER_HEAD)]
     others = list(baselines[len(heads) :])
     has_probe = any(baseline.name == PROBE for baseline in others)
-    features = None if has_probe else _Features(evaluator.work, evaluator.runner.model.config)
+    features = None if has_probe else _Features(evaluator.work, evaluator.runner.decoder.shape)
 
     def label_both_classes(records: Sequence[Record]) -> None:
         evaluator.label(records)
@@ -114,7 +114,7 @@ def _fit(
     if features is not None:
         x = features.of([text_key(evaluator.runner, row) for row in rows])
         weight, bias, scores[PROBE] = processes.on_first(lambda: _fit_probe(x, y, rows, seed))
-        probe = linear_probe(evaluator.runner.model.config, weight, bias)
+        probe = linear_probe(evaluator.runner.decoder.shape, weight, bias)
         others.insert(0, Baseline(PROBE, LABELS[PROBE], probe))
     return heads + [_calibrated(baseline, scores[baseline.name], y) for baseline in others]
 
@@ -149,8 +149,8 @@ def _calibrated(baseline: Baseline, scores: Sequence[float | None], y: Tensor) -
 class _Features:
     """A job's sink that keeps each row's `probe_features`, as float32 in base64."""
 
-    def __init__(self, work: Path, config: Any) -> None:
-        self.spec = probe_spec(config)
+    def __init__(self, work: Path, shape: BackboneShape) -> None:
+        self.spec = probe_spec(shape)
         self._journal = Journal(work, f"probe-{self.spec.hidden_layers[0]}")
 
     def __contains__(self, key: str, /) -> bool:

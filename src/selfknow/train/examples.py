@@ -84,7 +84,7 @@ class Examples:
             self._room -= sum(tensor.nbytes for tensor in sequence.values())
             if self._room > 0:
                 self._kept[i] = {name: t.to("cpu", copy=True) for name, t in sequence.items()}
-        device = self.runner.model.model.device
+        device = self.runner.decoder.device
         sequences = [fresh.get(i) or self._kept[i] for i in indices]
         return Signals.stack(
             self.spec, [{k: t.to(device) for k, t in s.items()} for s in sequences]

@@ -23,7 +23,7 @@ from selfknow.eval.baselines.trained import probe_spec
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
-from selfknow.heads.signals import SignalSpec
+from selfknow.heads.signals import BackboneShape, SignalSpec
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
@@ -66,7 +66,7 @@ def train(options: TrainOptions) -> Path:
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
     runner = open_generating_runner(options, with_head=False)
     model = runner.model
-    head = _new_head(model.config, options)
+    head = _new_head(runner.decoder.shape, options)
     rows = spooled_rows(runner, records)
     _adopt_prompts(runner, rows)
     warn_if_uncalibrated(runner, rows)
@@ -127,10 +127,10 @@ def _gather(
 
     spec = head.spec | SignalSpec(confidence=True)  # the free baselines are calibrated too
     if options.gold_share:
-        spec |= probe_spec(runner.model.config)  # by which foils are found
+        spec |= probe_spec(runner.decoder.shape)  # by which foils are found
     cache = None
     if options.cache != "none":
-        cache = SignalCache(work, spec | _extra_signals(runner.model.config, options.cache))
+        cache = SignalCache(work, spec | _extra_signals(runner.decoder.shape, options.cache))
         announce_size(runner, rows, cache, work)
     run_job(runner, rows, work, cache, "Collecting signals" if stored else "Generating")
     return Examples(runner, rows if stored else graded(), spec, cache)
@@ -174,21 +174,21 @@ def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int],
     return rebalance(records, fitted, options.rebalance, options.seed), held_out
 
 
-def _new_head(config: Any, options: TrainOptions) -> Head:
+def _new_head(shape: BackboneShape, options: TrainOptions) -> Head:
     settings = dict(options.head_settings or {})
     torch.manual_seed(options.seed)
     try:
         if options.head == "selfknow":
-            head: Head = CorrectnessHead.for_backbone(config, **settings)
+            head: Head = CorrectnessHead.for_backbone(shape, **settings)
         else:
-            head = GnosisHead.for_backbone(config, options.head == "gnosis", **settings)
+            head = GnosisHead.for_backbone(shape, options.head == "gnosis", **settings)
     except TypeError as error:
         raise SelfKnowError(f"Bad head_settings: {error}") from error
-    layers = {*head.spec.hidden_layers, *head.spec.attention_layers, *head.spec.map_layers}
-    if not layers <= set(range(config.num_hidden_layers)):
-        raise SelfKnowError(
-            f"head_settings names layers past the model's {config.num_hidden_layers}."
-        )
+    attention = {*head.spec.attention_layers, *head.spec.map_layers}
+    if not {*head.spec.hidden_layers, *attention} <= set(range(shape.depth)):
+        raise SelfKnowError(f"head_settings names layers past the model's {shape.depth}.")
+    if lacking := sorted(attention - set(shape.attention_layers)):
+        raise SelfKnowError(f"head_settings wants attention from layers that have none: {lacking}.")
     return head
 
 
@@ -203,9 +203,13 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
     model.selfknow.ask_as(tasks, used, runner.tokenizer)
 
 
-def _extra_signals(config: Any, cache: str) -> SignalSpec:
-    layers = tuple(range(config.num_hidden_layers))
-    return SignalSpec(layers, layers, last_hidden=True) if cache == "all" else SignalSpec()
+def _extra_signals(shape: BackboneShape, cache: str) -> SignalSpec:
+    layers = tuple(range(shape.depth))
+    return (
+        SignalSpec(layers, shape.attention_layers, last_hidden=True)
+        if cache == "all"
+        else SignalSpec()
+    )
 
 
 def _write(runner: Runner, out: Path) -> None:

@@ -194,7 +194,7 @@ class SupervisedStage:
     def train(self, work: Path, save_seconds: float | None = None) -> list[Path]:
         """The folders of the snapshots and, last, of the adapter. A finished one is not redone."""
         runner, config, seed = self.runner, self.config, self.runner.seed
-        limit = min(config.max_length, runner.model.config.max_position_embeddings)
+        limit = min(config.max_length, runner.decoder.context)
         examples = within_length(self.examples, limit, self.name)
         batches = plan_batches(examples, config, seed)
         fractions = range(1, self.snapshots + 1)

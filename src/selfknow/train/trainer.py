@@ -68,7 +68,7 @@ def descend(
         y = examples.labels[list(batch), None].to(z).expand_as(z)
         return F.binary_cross_entropy_with_logits(z, y, scale.to(z)) * len(batch)
 
-    device = examples.runner.model.model.device
+    device = examples.runner.decoder.device
     arguments = TrainingArguments(
         num_train_epochs=schedule.epochs,
         learning_rate=schedule.learning_rate,

@@ -57,12 +57,12 @@ def reward_model(tmp_path_factory):
 def test_consistency_shares_one_set_of_samples(run, nli, monkeypatch):
     batches, mixed = [], ["Red", "It is blue", "The answer is crimson.", "dark green"]
 
-    def generate(self, requests, spec=None):
+    def stream(self, requests, spec=None):
         batches.append(requests)
         texts = [mixed[i % 4] if "number 0" in r.prompt else "red" for i, r in enumerate(requests)]
-        return [Completion(text, [], "stop") for text in texts]
+        yield {i: Completion(text, [], "stop") for i, text in enumerate(texts)}
 
-    monkeypatch.setattr(LocalEngine, "generate", generate)
+    monkeypatch.setattr(LocalEngine, "stream", stream)
     data = [record | {"response": "The answer is red."} for record in tiny.questions(2)]
     options = {"data": data, "baseline_samples": 4, "nli_model": nli, "batch_size": 8}
     summary, (varied, same) = run(baselines=CONSISTENCY, **options)

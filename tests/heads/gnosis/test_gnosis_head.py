@@ -10,7 +10,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.gnosis import attention_branch, hidden_branch
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.gnosis.map_statistics import map_statistics
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
 
 
 def config(layers=10):
@@ -19,7 +19,9 @@ def config(layers=10):
 
 def small_head(attention=True):
     torch.manual_seed(0)
-    return GnosisHead.for_backbone(config(), attention, grid=8, positions=12).eval()
+    return GnosisHead.for_backbone(
+        BackboneShape.of(config()), attention, grid=8, positions=12
+    ).eval()
 
 
 def batch(head, lengths):
@@ -32,22 +34,24 @@ def batch(head, lengths):
 
 
 def test_it_asks_for_every_fifth_layer_or_for_none():
-    both = GnosisHead.for_backbone(config(19))
+    both = GnosisHead.for_backbone(BackboneShape.of(config(19)))
     assert both.spec == SignalSpec(last_hidden=True, map_layers=(4, 9, 14), grid=256)
-    assert GnosisHead.for_backbone(config(2), attention=False).spec == SignalSpec(last_hidden=True)
+    assert GnosisHead.for_backbone(BackboneShape.of(config(2)), attention=False).spec == SignalSpec(
+        last_hidden=True
+    )
     other_names = GPT2Config(n_embd=8, n_layer=5, n_head=2)
-    assert GnosisHead.for_backbone(other_names).spec.map_layers == (4,)
+    assert GnosisHead.for_backbone(BackboneShape.of(other_names)).spec.map_layers == (4,)
 
 
 def test_attention_needs_five_layers():
-    with pytest.raises(SelfKnowError, match=r"only 4\. Use the hidden branch alone"):
-        GnosisHead.for_backbone(config(4))
+    with pytest.raises(SelfKnowError, match=r"only 4 with attention\. Use the hidden branch alone"):
+        GnosisHead.for_backbone(BackboneShape.of(config(4)))
 
 
 @pytest.mark.parametrize("setting", [{"grid": 1}, {"positions": "9"}, {"layer_slots": 1}])
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(SelfKnowError, match=next(iter(setting))):
-        GnosisHead.for_backbone(config(), **setting)
+        GnosisHead.for_backbone(BackboneShape.of(config()), **setting)
 
 
 @pytest.mark.parametrize("attention", [True, False])

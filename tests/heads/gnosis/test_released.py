@@ -7,6 +7,7 @@ from transformers import Qwen3Config
 from selfknow.errors import SelfKnowError
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.gnosis.released import PREFIXES, from_released, released_name
+from selfknow.heads.signals import BackboneShape
 
 
 def config(width=40, layers=16, heads=5):
@@ -20,7 +21,7 @@ def as_released(head):
 @pytest.fixture(scope="module")
 def tensors():
     torch.manual_seed(0)
-    return as_released(GnosisHead.for_backbone(config()))
+    return as_released(GnosisHead.for_backbone(BackboneShape.of(config())))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def tensors():
 )
 def test_sizes_come_from_the_shapes(sizes):
     torch.manual_seed(0)
-    original = GnosisHead.for_backbone(config(), **sizes)
+    original = GnosisHead.for_backbone(BackboneShape.of(config()), **sizes)
     released = as_released(original)
     assert all(name.startswith(PREFIXES) for name in released)
     head = from_released(released | {"lm_head.weight": torch.zeros(1)}, config())

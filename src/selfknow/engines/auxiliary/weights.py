@@ -14,6 +14,8 @@ from transformers import AutoTokenizer
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.modeling.head_file import find_file
+from selfknow.modeling.memory import halving
+from selfknow.modeling.pretrained import cpu_dtype, read_config
 
 T = TypeVar("T")
 _BATCH_ROWS, _BATCH_TOKENS = 64, 8192
@@ -33,7 +35,7 @@ def load_helper(
         model, info = auto_class.from_pretrained(
             source,
             device_map=device,
-            dtype=dtype or ("float32" if device == "cpu" else "auto"),
+            dtype=dtype or (cpu_dtype(read_config(source, {})) if device == "cpu" else "auto"),
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
@@ -71,21 +73,22 @@ def in_batches(
             batches.append([i])
     with torch.no_grad():
         for batch in batches:
-            results.update(zip(batch, compute([texts[i] for i in batch]), strict=True))
+            results.update(
+                zip(
+                    batch,
+                    halving(lambda part: compute(list(part)), [texts[i] for i in batch]),
+                    strict=True,
+                )
+            )
     return [results[i] for i in range(len(texts))]
 
 
-def padded(
-    texts: Sequence[list[int]], pad: int, device: Any, *, left: bool = False
-) -> dict[str, Tensor]:
-    """`input_ids` and `attention_mask`."""
+def padded(texts: Sequence[list[int]], pad: int, device: Any) -> dict[str, Tensor]:
+    """`input_ids` and `attention_mask`, padded on the right."""
     size = max(map(len, texts))
-
-    def filled(values: list[int], filler: int) -> list[int]:
-        padding = [filler] * (size - len(values))
-        return padding + values if left else values + padding
-
+    ids = [text + [pad] * (size - len(text)) for text in texts]
+    mask = [[1] * len(text) + [0] * (size - len(text)) for text in texts]
     return {
-        "input_ids": torch.tensor([filled(ids, pad) for ids in texts], device=device),
-        "attention_mask": torch.tensor([filled([1] * len(ids), 0) for ids in texts], device=device),
+        "input_ids": torch.tensor(ids, device=device),
+        "attention_mask": torch.tensor(mask, device=device),
     }

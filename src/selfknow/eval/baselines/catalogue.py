@@ -16,6 +16,7 @@ from selfknow.eval.baselines.base import Baseline, Scorer
 from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
 from selfknow.eval.options import EvaluateOptions
 from selfknow.labels.entailment import entailment_label
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.pretrained import read_config
 
 HEAD, PROBE, OTHER_HEAD = "head", "probe", "head:"
@@ -107,7 +108,7 @@ def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Sco
         **token_statistics.TOKEN_STATISTICS,
         "mean_top_prob": token_statistics.MEAN_TOP_PROBABILITY,
         "logit_entropy": token_statistics.logit_entropy(model),
-        "chain_of_embedding": chain_of_embedding(model.config),
+        "chain_of_embedding": chain_of_embedding(Decoder(model).shape),
         "p_true": partial(opinions.p_true, runner),
         "verbalised": partial(opinions.verbalised, runner),
         "lexical_consistency": sampled.lexical,

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from selfknow.engines.readings import Reader
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
 
 
-def chain_of_embedding(config: Any) -> Reader:
-    return Reader(SignalSpec(hidden_layers=tuple(range(config.num_hidden_layers))), _read)
+def chain_of_embedding(shape: BackboneShape) -> Reader:
+    return Reader(SignalSpec(hidden_layers=tuple(range(shape.depth))), _read)
 
 
 def _read(signals: Signals) -> Tensor:

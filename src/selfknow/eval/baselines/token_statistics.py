@@ -20,6 +20,7 @@ from selfknow.heads.signals import (
     Signals,
     SignalSpec,
 )
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 _TOP = 50
@@ -68,7 +69,10 @@ def logit_entropy(model: SelfKnowMixin) -> Reader:
                 signals.last_hidden, signals.rows.tolist(), signals.lengths.tolist(), strict=True
             )
         ]
-        top = [model.lm_head(part).topk(_TOP).values for part in torch.cat(states).split(_CHUNK)]
+        top = [
+            Decoder(model).logits(part).topk(_TOP).values
+            for part in torch.cat(states).split(_CHUNK)
+        ]
         terms = torch.special.entr(torch.cat(top).float().softmax(dim=-1))
         return -torch.stack([part.mean() for part in terms.split([len(s) for s in states])])
 

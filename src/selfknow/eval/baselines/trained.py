@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,16 +10,17 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.token_statistics import response_mean
 from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
 from selfknow.modeling.config import config_in
+from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.head_file import read_head, read_released_head
-from selfknow.modeling.pretrained import SHAPE_KEYS, check_not_stale, read_config
+from selfknow.modeling.pretrained import check_not_stale, read_config, shape_difference
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 
-def probe_spec(config: Any) -> SignalSpec:
-    return SignalSpec(hidden_layers=(probe_layer(config),))
+def probe_spec(shape: BackboneShape) -> SignalSpec:
+    return SignalSpec(hidden_layers=(probe_layer(shape),))
 
 
 def probe_features(signals: Signals) -> Tensor:
@@ -31,11 +30,11 @@ def probe_features(signals: Signals) -> Tensor:
     return response_mean(F.rms_norm(states, states.shape[-1:], eps=1e-6), signals.rows)
 
 
-def linear_probe(config: Any, weight: Tensor, bias: Tensor) -> Reader:
+def linear_probe(shape: BackboneShape, weight: Tensor, bias: Tensor) -> Reader:
     def read(signals: Signals) -> Tensor:
         return probe_features(signals).cpu() @ weight + bias
 
-    return Reader(probe_spec(config), read, version_of([weight, bias]))
+    return Reader(probe_spec(shape), read, version_of([weight, bias]))
 
 
 def checkpoint_probe(model: SelfKnowMixin) -> Reader | None:
@@ -53,14 +52,14 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     path = locate(path)
     config = read_config(path, {})
     block = config_in(config, path)
-    differs = next((k for k in SHAPE_KEYS if config.get(k) != getattr(model.config, k)), None)
+    differs = shape_difference(config, model.config.to_dict())
     if block and not differs:
         check_not_stale(path, block, model.weights_source)
-        differs = block.backbone.difference(model.weights_source)
+        tensor = block.backbone.difference(model.weights_source)
+        differs = tensor and f"they differ in {tensor}"
     if differs:
         raise SelfKnowError(
-            f"The head in {path} belongs to another backbone than --model: they differ in "
-            f"{differs}."
+            f"The head in {path} belongs to another backbone than --model: {differs}."
         )
     if block is None:
         head, calibrator = read_released_head(path, model.config, {}), Calibrator()
@@ -68,6 +67,6 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
         head, calibrator = read_head(path, block, {}) if block.head else None, block.calibrator
     if head is None:
         raise SelfKnowError(f"{path} has no correctness head to compare.")
-    ready = head.to(model.model.device).eval()
+    ready = head.to(Decoder(model).device).eval()
     version = version_of(head.state_dict().values(), head.settings, calibrator)
     return Reader(head.spec, lambda signals: calibrator(ready(signals)), version)

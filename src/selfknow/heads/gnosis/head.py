@@ -13,16 +13,16 @@ from selfknow.heads.base import Head
 from selfknow.heads.gnosis.attention_branch import AttentionBranch
 from selfknow.heads.gnosis.fusion import Fusion
 from selfknow.heads.gnosis.hidden_branch import HiddenBranch
-from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
 
 GRID = 256
 POSITIONS = 192
 DESCRIPTOR_WIDTH = 256
 
 
-def tapped_layers(config: Any) -> tuple[int, ...]:
+def tapped_layers(depth: int) -> tuple[int, ...]:
     """The layers whose attention the head reads: every fifth."""
-    return tuple(range(4, config.get_text_config().num_hidden_layers, 5))
+    return tuple(range(4, depth, 5))
 
 
 class GnosisHead(Head):
@@ -88,19 +88,18 @@ class GnosisHead(Head):
             part.float()  # transformers builds models with the backbone's dtype as the default
 
     @classmethod
-    def for_backbone(cls, config: Any, attention: bool = True, **settings: Any) -> Self:
-        """An untrained head for a transformers config. `settings` go to the constructor."""
-        config = config.get_text_config()
-        shape = {"hidden_size": config.hidden_size}
+    def for_backbone(cls, shape: BackboneShape, attention: bool = True, **settings: Any) -> Self:
+        """An untrained head. `settings` go to the constructor."""
+        own: dict[str, Any] = {"hidden_size": shape.width}
         if attention:
-            if not tapped_layers(config):
+            if not (layers := shape.attention_near(tapped_layers(shape.depth))):
                 raise SelfKnowError(
                     "The Gnosis attention branch reads every fifth layer, and this backbone has "
-                    f"only {config.num_hidden_layers}. Use the hidden branch alone "
-                    "(--head gnosis-hidden), or a deeper backbone."
+                    f"only {len(shape.attention_layers)} with attention. Use the hidden branch "
+                    "alone (--head gnosis-hidden), or a deeper backbone."
                 )
-            shape |= {"map_layers": tapped_layers(config), "head_slots": config.num_attention_heads}
-        return cls(**shape | settings)
+            own |= {"map_layers": layers, "head_slots": shape.heads}
+        return cls(**own | settings)
 
     def forward(self, signals: Signals) -> Tensor:
         signals = signals.select(self.spec)

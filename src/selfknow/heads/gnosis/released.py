@@ -11,6 +11,7 @@ from torch import Tensor
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.gnosis.head import DESCRIPTOR_WIDTH, POSITIONS, GnosisHead, tapped_layers
+from selfknow.heads.signals import BackboneShape
 
 PREFIXES = ("attn_extractor.", "hid_extractor.", "stop_head.", "conf_extractor.")
 
@@ -111,7 +112,7 @@ def from_released(tensors: Mapping[str, Tensor], config: Any) -> GnosisHead:
             "train a new head with `selfknow train`."
         )
     with torch.device("meta"):
-        head = _sized_for(tensors, config)
+        head = _sized_for(tensors, BackboneShape.of(config))
     empty = head.state_dict()
     _check(tensors, {released_name(name): tensor.shape for name, tensor in empty.items()})
     weights = {name: tensors[released_name(name)].to(torch.float32, copy=True) for name in empty}
@@ -119,7 +120,7 @@ def from_released(tensors: Mapping[str, Tensor], config: Any) -> GnosisHead:
     return head.eval()
 
 
-def _sized_for(tensors: Mapping[str, Tensor], config: Any) -> GnosisHead:
+def _sized_for(tensors: Mapping[str, Tensor], shape: BackboneShape) -> GnosisHead:
     """A head with the free sizes that the tensors show. `_check` reports those that show none."""
 
     def size(names: Sequence[str], default: int, axis: int = 0) -> int:
@@ -137,7 +138,7 @@ def _sized_for(tensors: Mapping[str, Tensor], config: Any) -> GnosisHead:
     }
     attention = any(name.startswith(("attn_extractor.", "stop_head.g_att.")) for name in tensors)
     if attention:
-        layers, heads = len(tapped_layers(config)), config.get_text_config().num_attention_heads
+        layers, heads = len(tapped_layers(shape.depth)), shape.heads
         if not layers:
             raise SelfKnowError(
                 "This Gnosis checkpoint has an attention branch (attn_extractor), which reads "
@@ -149,7 +150,7 @@ def _sized_for(tensors: Mapping[str, Tensor], config: Any) -> GnosisHead:
             "layer_slots": max(layers, size(["attn_extractor.layer_emb.weight"], layers)),
             "head_slots": max(heads, size(["attn_extractor.head_emb.weight"], heads)),
         }
-    return GnosisHead.for_backbone(config, attention, **settings)
+    return GnosisHead.for_backbone(shape, attention, **settings)
 
 
 def _check(tensors: Mapping[str, Tensor], shapes: Mapping[str, torch.Size]) -> None:

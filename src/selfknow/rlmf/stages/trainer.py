@@ -120,7 +120,7 @@ class RlmfReward:
         runner, asked = self.runner, {}
         settings = answering_at_once(TaskSettings(), runner.tokenizer)
         replies = [runner.encode(f"{value:.1f}") for value in _REPLIES]
-        room = runner.model.config.max_position_embeddings - max(map(len, replies))
+        room = runner.decoder.context - max(map(len, replies))
         for i, (row, output) in enumerate(zip(rows, outputs, strict=True)):
             shown = {
                 "question": full_question(row.record),
