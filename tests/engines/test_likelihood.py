@@ -5,12 +5,12 @@ import torch
 import selfknow
 from selfknow.engines.likelihood import log_likelihoods, pack, predict, runs_within
 
-SHARED = list(range(10, 30))  # longer than gpt-oss's window
+SHARED = list(range(10, 30))  # longer than any sliding window
 TEXTS = [[*SHARED, 40, 41, 42], [*SHARED, 40, 43], [*SHARED[:5], *range(60, 80)], [7, 8]]
 STARTS = [20, 21, 3, 1]
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAMILIES + tiny.OTHER_FAMILIES)
 def test_a_packed_batch_gives_what_each_text_does_alone(backbone_of, family):
     model = selfknow.load_model(backbone_of(family))
     predicted = predict(model, TEXTS, STARTS, temperature=0.7)
@@ -23,9 +23,27 @@ def test_a_packed_batch_gives_what_each_text_does_alone(backbone_of, family):
         torch.testing.assert_close(entropy, alone.entropy(), rtol=1e-4, atol=1e-4)
 
 
-def test_what_texts_share_is_packed_once(backbone):
-    inputs, _ = pack(selfknow.load_model(backbone), TEXTS)
+@pytest.mark.parametrize("family", ["qwen3", "gemma2", "olmo2", "gemma3"])
+def test_what_texts_share_is_packed_once(backbone_of, family):
+    inputs, _ = pack(selfknow.load_model(backbone_of(family)), TEXTS)
     assert inputs["input_ids"].shape == (1, 20 + 3 + 1 + 20 + 2)
+
+
+def test_texts_within_a_window_that_has_no_layer_types_are_still_packed(backbone_of):
+    model, texts = selfknow.load_model(backbone_of("mistral")), [[*SHARED[:7], n] for n in (40, 41)]
+    packed = pack(model, texts)
+    assert packed.inputs["input_ids"].shape == (1, 9)
+    alone = model(torch.tensor(texts)).logits[:, -1]
+    found = packed.logits(model, torch.tensor(packed.ends))
+    torch.testing.assert_close(found, alone, rtol=1e-4, atol=1e-4)
+
+
+def test_texts_on_both_sides_of_where_positions_are_rescaled_are_refused(tmp_path):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    changes = {"rope_parameters": rope, "original_max_position_embeddings": 16, "head_dim": 8}
+    model = selfknow.load_model(tiny.save_backbone(tmp_path, "phi3", **changes))
+    with pytest.raises(selfknow.SelfKnowError, match="rescales its positions past 16"):
+        predict(model, TEXTS, STARTS)
 
 
 def test_many_prompts_take_several_packs_and_keep_their_order(backbone):

@@ -5,6 +5,7 @@ import openai_server
 import pytest
 import tiny
 import torch
+from peft import PeftModel
 from train.test_processes import launch
 
 import selfknow
@@ -48,12 +49,26 @@ def by_length(monkeypatch):
     return calls
 
 
-def test_gpt_oss_goes_through_every_stage(backbone_of, tmp_path, by_length):
-    out = selfknow.fok.run(model=backbone_of("gpt_oss"), out=tmp_path / "o", **tiny.fok_settings())
+@pytest.mark.parametrize("family", ["gpt_oss", "phi3", "qwen3_moe", "qwen3_5_text", "gemma3"])
+def test_other_families_go_through_every_stage(backbone_of, tmp_path, by_length, family):
+    """With experts, fused projections, a sliding window, recurrent layers or a vision tower."""
+    backbone, settings = backbone_of(family), tiny.fok_settings(baselines="elical")
+    out = selfknow.fok.run(model=backbone, out=tmp_path / "out", **settings)
     assert [adapter["stage"] for adapter in adapters(out)] == STAGES
-    for folder in (out / "adapters").iterdir():
+    stock = tiny.auto_class(family).from_pretrained(backbone)
+    for folder in sorted((out / "adapters").iterdir()):
         assert all(delta.up.any() for delta in read_deltas(folder).values())
-    assert 0 < selfknow.load(out).p_answerable("Which planet?") < 1
+        stock = PeftModel.from_pretrained(stock, folder).merge_and_unload()
+    ids = torch.arange(10, 30)[None]
+    ours = selfknow.load_model(out, dtype="float32")(ids).logits
+    torch.testing.assert_close(ours, stock(ids).logits, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "mamba"])
+def test_a_model_that_takes_no_adapter_is_refused_before_any_work(backbone_of, tmp_path, family):
+    with pytest.raises(SelfKnowError, match=f"Cannot fine-tune .*{family}.*o_proj"):
+        selfknow.fok.run(model=backbone_of(family), out=tmp_path / "out", **tiny.fok_settings())
+    assert not list(tmp_path.iterdir())
 
 
 def test_stages_alone_and_a_killed_run_give_the_same_adapters(

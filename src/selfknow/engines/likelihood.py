@@ -3,6 +3,7 @@
 A batch is packed into one sequence as a tree of tokens, each of which attends to its ancestors
 alone. So there is no padding, and whatever texts begin with is computed once: an instruction, a
 question that several samples answer, or the opening that those samples share.
+Where a mask cannot keep the texts apart, as in recurrent layers, they are padded rows instead.
 """
 
 from __future__ import annotations
@@ -12,6 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from selfknow.errors import SelfKnowError
+from selfknow.modeling.decoder import Decoder
 
 _PACK_TOKENS = 1024  # beyond it, attention over the whole pack costs more than a pass saves
 T = TypeVar("T")
@@ -31,8 +36,60 @@ def runs_within(budget: int, items: Sequence[T], size: Callable[[T], int]) -> It
         yield run
 
 
-def pack(model: Any, texts: Sequence[Sequence[int]]) -> tuple[dict[str, Any], list[list[int]]]:
-    """The arguments for `model`'s forward pass, and where in them each text's tokens lie."""
+class Packed(NamedTuple):
+    """The arguments of a forward pass, and each text's places among its tokens, row after row."""
+
+    inputs: dict[str, Any]
+    paths: list[list[int]]
+
+    @property
+    def ends(self) -> list[int]:
+        return [path[-1] for path in self.paths]
+
+    def logits(self, model: Any, places: Tensor, wrapped: Any = None) -> Tensor:
+        """The model's own, [places, vocabulary]. Its output head is given those places alone.
+
+        `wrapped` is called in place of `model`: DDP synchronises only what passes through it.
+        """
+
+        def select(_: Any, given: tuple[Tensor]) -> Tensor:
+            return given[0].flatten(0, 1)[None, places.to(given[0].device)]
+
+        with model.get_output_embeddings().register_forward_pre_hook(select):
+            logits = (wrapped or model)(**self.inputs, use_cache=False).logits
+        if logits.shape[:2] != (1, len(places)):
+            raise SelfKnowError(f"{model.name_or_path} gets its logits without its output head.")
+        return logits[0]
+
+
+def pack(model: Any, texts: Sequence[Sequence[int]]) -> Packed:
+    decoder = Decoder(getattr(model, "get_base_model", lambda: model)())  # inside PEFT's wrapper
+    traits, longest = decoder.traits, max(map(len, texts))
+    if min(map(len, texts)) <= decoder.short_context < longest:
+        raise SelfKnowError(
+            f"This model rescales its positions past {decoder.short_context} tokens, so shorter "
+            "and longer texts cannot share a pass. Keep --max-length within that."
+        )
+    # Only a model that names its layers' types takes a mask for each of them.
+    kinds = set(getattr(decoder.config, "layer_types", None) or ())
+    windows = {window for window in traits.windows.values() if window < longest}
+    maskable = not windows or ("sliding_attention" in kinds and len(windows) == 1)
+    if (
+        maskable
+        and traits.attention_only
+        and len(traits.shape.attention_layers) == traits.shape.depth
+    ):
+        return _as_tree(decoder, texts, min(windows, default=None))
+    # Nothing causal reaches padding on the right, so there is no mask.
+    rows = pad_sequence(
+        [torch.tensor(ids, device=decoder.device) for ids in texts], batch_first=True
+    )
+    paths = [list(range(n * longest, n * longest + len(ids))) for n, ids in enumerate(texts)]
+    return Packed({"input_ids": rows}, paths)
+
+
+def _as_tree(decoder: Decoder, texts: Sequence[Sequence[int]], window: int | None) -> Packed:
+    device, dtype = decoder.device, decoder.module.dtype
     nodes: dict[tuple[int, int], int] = {}
     paths = []
     for ids in texts:
@@ -48,20 +105,19 @@ def pack(model: Any, texts: Sequence[Sequence[int]]) -> tuple[dict[str, Any], li
         sees[index[:, None], index] = positions[index, None] >= positions[index]
 
     def additive(allowed: Tensor) -> Tensor:  # eager attention takes no boolean mask
-        zeros = torch.zeros(1, 1, *allowed.shape, dtype=model.dtype, device=model.device)
-        return zeros.masked_fill_(~allowed.to(model.device), torch.finfo(model.dtype).min)
+        zeros = torch.zeros(1, 1, *allowed.shape, dtype=dtype, device=device)
+        return zeros.masked_fill_(~allowed.to(device), torch.finfo(dtype).min)
 
     mask: Any = additive(sees)
-    if "sliding_attention" in (getattr(model.config, "layer_types", None) or ()):
-        near = positions[:, None] - positions < model.config.sliding_window
+    if window:
+        near = positions[:, None] - positions < window
         mask = {"full_attention": mask, "sliding_attention": additive(sees & near)}
     inputs = {
-        "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
-        "position_ids": positions[None].to(model.device),
+        "input_ids": torch.tensor([[token for _, token in nodes]], device=device),
+        "position_ids": positions[None].to(device),
         "attention_mask": mask,
-        "use_cache": False,
     }
-    return inputs, paths
+    return Packed(inputs, paths)
 
 
 class Predictions(NamedTuple):
@@ -94,11 +150,12 @@ def predict(
     wrapped: Any = None,
     temperature: float = 1.0,
 ) -> Predictions:
-    """`wrapped` is called in place of `model`: DDP synchronises only what passes through it."""
-    inputs, paths = pack(model, [ids[:-1] for ids in texts])
-    wanted = [node for path, start in zip(paths, starts, strict=True) for node in path[start - 1 :]]
-    kept, rows = torch.tensor(wanted, device=model.device).unique(return_inverse=True)
-    logits = (wrapped or model)(**inputs, logits_to_keep=kept).logits[0]
+    packed = pack(model, [ids[:-1] for ids in texts])
+    wanted = [
+        at for path, start in zip(packed.paths, starts, strict=True) for at in path[start - 1 :]
+    ]
+    kept, rows = torch.tensor(wanted).unique(return_inverse=True)
+    logits = packed.logits(model, kept, wrapped)
     tails = [ids[start:] for ids, start in zip(texts, starts, strict=True)]
     return Predictions(
         (logits.float() / temperature).log_softmax(dim=-1),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +14,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from safetensors.torch import save as serialise
 
 from selfknow.errors import SelfKnowError
@@ -21,7 +23,13 @@ from selfknow.jobs import processes
 from selfknow.jobs.files import replacing
 from selfknow.jobs.options import Settings, option
 from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, read_deltas
+from selfknow.modeling.decoder import Decoder
 from selfknow.train.running import check_finite, quiet_arguments, save_error
+
+ATTENTION_OUTPUT = re.compile(
+    r"\blayers\.(\d+)\.\w*(attn|attention|mixer)\.(o_proj|out_proj|dense)$"
+)
+_ROUTER = re.compile(r"\.(gate|router)\b")
 
 
 @dataclass(kw_only=True)
@@ -80,12 +88,28 @@ def stage_config(
     return chosen
 
 
+def projections(model: Any, depth: float = 1.0) -> list[str]:
+    """The full names of what an adapter covers: the linear layers of attention and of dense MLPs.
+
+    Experts are bare parameters, routers stay frozen, and recurrent layers have kernels that read
+    their weights directly. A model with nothing else is refused. It needs no weights for this.
+    """
+    layers, names = Decoder(model).layers, {m: name for name, m in model.named_modules()}
+    chosen = layers[: math.floor(depth * len(layers) + 1e-3) + 1]
+    recurrent = tuple(f"{names[m]}." for m in chosen.modules() if hasattr(m, "A_log"))
+    linear = (names[m] for m in chosen.modules() if isinstance(m, torch.nn.Linear))
+    found = [n for n in linear if not n.startswith(recurrent) and not _ROUTER.search(n)]
+    if not any(map(ATTENTION_OUTPUT.search, found)):
+        raise SelfKnowError(
+            f"Cannot fine-tune {model.name_or_path} ({model.config.model_type}): adapters need "
+            "decoder `layers` whose attention ends in a linear projection, such as `o_proj`."
+        )
+    return found
+
+
 def add_lora(model: Any, config: StageConfig, seed: int, **settings: Any) -> Any:
-    """Wrap `model` in a fresh adapter on every linear projection of the chosen layers."""
-    layers = model.model.layers[: math.floor(config.depth * len(model.model.layers) + 1e-3) + 1]
-    linear = {n for layer in layers for n, m in layer.named_modules() if _is_projection(m)}
-    numbers = "|".join(map(str, range(len(layers))))
-    targets = rf"model\.layers\.({numbers})\.({'|'.join(sorted(linear))})"
+    """Wrap `model` in a fresh adapter on its `projections`."""
+    targets = "|".join(map(re.escape, projections(model, config.depth)))
     torch.manual_seed(seed)
     lora = LoraConfig(
         r=config.rank,
@@ -142,10 +166,11 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
 def add_rank(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
     """Write the adapter `source` to `folder`, with a change of rank 1 added to some projections."""
     config, tensors = json.loads((source / ADAPTER_CONFIG).read_bytes()), {}
+    prefix = next(iter(load_file(source / ADAPTER_WEIGHTS))).rpartition("layers.")[0]
     for name, (down, up) in read_deltas(source).items():
         more = deltas.get(name, Delta(torch.zeros_like(down[:1]), torch.zeros_like(up[:, :1])))
-        tensors[f"base_model.model.model.{name}.lora_A.weight"] = torch.cat([down, more.down])
-        tensors[f"base_model.model.model.{name}.lora_B.weight"] = torch.cat([up, more.up], dim=1)
+        tensors[f"{prefix}{name}.lora_A.weight"] = torch.cat([down, more.down])
+        tensors[f"{prefix}{name}.lora_B.weight"] = torch.cat([up, more.up], dim=1)
     config["r"] = config["lora_alpha"] = config["r"] + 1  # `up` is already scaled
     with replacing(folder) as draft:
         shutil.copytree(source, draft)
@@ -165,8 +190,3 @@ def is_saved(folder: Path) -> bool:
 
 def read_notes(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "notes.json").read_bytes())
-
-
-def _is_projection(module: torch.nn.Module) -> bool:
-    """gpt-oss's experts and router are bare parameters, so only its attention is adapted."""
-    return isinstance(module, torch.nn.Linear)

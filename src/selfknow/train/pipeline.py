@@ -28,7 +28,7 @@ from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.modeling.adapters import copy_adapter, subfolder
 from selfknow.modeling.config import Fok, SelfKnowConfig, Tuned
 from selfknow.modeling.writer import write_light
-from selfknow.train.lora import StageConfig
+from selfknow.train.lora import StageConfig, projections
 from selfknow.train.sft import length_error
 
 log = logging.getLogger("selfknow")
@@ -92,6 +92,7 @@ class Pipeline(ABC):
         command = f"{cls.method} {(stage or 'run').replace('_', '-')}"
         out, stages = _check_out(options, command), [stage] if stage else cls.stages
         with cls.open(options) as run:
+            projections(run.evaluator.weightless.model)  # refuses a model that has none
             run.check_lengths(stages)
             for name in stages:
                 getattr(run, name)()

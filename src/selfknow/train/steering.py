@@ -28,7 +28,7 @@ from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation
-from selfknow.train.lora import add_rank, is_saved
+from selfknow.train.lora import ATTENTION_OUTPUT, add_rank, is_saved
 
 FOLDS = 5
 _DEPTHS = (0.5, 0.6, 0.7)
@@ -62,8 +62,9 @@ def steer(
 ) -> Path:
     """The last adapter of `runner`'s model, with that rank. `context` is what decides `fit`."""
     adapter = runner.model.adapter_folders[-1]
-    adapted = sum(name.endswith("o_proj") for name in read_deltas(adapter))
-    names = [f"layers.{n}.self_attn.o_proj" for n in sorted({int(d * adapted) for d in _DEPTHS})]
+    found_in = filter(None, map(ATTENTION_OUTPUT.search, read_deltas(adapter)))
+    outputs = [match.string for match in sorted(found_in, key=lambda match: int(match[1]))]
+    names = list(dict.fromkeys(outputs[int(depth * len(outputs))] for depth in _DEPTHS))
     read = runner.identity, names, choice
     folder = adapter.with_name(f"adapter-{digest(read, texts, context)[:12]}")
     if processes.on_first(lambda: is_saved(folder)):
@@ -140,12 +141,12 @@ def _reading(x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]) -> 
     An adapter has no bias, so the constant must be read from the rows too. It also acts on every
     token, so each product is held near zero at the others, and from cancelling another's.
     """
-    z, scale = (x * scale).double(), scale.double()
-    own = torch.block_diag(*(part.T @ part for part in z.chunk(len(others), dim=1)))
+    z, scale, widths = (x * scale).double(), scale.double(), list(map(len, others))
+    own = torch.block_diag(*(part.T @ part for part in z.split(widths, dim=1)))
     elsewhere = torch.block_diag(*others) * scale.outer(scale) * len(z)
     penalty = own / 10 + elsewhere / 2 + torch.eye(z.shape[1]) * z.shape[1] / 100
     reads = torch.linalg.solve(z.T @ z + penalty, z.T @ wanted.double()) * scale
-    return reads.float().chunk(len(others))
+    return reads.float().split(widths)
 
 
 @torch.enable_grad()
@@ -153,7 +154,7 @@ def _directions(
     runner: Runner, choice: TokenChoice, names: Sequence[str], texts: list[list[int]]
 ) -> list[Tensor]:
     """For each projection, the shortest change to its output that adds one to the amount."""
-    widths = (runner.model.model.get_submodule(name).out_features for name in names)
+    widths = (runner.decoder.module.get_submodule(name).out_features for name in names)
     nudges = [torch.zeros(width, requires_grad=True) for width in widths]
 
     def nudge(place: int, x: Tensor, ends: Tensor) -> Tensor:
@@ -208,16 +209,20 @@ def _trace(
     `change`, given a projection's place, its input and the last rows, gives what to add to it.
     """
     model, inputs = runner.model, []
-    packed, paths = pack(model, texts)
-    ends = torch.tensor([path[-1] for path in paths])
+    packed = pack(model, texts)
+    ends = torch.tensor(packed.ends)
 
     def note(place: int, _: Any, given: tuple[Tensor], output: Tensor) -> Tensor:
-        inputs.append(given[0][0].float().cpu())
-        return output + change(place, inputs[-1], ends).to(output) if change else output
+        inputs.append(given[0].flatten(0, -2).float().cpu())
+        return (
+            output + change(place, inputs[-1], ends).to(output).view_as(output)
+            if change
+            else output
+        )
 
     with ExitStack() as hooks:
         for place, name in enumerate(names):
-            projection = model.model.get_submodule(name)
+            projection = runner.decoder.module.get_submodule(name)
             hooks.enter_context(projection.register_forward_hook(partial(note, place)))
-        logits = model(**packed, logits_to_keep=ends.to(model.device)).logits[0]
-    return logits[:, choice.tokens].float().cpu(), inputs, paths
+        logits = packed.logits(model, ends)
+    return logits[:, choice.tokens].float().cpu(), inputs, packed.paths

@@ -7,10 +7,13 @@ import selfknow
 NAMES = ["mean_top_prob", "logit_entropy", "chain_of_embedding"]
 
 
-@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize(
+    ("family", "stored"), [("qwen3", True), ("qwen3", False), ("gemma2", True), ("granite", False)]
+)
 @torch.no_grad()
-def test_scores_follow_their_definitions(backbone, tmp_path, stored):
-    data = tiny.questions(3)
+def test_scores_follow_their_definitions(backbone_of, tmp_path, family, stored):
+    """Gemma 2 caps what its output head gives, and Granite scales it."""
+    backbone, data = backbone_of(family), tiny.questions(3)
     if stored:
         data = [r | {"response": t} for r, t in zip(data, ["red", "It is blue.", ""], strict=True)]
     selfknow.evaluate(model=backbone, data=data, baselines=NAMES, max_new_tokens=4, out=tmp_path)

@@ -8,6 +8,7 @@ from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.config import WarmUpConfig
 from selfknow.rlmf.stages import confidence
+from selfknow.rlmf.stages.regression import Digit
 from selfknow.rlmf.stages.warm_up import tagged_example
 from selfknow.train.sft import SupervisedStage
 from selfknow.train.steering import _read
@@ -37,7 +38,21 @@ def test_the_solved_confidence_carries_over_to_new_questions(warmed, tmp_path):
     runner, new = base.then("sft", solved).open(), [example for _, example in examples[48:]]
     texts = [example.ids[: example.digits[0].place] for example in new]
     middles = 0.5 + torch.tensor(_read(runner, confidence._choice(runner, SPREAD), [], texts))[:, 0]
-    assert middles.view(-1, 2).mean(dim=0).tolist() == pytest.approx([0.1, 0.9], abs=0.2)
+    before = _read(base.then("sft", folder).open(), confidence._choice(runner, SPREAD), [], texts)
+    errors = [
+        (c - torch.tensor([0.1, 0.9] * 12)).abs().mean()
+        for c in (middles, 0.5 + torch.tensor(before)[:, 0])
+    ]
+    assert errors[0] < errors[1] / 2
+
+
+def test_the_fit_recovers_a_linear_g_and_allows_for_what_is_already_stated():
+    generator = torch.Generator().manual_seed(0)
+    x, stated = torch.randn(400, 4, generator=generator), torch.linspace(-0.1, 0.1, 400)
+    missing = 0.05 + x @ torch.tensor([0.1, -0.1, 0, 0])
+    digits = [Digit(0, g, 1.0) for g in (0.5 + stated + missing).tolist()]
+    found = confidence._fit(list(range(400)), digits, x, stated)
+    torch.testing.assert_close(found.float(), missing, rtol=0, atol=0.005)
 
 
 def test_too_few_questions_leave_the_adapter_as_it_is(warmed, tmp_path, caplog):

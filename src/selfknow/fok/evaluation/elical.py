@@ -36,7 +36,7 @@ class EliCal(NamedTuple):
         self, evaluator: FokEvaluator, runner: Runner, records: Sequence[Record]
     ) -> list[float]:
         """`runner` has the adapter merged."""
-        if len(self.weight) != runner.model.config.hidden_size:
+        if len(self.weight) != runner.decoder.config.hidden_size:
             raise SelfKnowError("The EliCal head is for a model of another width than --model.")
 
         def read(batch: list[str]) -> list[float]:

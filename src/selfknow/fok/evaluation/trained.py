@@ -56,7 +56,7 @@ def fit_elical(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> 
         for record in evaluator.answers(runner, taught, "EliCal: labels")
         if record["correct"] is not None
     ]
-    head = torch.nn.Linear(runner.model.config.hidden_size, 1, device=runner.model.device)
+    head = torch.nn.Linear(runner.decoder.config.hidden_size, 1, device=runner.model.device)
     for parameter in head.parameters():
         torch.nn.init.zeros_(parameter)
     runner.model.add_module(_HEAD, head)
@@ -77,8 +77,9 @@ def fit_elical(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> 
 
 
 def _head_loss(model: Any, wrapped: Any, examples: Batch) -> Tensor:
-    inputs, paths = pack(model, [example.ids[:-1] for example in examples])
-    hidden = wrapped(**inputs, logits_to_keep=1, output_hidden_states=True).hidden_states[-1][0]
-    logits = getattr(model, _HEAD)(hidden[[path[-1] for path in paths]].float())[:, 0]
+    packed = pack(model, [example.ids[:-1] for example in examples])
+    output = wrapped(**packed.inputs, use_cache=False, logits_to_keep=1, output_hidden_states=True)
+    hidden = output.hidden_states[-1].flatten(0, 1)[packed.ends]
+    logits = getattr(model, _HEAD)(hidden.float())[:, 0]
     labels = logits.new_tensor([example.ids[-1] for example in examples])
     return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")

@@ -14,6 +14,7 @@ from selfknow.engines.checkpoints import Checkpoint
 from selfknow.errors import SelfKnowError
 from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.modeling.adapters import Delta, checksum, read_deltas
+from selfknow.modeling.decoder import Decoder
 from selfknow.train.lora import StageConfig
 from selfknow.train.sft import Batch, Example, SupervisedStage, weighted_cross_entropy
 
@@ -87,7 +88,7 @@ class FrozenStates:
         self.active = 0
         states = list(map(read_deltas, folders))
         for name in states[0] if states else ():
-            module = model.model.get_submodule(name)
+            module = Decoder(model).module.get_submodule(name)
             deltas = [Delta(*(t.to(module.weight) for t in state[name])) for state in states]
             module.register_forward_hook(partial(self._add, deltas))
 
