@@ -18,6 +18,7 @@ from selfknow.data.writers import record_line
 from selfknow.engines.resumable import text_key
 from selfknow.engines.setup import open_generating_runner
 from selfknow.heads.correctness import default_spec
+from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.train.cache import SignalCache
 from selfknow.train.options import TrainOptions
@@ -43,15 +44,25 @@ def fitting(device: torch.device, quick: bool) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = _save_backbone(folder / "model", SHAPE_8B)
-        for head, length, counts in [
-            ("selfknow", tokens, (4, 40)),
-            ("gnosis-hidden", tokens, (4, 40)),
-            ("selfknow", 8 * tokens, (4,)),
+        for head, length, counts, batch in [
+            ("selfknow", tokens, (4, 40), 32),
+            ("gnosis-hidden", tokens, (12, 120), 36),
+            ("gnosis", tokens, (4,), 36),
+            ("selfknow", 8 * tokens, (4,), 1),  # such a row is a micro-batch in any case
         ]:
             texts = [{"prompt": "w0", "response": f"w{i} " * length, "correct": i} for i in (0, 1)]
             _cache_signals(model, texts, head, folder / "work")
             flags = ["--model", model, "--work-dir", folder / "work", "--dtype", "bfloat16"]
-            flags += ["--head", head, "--epochs", 0.3, "--device", "cpu"]
+            flags += [
+                "--head",
+                head,
+                "--epochs",
+                0.1,
+                "--train-batch-size",
+                batch,
+                "--device",
+                "cpu",
+            ]
             peaks = {}
             for count in counts:
                 rows = (texts[i % 2] | {"question": f"Why {i}?"} for i in range(count))
@@ -115,18 +126,22 @@ def _save_backbone(folder: Path, shape: dict[str, int]) -> Path:
 def _cache_signals(model: Path, texts: list[dict], head: str, work: Path) -> None:
     options = TrainOptions(model=model, dtype="bfloat16", device="cpu")
     runner = open_generating_runner(options, with_head=False)
-    config, ours = runner.model.config, head == "selfknow"
-    spec = default_spec(config) if ours else SignalSpec(confidence=True, last_hidden=True)
+    shape, spec = runner.decoder.shape, SignalSpec(confidence=True)
+    if head == "selfknow":
+        spec |= default_spec(shape)
+    else:
+        spec |= GnosisHead.for_backbone(shape, attention=head == "gnosis").spec
     for row in runner.rows([dict(text) for text in texts]):
         text = runner.text(row)
         rows, length = text.end - text.start + 1, text.end
         signals = Signals(spec, torch.tensor([rows]), torch.tensor([length]))
         signals.token_confidence = torch.rand(1, rows, 4)
-        if ours:
-            shape = 1, rows, len(spec.hidden_layers), config.hidden_size
-            signals.hidden_states = torch.randn(shape, dtype=torch.bfloat16)
-            heads = config.num_attention_heads
-            signals.row_stats = torch.rand(1, rows, len(spec.attention_layers), heads, 5)
-        else:
-            signals.last_hidden = torch.randn(1, length, config.hidden_size, dtype=torch.bfloat16)
+        if spec.hidden_layers:
+            size = 1, rows, len(spec.hidden_layers), shape.width
+            signals.hidden_states = torch.randn(size, dtype=torch.bfloat16)
+            signals.row_stats = torch.rand(1, rows, len(spec.attention_layers), shape.heads, 5)
+        if spec.last_hidden:
+            signals.last_hidden = torch.randn(1, length, shape.width, dtype=torch.bfloat16)
+        if spec.grid:
+            signals.maps = torch.rand(1, len(spec.map_layers), shape.heads, spec.grid, spec.grid)
         SignalCache(work, spec).add([text_key(runner, row)], signals)

@@ -70,7 +70,7 @@ class Examples:
         if self.cache is not None:  # the backbone would read the whole response, cut or not
             response = self.response_length(index)
         cells = len(self.spec.map_layers) * (self.spec.grid or 0) ** 2
-        tokens = cells * self.runner.model.config.num_attention_heads // _CELLS_A_TOKEN
+        tokens = cells * self.runner.decoder.shape.heads // _CELLS_A_TOKEN
         if self.spec.hidden_layers:
             tokens += response + 1
         if self.spec.last_hidden:  # one layer, which the head narrows at once
