@@ -1,5 +1,6 @@
 import copy
 import json
+import sys
 import tracemalloc
 
 import pytest
@@ -12,22 +13,24 @@ from selfknow.data.spool import Spool
 
 
 def test_a_kept_record_behaves_as_the_dict_does():
-    plain = {"b": [1], "\ud800": None, "a": 7, "hook": lambda: 0}
+    plain = {"b": [1] * 100, 0: "\ud800" * 100, "a": 7, "hook": lambda: 0}
     kept = Spool().keep(plain)
     twin = kept.copy()
     for record in (plain, kept):
         record.update(b="new", c=(1, 2))
         record["a"] = record.pop("a") + 1
     assert list(kept.items()) == list(plain.items())
-    assert (twin["b"], "c" in twin, len(twin)) == ([1], False, 4)
-    assert type(copy.deepcopy(kept)) is type(kept | {}) is dict
+    assert (twin["b"], "c" in twin, len(twin)) == ([1] * 100, False, 4)
+    assert type(copy.deepcopy(kept)) is type(kept | {}) is type({} | kept) is dict
+    assert kept | {} == {} | kept == plain
 
 
-def test_a_full_disk_is_named():
-    spool = Spool()
-    spool.query("PRAGMA max_page_count = 8")
-    with pytest.raises(SelfKnowError, match="TMPDIR"):
-        spool.keep({"response": "so " * 100_000})
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_is_named(monkeypatch):
+    with open("/dev/full", "r+b", buffering=0) as full:
+        monkeypatch.setattr(Spool, "_file", full)
+        with pytest.raises(SelfKnowError, match=r"No space.*TMPDIR"):
+            Spool().keep({"response": "so " * 100})
 
 
 def test_the_command_line_writes_what_the_functions_return(checkpoint, tmp_path):

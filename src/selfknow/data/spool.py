@@ -1,81 +1,92 @@
-"""Dicts whose values lie in a temporary database, so that a corpus need not fit in memory."""
+"""Dicts whose long values lie in a temporary file, so that a corpus need not fit in memory."""
 
 from __future__ import annotations
 
+import os
 import pickle
-import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, MutableMapping
-from itertools import count
-from typing import Any, cast
+from collections import UserDict
+from collections.abc import Mapping
+from functools import cached_property
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple, cast
 
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 
+_SHORT = 128  # bytes, about what it takes to note a value's place
+_ON_DISK = "/var/tmp"  # where /tmp may be memory
+
+
+class _Place(NamedTuple):
+    start: int
+    size: int
+
 
 class Spool:
-    """SQLite holds its first 2 MB in memory, and the rest in a file that not even a kill leaves."""
+    """A nameless file, which not even a kill leaves behind."""
 
     def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)
         self._lock = threading.Lock()  # graders run in threads
-        self.numbers = count()
-        self.unpicklable: list[Any] = []
-        weakref.finalize(self, self._database.close)
-        self.query("CREATE TABLE entries (dict, key, value, UNIQUE (dict, key))")
 
     def keep(self, record: Mapping[str, Any]) -> Record:
         """A copy of the record that serves in its place."""
-        kept = SpooledDict(self)
-        kept.update(record)
-        return cast(Record, kept)
+        return cast(Record, SpooledDict(self, record))
 
-    def query(self, sql: str, *values: Any) -> list[Any]:
+    def store(self, value: Any) -> Any:
+        """What `load` needs to give the value back."""
+        try:
+            rest = pickle.dumps(value)
+        except Exception:  # rows given in Python may carry anything along
+            return value
+        if len(rest) <= _SHORT:
+            return value
         try:
             with self._lock:
-                return self._database.execute(sql, values).fetchall()
-        except sqlite3.OperationalError as error:
+                place = _Place(self._file.seek(0, os.SEEK_END), len(rest))
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+        except OSError as error:
             raise SelfKnowError(
-                f"Cannot keep the records in a temporary file ({error}). If the disk is full, free "
-                "some space, or set TMPDIR to a folder on another."
+                f"Cannot keep the records in a temporary file: {error.strerror}. Free some space, "
+                "or set TMPDIR to a folder on another disk."
             ) from error
+        return place
+
+    def load(self, stored: Any) -> Any:
+        if type(stored) is not _Place:
+            return stored
+        with self._lock:
+            self._file.seek(stored.start)
+            return pickle.loads(self._file.read(stored.size))
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        ours = "TMPDIR" not in os.environ and os.access(_ON_DISK, os.W_OK)
+        file = TemporaryFile(buffering=0, dir=_ON_DISK if ours else None)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
 
-class SpooledDict(MutableMapping[str, Any]):
-    """Each read gives a fresh copy of the value, so change a value by assigning to its key."""
+class SpooledDict(UserDict[str, Any]):
+    """A read may give a fresh copy of the value, so change a value by assigning to its key."""
 
-    __slots__ = ("_number", "_spool")
-
-    def __init__(self, spool: Spool) -> None:
-        self._spool, self._number = spool, next(spool.numbers)
+    def __init__(self, spool: Spool, values: Mapping[str, Any] | None = None) -> None:
+        self._spool = spool
+        super().__init__(values)
 
     def __getitem__(self, key: str) -> Any:
-        for (value,) in self._at("SELECT value FROM entries WHERE dict = ? AND key = ?", key):
-            return self._spool.unpicklable[value] if type(value) is int else pickle.loads(value)
-        raise KeyError(key)
+        return self._spool.load(self.data[key])
 
     def __setitem__(self, key: str, value: Any) -> None:
-        try:
-            stored: bytes | int = pickle.dumps(value)
-        except Exception:  # rows given in Python may carry anything along
-            stored = len(self._spool.unpicklable)
-            self._spool.unpicklable.append(value)
-        upsert = "ON CONFLICT (dict, key) DO UPDATE SET value = excluded.value"
-        self._at(f"INSERT INTO entries VALUES (?, ?, ?) {upsert}", key, stored)
+        self.data[key] = self._spool.store(value)
 
-    def __delitem__(self, key: str) -> None:
-        self._at("DELETE FROM entries WHERE dict = ? AND key = ?", key)
-
-    def __iter__(self) -> Iterator[str]:
-        sql = "SELECT key FROM entries WHERE dict = ? ORDER BY rowid"
-        return (k.decode(errors="surrogatepass") for (k,) in self._spool.query(sql, self._number))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __or__(self, other: Mapping[str, Any]) -> Record:
+    def __or__(self, other: Any) -> Any:
         return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A deep copy, as a user's grader gets, is a plain dict."""
@@ -84,8 +95,5 @@ class SpooledDict(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def copy(self) -> Record:
-        return self._spool.keep(self)
-
-    def _at(self, sql: str, key: str, *more: Any) -> list[Any]:
-        return self._spool.query(sql, self._number, str(key).encode(errors="surrogatepass"), *more)
+    def copy(self) -> Any:
+        return self.__copy__()  # which shares the places, where UserDict's would write anew

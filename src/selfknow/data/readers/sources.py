@@ -84,7 +84,7 @@ def read_records(
         limit: The most rows to return. Several sources share it evenly.
         seed: Orders the sources that ask for ``shuffle``.
         quiet: Whether to leave out that line and its warnings, as for data that was read before.
-        spooled: Whether to keep the records' values on disk.
+        spooled: Whether to keep the records' long values on disk.
 
     Raises:
         SelfKnowError: For any fault in the data, naming the place.
