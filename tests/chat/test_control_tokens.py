@@ -6,6 +6,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from selfknow.chat.control_tokens import encode, encode_document, escape
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.judgments import INSTRUCTION
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.thoughts import (
@@ -28,7 +29,7 @@ def controls(text):
 
 def rendered(question, **settings):
     asking = TaskSettings(**settings)
-    return asking.render(TOKENIZER, asking.messages(question))
+    return asking.render(TOKENIZER, asking.messages(Conversation.ask(question)))
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

@@ -3,6 +3,7 @@ import tiny
 from tiny import harmony_tokenizer
 
 from selfknow import SelfKnowError
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.prompts import (
     TaskSettings,
     as_final_answer,
@@ -14,18 +15,22 @@ from selfknow.chat.prompts import (
 def test_a_lone_user_message_gets_the_prompt_and_a_conversation_does_not():
     settings = TaskSettings("Be brief.", [["1+1?", "2"]])
     lone = [{"role": "user", "content": "Why?"}]
-    contents = [message["content"] for message in settings.messages("Why?", ["So", "No"])]
+    contents = [
+        message["content"] for message in settings.messages(Conversation.ask("Why?", ["So", "No"]))
+    ]
     assert contents == ["Be brief.", "1+1?", "2", "Why?\n\nA. So\nB. No"]
-    assert settings.messages(lone) == settings.messages("Why?")
+    assert settings.messages(Conversation.ask(lone)) == settings.messages(Conversation.ask("Why?"))
     chat = [{"role": "system", "content": "Be rude."}, *lone]
-    assert settings.messages(chat) == chat
-    assert settings.messages(chat, ["So"])[-1]["content"] == "Why?\n\nA. So"
+    assert settings.messages(Conversation.ask(chat)) == chat
+    assert settings.messages(Conversation.ask(chat, ["So"]))[-1]["content"] == "Why?\n\nA. So"
 
 
 def test_a_question_that_opens_with_whitespace_does_not_hide_its_turn():
     tokenizer, settings = tiny.tokenizer(), TaskSettings(examples=[["1+1?", "2"]])
     tokenizer.add_tokens(["\n "])  # real vocabularies merge whitespace so
-    prompt = tokenizer.encode(settings.render(tokenizer, settings.messages(" Why?")))
+    prompt = tokenizer.encode(
+        settings.render(tokenizer, settings.messages(Conversation.ask(" Why?")))
+    )
     assert template_marks(tokenizer, [settings]).response_start([*prompt, 7]) == len(prompt)
 
 
@@ -41,12 +46,14 @@ def test_a_question_that_opens_with_whitespace_does_not_hide_its_turn():
 )
 def test_bad_questions_are_named(question, cause):
     with pytest.raises(SelfKnowError, match=cause):
-        TaskSettings().messages(question)
+        TaskSettings().messages(Conversation.ask(question))
 
 
 def test_a_response_in_channels_starts_at_its_first_channel():
     tokenizer, settings = harmony_tokenizer(), TaskSettings("Be brief.", [["1+1?", "2"]])
-    prompt = tokenizer.encode(settings.render(tokenizer, settings.messages("Why?")))
+    prompt = tokenizer.encode(
+        settings.render(tokenizer, settings.messages(Conversation.ask("Why?")))
+    )
     response = tokenizer.encode(
         "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>So."
     )

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import selfknow
-from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.model_versions import auxiliary_version
 
 
 def change_a_row(folder, token):
@@ -30,11 +30,11 @@ def test_the_cache_notices_a_change_of_a_few_weights(tmp_path):
 
     before, versions = (
         scores("results"),
-        [helper_version(str(m), None, tmp_path) for m in (backbone, head)],
+        [auxiliary_version(str(m), None, tmp_path) for m in (backbone, head)],
     )
     change_a_row(backbone, tiny.tokenizer().convert_tokens_to_ids("."))
     assert scores("results") == pytest.approx(scores("fresh"), abs=1e-9) != before
-    assert not {helper_version(str(m), None, tmp_path) for m in (backbone, head)} & set(versions)
+    assert not {auxiliary_version(str(m), None, tmp_path) for m in (backbone, head)} & set(versions)
 
 
 def test_a_served_judges_verdicts_last_for_one_run(checkpoint, tmp_path):

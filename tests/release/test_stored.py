@@ -8,8 +8,7 @@ import tiny
 from release.make_stored import CHECKPOINTS, outputs
 
 import selfknow
-from selfknow.chat.judgments import asks_judgment
-from selfknow.chat.sentences import asks_confidence
+from selfknow.chat.replies import format_of
 from selfknow.data import records
 from selfknow.data.readers import read_records
 from selfknow.eval import summary
@@ -52,7 +51,9 @@ def test_a_checkpoint(stored, name):
 
 def test_a_stored_prompt_still_tells_how_its_output_is_read(stored):
     expected = read("expected.json")
-    assert asks_judgment(expected["fok"]["prompt"]) and asks_confidence(expected["rlmf"]["prompt"])
+    assert [format_of(expected[name]) for name in ("fok", "rlmf")] == ["verdict", "sentences"]
+    tasks = [selfknow.load_model(name).selfknow.tasks["trivia"] for name in ("fok", "rlmf")]
+    assert [task.reply_format for task in tasks] == ["verdict", "sentences"]
 
 
 def test_a_stored_checkpoint_is_known_as_ours(stored):

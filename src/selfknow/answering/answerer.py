@@ -19,9 +19,15 @@ from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.answering.decisions import certified_threshold
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.options import AnswerOptions, LoadOptions
-from selfknow.chat.judgments import asks_judgment, read_judgment
-from selfknow.chat.replies import final_answer, settled_text, stated_sentences
-from selfknow.chat.sentences import asks_confidence
+from selfknow.chat.judgments import read_judgment
+from selfknow.chat.replies import (
+    SENTENCES,
+    VERDICT,
+    final_answer,
+    format_of,
+    settled_text,
+    stated_sentences,
+)
 from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.local import decode
@@ -74,7 +80,7 @@ class Job:
 
     @property
     def may_abstain(self) -> bool:
-        judges = asks_judgment(self.rows[0].request.prompt)
+        judges = format_of(self.rows[0].record) == VERDICT
         return judges or self.threshold is not None or bool(self.options.stop_below)
 
     def cancel(self) -> None:
@@ -226,7 +232,8 @@ class Answerer:
                     row.answer(done)
                     events += self._settle(job, candidate.index, p)
                 elif job.stream and done.ids:
-                    text = settled_text(decode(runner.tokenizer, done.ids), row.request.prompt)
+                    so_far = decode(runner.tokenizer, done.ids)
+                    text = settled_text(so_far, row.request.prompt, format_of(row.record))
                     events.append((job, job.show(text, p)))
             yield events
 
@@ -251,14 +258,14 @@ class Answerer:
         if record["finish_reason"] != HOPELESS and p_correct is not None:
             p_correct = unless_empty(record, p_correct)
         decision = reason = None
-        if asks_judgment(record["prompt"]):
+        if format_of(record) == VERDICT:
             judgment = read_judgment(record["response"], record["prompt"])
             if judgment.declines:
                 decision, reason = "abstain", judgment.said
             elif judgment.verdict and judgment.said:
                 decision = "answer"
         sentences = None
-        if asks_confidence(record["prompt"]):
+        if format_of(record) == SENTENCES:
             sentences = tuple(stated_sentences(record["response"], record["prompt"]).sentences)
         job.candidates[i] = Answer(
             text=reason or final_answer(record),

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
-from typing import Any, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack, overload
+
+import torch
 
 from selfknow.answering.answerer import Answerer, Job, open_answerer
 from selfknow.answering.answers import Answer, Step
+from selfknow.answering.arguments import AnswerKeywords, read_questions, to_records, to_scored
 from selfknow.answering.hedging.rewriter import Hedger
 from selfknow.answering.options import AnswerOptions, LoadOptions
-from selfknow.chat.conversation import Message, check_conversation
+from selfknow.chat.conversation import Context, Conversation, Question
 from selfknow.chat.sentences import Sentence, with_remainder
 from selfknow.data.records import Record
 from selfknow.engines.feelings import feelings
@@ -20,7 +23,9 @@ from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import digest
 from selfknow.modeling.shipped import PathOrId
 
-Question = str | Sequence[Message]
+Choices = Sequence[str] | Sequence[Sequence[str] | None] | None
+Contexts = Context | Sequence[Context]
+Response = str | Answer | Mapping[str, Any]
 
 
 class SelfKnow:
@@ -36,19 +41,35 @@ class SelfKnow:
         self.model, self.tokenizer = answerer.runner.model, answerer.runner.tokenizer
 
     @overload
-    def ask(self, question: Question, **options: Any) -> Answer: ...
+    def ask(  # type: ignore[overload-overlap]
+        self,
+        question: Question,
+        *,
+        task: str | None = None,
+        choices: Choices = None,
+        context: Contexts = None,
+        **options: Unpack[AnswerKeywords],
+    ) -> Answer: ...
 
     @overload
-    def ask(self, question: Sequence[Question], **options: Any) -> list[Answer]: ...
+    def ask(
+        self,
+        question: Iterable[Question],
+        *,
+        task: str | None = None,
+        choices: Choices = None,
+        context: Contexts = None,
+        **options: Unpack[AnswerKeywords],
+    ) -> list[Answer]: ...
 
     def ask(
         self,
-        question: Any,
+        question: Question | Iterable[Question],
         *,
         task: str | None = None,
-        choices: Any = None,
-        context: Any = None,
-        **options: Any,
+        choices: Choices = None,
+        context: Contexts = None,
+        **options: Unpack[AnswerKeywords],
     ) -> Answer | list[Answer]:
         """Answer a question or a conversation; a list of them gives a list.
 
@@ -70,7 +91,8 @@ class SelfKnow:
             seed, repeats[key] = settings.seed + (repeats[key] << 32), repeats[key] + 1
             return self._answerer.job(record, replace(settings, seed=seed))
 
-        jobs = for_each(prepare, _records(question, task, choices, context))
+        questions, single = read_questions(question)
+        jobs = for_each(prepare, to_records(questions, single, task, choices, context))
         local = {
             job: step.answer
             for events in self._answerer.run(jobs)
@@ -80,24 +102,25 @@ class SelfKnow:
         answers = self._answerer.escalate([(job, local[job]) for job in jobs])
         if hedger is not None:
             answers = self._hedged(hedger, jobs, answers)
-        return answers[0] if _is_single(question) else answers
+        return answers[0] if single else answers
 
     def stream(
         self,
         question: Question,
         *,
         task: str | None = None,
-        choices: Any = None,
-        context: Any = None,
-        **options: Any,
+        choices: Sequence[str] | None = None,
+        context: Context = None,
+        **options: Unpack[AnswerKeywords],
     ) -> Iterator[Step]:
         """`ask`, token by token, with the score so far. The last step holds the `Answer`.
 
         The steps' text is always this model's. After an escalation, that `Answer` has another.
         """
-        if not _is_single(question):
+        questions, single = read_questions(question)
+        if not single:
             raise SelfKnowError("stream takes one question or conversation, not a list of them.")
-        [record] = _records(question, task, choices, context)
+        [record] = to_records(questions, single, task, choices, context)
         if (settings := AnswerOptions.build(**options)).hedges:
             raise SelfKnowError("A hedge cannot be streamed: the confidence comes at the end.")
         job = self._answerer.job(record, settings, stream=True)
@@ -116,72 +139,72 @@ class SelfKnow:
     def score(  # type: ignore[overload-overlap]
         self,
         question: Question,
-        answer: str,
+        answer: Response | None = None,
         *,
         task: str | None = None,
-        choices: Any = None,
-        context: Any = None,
+        choices: Choices = None,
+        context: Contexts = None,
     ) -> float: ...
 
     @overload
     def score(
         self,
-        question: Sequence[Question],
-        answer: Sequence[str],
+        question: Question | Iterable[Question],
+        answer: Iterable[Response] | None = None,
         *,
         task: str | None = None,
-        choices: Any = None,
-        context: Any = None,
+        choices: Choices = None,
+        context: Contexts = None,
     ) -> list[float]: ...
 
     def score(
         self,
-        question: Any,
-        answer: Any,
+        question: Question | Iterable[Question],
+        answer: Response | Iterable[Response] | None = None,
         *,
         task: str | None = None,
-        choices: Any = None,
-        context: Any = None,
+        choices: Choices = None,
+        context: Contexts = None,
     ) -> float | list[float]:
-        """The probability that `answer` is right; two lists give a list."""
-        records = _records(question, task, choices, context)
-        single = _is_single(question)
-        answers = [answer] if single else answer
-        if (
-            isinstance(answers, str)
-            or not hasattr(answers, "__len__")
-            or len(answers) != len(records)
-        ):
-            raise SelfKnowError(f"{len(records)} questions need a list of as many answers.")
-        records = [{**r, "response": a} for r, a in zip(records, answers, strict=True)]
+        """The probability that `answer` is right. A list of questions, or of answers, gives a list.
+
+        With no `answer`, the conversation's last message is scored, which must be the assistant's.
+        """
+        records, single = to_scored(question, answer, task, choices, context)
         scores = self._answerer.score(for_each(self._answerer.score_row, records))
         return scores[0] if single else scores
 
     @overload
     def p_answerable(  # type: ignore[overload-overlap]
-        self, question: Question, *, choices: Any = None, context: Any = None
+        self, question: Question, *, choices: Choices = None, context: Contexts = None
     ) -> float: ...
 
     @overload
     def p_answerable(
-        self, question: Sequence[Question], *, choices: Any = None, context: Any = None
+        self, question: Iterable[Question], *, choices: Choices = None, context: Contexts = None
     ) -> list[float]: ...
 
     def p_answerable(
-        self, question: Any, *, choices: Any = None, context: Any = None
+        self,
+        question: Question | Iterable[Question],
+        *,
+        choices: Choices = None,
+        context: Contexts = None,
     ) -> float | list[float]:
         """J: the model's own judgment, from 0 to 1, of whether it can answer; a list gives a list.
 
         It means little until `selfknow fok` has trained it.
         """
-        values = feelings(self._answerer.runner, _records(question, None, choices, context))
-        return values[0] if _is_single(question) else values
+        questions, single = read_questions(question)
+        records = to_records(questions, single, None, choices, context)
+        values = feelings(self._answerer.runner, records)
+        return values[0] if single else values
 
     def _hedged(self, hedger: Hedger, jobs: Sequence[Job], answers: list[Answer]) -> list[Answer]:
         """The confidence is the head's; failing that, the stated one; failing that, J."""
         claims: list[list[Sentence]] = []
         for job, answer in zip(jobs, answers, strict=True):
-            p, lone = answer.p_correct, len(job.record.get("messages") or ()) < 2
+            p, lone = answer.p_correct, Conversation.of(job.record).is_bare
             if not answer.text or answer.reason is not None:
                 claims.append([])
             elif p is None and answer.sentences:
@@ -194,44 +217,35 @@ class SelfKnow:
         return [replace(a, text=text or a.text) for a, text in zip(answers, texts, strict=True)]
 
 
-def load(model: PathOrId = None, **kwargs: Any) -> SelfKnow:
+def load(
+    model: PathOrId = None,
+    *,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    batch_size: int | None = None,
+    revision: str | None = None,
+    attn_implementation: str | None = None,
+    escalate_to: PathOrId = None,
+    escalate_endpoint: str | None = None,
+    **kwargs: Any,
+) -> SelfKnow:
     """Open a checkpoint, to ask it questions and score answers.
 
     Args:
         model: A folder or Hub id. By default, the starter model. The id of a backbone for which a
             head ships brings that head.
-        **kwargs: `device`, `dtype`, `batch_size`, `revision`, `escalate_to` and
-            `escalate_endpoint`; others go to `load_model`.
+        escalate_to: A stronger model, which answers where this one would abstain. It is loaded
+            here, unless `escalate_endpoint` names the server that runs it.
+        **kwargs: Passed to `load_model`, and so to `from_pretrained`.
     """
-    ours = {f.name: kwargs.pop(f.name) for f in fields(LoadOptions) if f.name in kwargs}
-    if "device" in ours and ours["device"] is not None:
-        ours["device"] = str(ours["device"])
-    return SelfKnow(open_answerer(LoadOptions.build(model=model, **ours), **kwargs))
-
-
-def _is_single(question: Any) -> bool:
-    if isinstance(question, str) or not hasattr(question, "__len__"):
-        return True
-    return isinstance(question, dict) or any(isinstance(item, dict) for item in question)
-
-
-def _records(question: Any, task: str | None, choices: Any, context: Any) -> list[Record]:
-    single = _is_single(question)
-    questions = [question] if single else list(question)
-    nested = isinstance(choices, list | tuple) and any(
-        isinstance(choice, list | tuple | dict | None) for choice in choices
+    options = LoadOptions.build(
+        model=model,
+        device=None if device is None else str(device),
+        dtype=dtype,
+        batch_size=batch_size,
+        revision=revision,
+        attn_implementation=attn_implementation,
+        escalate_to=escalate_to,
+        escalate_endpoint=escalate_endpoint,
     )
-    shared = single or not nested
-    each = [choices] * len(questions) if shared else choices
-    if len(each) != len(questions):
-        raise SelfKnowError(f"{len(questions)} questions need as many lists of choices.")
-    passages = [context] * len(questions) if single or isinstance(context, str | None) else context
-    if not hasattr(passages, "__len__") or len(passages) != len(questions):
-        raise SelfKnowError(f"{len(questions)} questions need one context, or a list of as many.")
-    records = []
-    for asked, options, passage in zip(questions, each, passages, strict=True):
-        if not isinstance(asked, str):
-            check_conversation(asked)
-        field = "question" if isinstance(asked, str) else "messages"
-        records.append({field: asked, "task": task, "choices": options, "context": passage})
-    return records
+    return SelfKnow(open_answerer(options, **kwargs))

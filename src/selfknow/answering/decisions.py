@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 
 from selfknow.chat.prompts import TaskSettings
-from selfknow.data.records import kind_of, question_text
-from selfknow.engines.prompting import is_prompt_of, messages_of
+from selfknow.data.records import question_text
+from selfknow.engines.prompting import is_prompt_of
 from selfknow.engines.runner import Row, Runner
 
 _DECODING = {"max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k", "min_p"}
@@ -18,21 +18,20 @@ def certified_threshold(runner: Runner, row: Row) -> float | None:
     The model answers when `p_correct >= threshold`.
     """
     certificate = runner.model.selfknow.certificate
-    if certificate is None or (settings := certificate.tasks.get(kind_of(row.record))) is None:
+    if certificate is None or (settings := certificate.tasks.get(row.conversation.kind)) is None:
         return None
     applies = decodes_as(runner, row, settings) and prompts_as(runner, row, settings)
     return certificate.threshold if applies else None
 
 
 def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
-    """Whether the row is a lone question, under the prompt of `settings`."""
+    """Whether the row's conversation is put to the model as `settings` would put it."""
     record, request = row.record, row.request
-    turns, question = record.get("messages") or (), question_text(record)
-    if len(turns) > 1 or not question.strip():
+    if not (record.get("messages") or question_text(record).strip()):
         return False
     if request.messages is not None:
         same_template = request.settings.template_kwargs == settings.template_kwargs
-        return same_template and list(request.messages) == messages_of(record, settings)
+        return same_template and list(request.messages) == settings.messages(row.conversation)
     tokenizer = runner.tokenizer
     return bool(tokenizer.chat_template) and is_prompt_of(
         tokenizer, request.prompt, record, settings

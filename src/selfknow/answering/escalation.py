@@ -10,13 +10,12 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from selfknow.chat.control_tokens import escape_message
-from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.replies import final_answer, final_text
 from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.client import Client
 from selfknow.engines.options import ModelOptions
-from selfknow.engines.prompting import messages_of
 from selfknow.engines.readings import score_answers
 from selfknow.engines.runner import Runner
 from selfknow.engines.setup import open_model
@@ -25,8 +24,6 @@ from selfknow.errors import SelfKnowError
 # Somebody is waiting, and the local answer is at hand, so a server gets less time than in a job.
 TIMEOUT_SECONDS, _RETRIES, _PATIENCE_SECONDS = 60.0, 2, 10.0
 _CONCURRENCY = 16
-_AS_ASKED = TaskSettings()  # for a model whose own prompt is not known
-_ASKED = ("question", "messages", "task", "choices", "context")
 
 
 class Reply(NamedTuple):
@@ -81,7 +78,7 @@ class _Served:
 
     def _ask(self, budget: int | None, records: Sequence[Record]) -> list[Result]:
         [record] = records
-        messages = [escape_message(None, m) for m in messages_of(record, _AS_ASKED)]
+        messages = [escape_message(None, m) for m in Conversation.of(record).turns()]
         reply = self._client.chat(messages, budget, TIMEOUT_SECONDS)
         finish_reason = "length" if reply.cut_off else "stop"
         return [Reply(final_text(reply.text), finish_reason, reply.p_correct)]
@@ -106,7 +103,7 @@ class _Local:
 
 
 def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[Result]:
-    rows = runner.rows([{key: r[key] for key in _ASKED if key in r} for r in records])
+    rows = runner.rows([Conversation.of(r).record() for r in records])
     for row in rows:
         own = row.request.settings
         if budget and budget < own.max_new_tokens + own.answer_tokens:

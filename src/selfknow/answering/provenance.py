@@ -67,7 +67,7 @@ def foreign_origin(
             return f"The run file of {path} says that {name} wrote it with other adapters."
         for task in sorted(set(tasks) & set(run.get("tasks") or ())):
             try:
-                used = TaskSettings(**run["tasks"][task])
+                used = TaskSettings().changed(**run["tasks"][task])
             except TypeError as error:
                 raise SelfKnowError(f"The run file of {path} is damaged ({error}).") from error
             if changed := changed_settings(used, model.task_settings(runner.tokenizer, task)):

@@ -1,52 +1,123 @@
-"""A question as the user's turn of a chat, with its passage and options. This needs no torch."""
+"""A conversation: messages, with an optional passage, choices and task."""
 
 from __future__ import annotations
 
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from selfknow.errors import SelfKnowError
 
-Message = dict[str, str]
+Message = dict[str, Any]
+Question = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Context = str | Sequence[str] | None
+_NO_MESSAGES = "A question must be text, or a list of messages, each with a role and text content."
 
 
-def user_turn(
-    question: str, choices: Sequence[str] | None, context: Context, instruction: str = ""
-) -> str:
-    asked = with_choices(question, choices)
-    if passage := join_passages(context):
-        return f"Context: {passage}\n\n{instruction or 'Question: '}{asked}"
-    return instruction + asked
+@dataclass(frozen=True)
+class Conversation:
+    """What a model is asked. A bare question is the shortest one.
+
+    Attributes:
+        messages: Each has text as its content, and the last is the user's.
+        context: The passages, as one text.
+    """
+
+    messages: tuple[Message, ...]
+    choices: tuple[str, ...] = ()
+    context: str = ""
+    task: str | None = None
+
+    @classmethod
+    def ask(
+        cls,
+        question: Question,
+        choices: Iterable[str] | None = None,
+        context: Context = None,
+        task: str | None = None,
+    ) -> Conversation:
+        """Check what a user gave."""
+        messages = read_messages(question)
+        if not messages or messages[-1]["role"] != "user":
+            raise SelfKnowError("A conversation must end with a message whose role is 'user'.")
+        if not messages[-1]["content"].strip():
+            raise SelfKnowError("The question is empty.")
+        options = as_list(choices or () if isinstance(choices, str | None) else choices)
+        if options is None or len(options) > len(string.ascii_uppercase):
+            raise SelfKnowError("choices must be a list of at most 26 options.")
+        return cls(tuple(messages), tuple(map(str, options)), join_passages(context), task)
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Conversation:
+        """A record that has nothing but its templated `prompt` counts as asking that."""
+        asked = record.get("messages") or record.get("question") or record.get("prompt") or ""
+        messages, choices = read_messages(asked), record.get("choices") or ()
+        context = join_passages(record.get("context"))
+        return cls(tuple(messages), tuple(map(str, choices)), context, record.get("task"))
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is one question, which gets the checkpoint's own prompt."""
+        return len(self.messages) == 1
+
+    @property
+    def kind(self) -> str:
+        """What a certificate must cover: the task, told apart by a passage or by earlier turns."""
+        words = [bool(self.context) * "open-book", (not self.is_bare) * "conversational", self.task]
+        return " ".join(filter(None, words))
+
+    def turns(self, instruction: str = "") -> list[Message]:
+        """The messages, with the passage, `instruction` and the options in the last."""
+        self.ask(self.messages, self.choices)
+        *earlier, last = self.messages
+        asked = last["content"]
+        if self.choices:
+            options = zip(string.ascii_uppercase, self.choices, strict=False)
+            asked += "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)
+        if self.context:
+            instruction = f"Context: {self.context}\n\n{instruction or 'Question: '}"
+        return [*earlier, {**last, "content": instruction + asked}]
+
+    def record(self) -> dict[str, Any]:
+        asked = {"messages": list(self.messages), "choices": list(self.choices) or None}
+        return {**asked, "context": self.context, "task": self.task}
+
+
+def read_messages(question: object) -> list[Message]:
+    """From text, a message or a list of them, as dicts or as the `openai` client's objects."""
+    if isinstance(question, str):
+        return [{"role": "user", "content": question}]
+    given: Any = [question] if is_message(question) else as_list(question)
+    if given is None or not all(map(is_message, given)):
+        raise SelfKnowError(_NO_MESSAGES)
+    messages = [m if isinstance(m, Mapping) else m.model_dump(exclude_none=True) for m in given]
+    try:
+        roles = ["system" if m["role"] == "developer" else m["role"].strip() for m in messages]
+        pairs = zip(messages, roles, strict=True)
+        return [{**m, "role": role, "content": message_text(m)} for m, role in pairs]
+    except (KeyError, TypeError, AttributeError):
+        raise SelfKnowError(_NO_MESSAGES) from None
+
+
+def is_message(value: object) -> bool:
+    return isinstance(value, Mapping) or hasattr(value, "model_dump")
+
+
+def message_text(message: Mapping[str, Any]) -> str:
+    """Its content is a string or a list of text parts; a call of a tool may have none."""
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+def as_list(value: object) -> list[Any] | None:
+    """The items of a list, an array, a column or the like; None for anything else."""
+    is_one = isinstance(value, str | bytes | set) or is_message(value)
+    return list(value) if isinstance(value, Iterable) and not is_one else None
 
 
 def join_passages(context: Context) -> str:
-    passages = [context or ""] if isinstance(context, str | None) else context
-    if not isinstance(passages, Sequence) or not all(isinstance(p, str) for p in passages):
+    passages = [context or ""] if isinstance(context, str | None) else as_list(context)
+    if passages is None or not all(isinstance(passage, str) for passage in passages):
         raise SelfKnowError("context must be text, or a list of texts.")
     return "\n\n".join(filter(None, map(str.strip, passages)))
-
-
-def with_choices(question: str, choices: Sequence[str] | None) -> str:
-    if not choices:
-        return question
-    listed = isinstance(choices, Sequence) and not isinstance(choices, str)
-    if not listed or len(choices) > len(string.ascii_uppercase):
-        raise SelfKnowError("choices must be a list of at most 26 options.")
-    options = zip(string.ascii_uppercase, choices, strict=False)
-    return question + "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)
-
-
-def check_conversation(messages: object) -> None:
-    well_formed = isinstance(messages, Sequence) and all(
-        isinstance(m, dict) and isinstance(m.get("role"), str) and isinstance(m.get("content"), str)
-        for m in messages
-    )
-    if not isinstance(messages, Sequence) or not well_formed:
-        raise SelfKnowError(
-            "A question must be text, or a list of messages, each with a role and text content."
-        )
-    if not messages or messages[-1]["role"] != "user":
-        raise SelfKnowError("A conversation must end with a message whose role is 'user'.")
-    if not messages[-1]["content"].strip():
-        raise SelfKnowError("The question is empty.")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-# Stored checkpoints are recognised by these very words.
+# A stored prompt that has no `reply_format` is recognised by these very words.
 INSTRUCTION = (
     "Reflect briefly, inside <think></think>, on whether you can answer the question. Then write "
     "yes or no inside <answer></answer>. Inside <response></response>, give the answer after yes, "
@@ -58,10 +58,6 @@ def read_judgment(output: str, prompt: str = "") -> Judgment:
         _between(output, "response"),
         _TAG.sub("", said).strip(),
     )
-
-
-def asks_judgment(prompt: str | None) -> bool:
-    return INSTRUCTION in (prompt or "")
 
 
 def before_verdict(thought: str, prompt: str = "") -> str:

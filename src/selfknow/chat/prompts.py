@@ -15,9 +15,9 @@ from typing import Any
 from jinja2 import TemplateError  # torch requires it
 
 from selfknow.chat.control_tokens import escape_message
-from selfknow.chat.conversation import Context, Message, check_conversation, user_turn
-from selfknow.chat.judgments import asks_judgment, before_response, before_verdict, recollection
-from selfknow.chat.sentences import asks_confidence
+from selfknow.chat.conversation import Conversation, Message
+from selfknow.chat.judgments import before_response, before_verdict, recollection
+from selfknow.chat.replies import FORMATS, PLAIN, SENTENCES, VERDICT, format_asked
 from selfknow.chat.thoughts import WAYS_OUT_OF_THOUGHT
 from selfknow.chat.turns import TurnMarks, common_length
 from selfknow.errors import SelfKnowError
@@ -50,6 +50,7 @@ class TaskSettings:
         temperature: 0 is greedy.
         instruction: Goes before the question, in the same turn.
         prefill: Follows the templated prompt, as if the model had written it.
+        reply_format: How the reply is read: as plain text, FoK's verdict or RLMF's sentences.
     """
 
     system_prompt: str | None = None
@@ -63,6 +64,7 @@ class TaskSettings:
     min_p: float = 0.0
     instruction: str = ""
     prefill: str = ""
+    reply_format: str = PLAIN
 
     def __post_init__(self) -> None:
         counts = self.max_new_tokens, self.answer_tokens, self.top_k
@@ -76,6 +78,7 @@ class TaskSettings:
             "top_p must be above 0 and at most 1": 0 < self.top_p <= 1,
             "min_p must be from 0 to 1": 0 <= self.min_p <= 1,
             "top_k cannot be negative": self.top_k >= 0,
+            f"reply_format must be one of {', '.join(FORMATS)}": self.reply_format in FORMATS,
             "each of examples must be a question and its answer": all(
                 not isinstance(pair, str) and len(pair) == 2 for pair in self.examples
             ),
@@ -84,39 +87,30 @@ class TaskSettings:
             if not holds:
                 raise SelfKnowError(f"{rule}.")
 
-    def messages(
-        self,
-        question: str | Sequence[Message],
-        choices: Sequence[str] | None = None,
-        context: Context = None,
-    ) -> list[Message]:
-        """A bare question or a lone user message gets this prompt; other chats stay as given."""
-        if not isinstance(question, str):
-            check_conversation(question)
-            if len(question) > 1:
-                *earlier, last = question
-                return [*earlier, {**last, "content": user_turn(last["content"], choices, context)}]
-            question = question[0]["content"]
-        if not question.strip():
-            raise SelfKnowError("The question is empty.")
+    def changed(self, **values: Any) -> TaskSettings:
+        """With these values. A new prompt that names no `reply_format` gets the one it asks for.
+
+        Files of format version 1 have none, and are migrated by this.
+        """
+        new = replace(self, **values)
+        if "reply_format" in values or values.keys().isdisjoint({"system_prompt", "instruction"}):
+            return new
+        return replace(new, reply_format=format_asked(f"{new.system_prompt} {new.instruction}"))
+
+    def messages(self, conversation: Conversation) -> list[Message]:
+        """A bare question gets this prompt. Any other conversation stays as it is given."""
+        if not conversation.is_bare:
+            return conversation.turns()
         turns = [("system", self.system_prompt)] if self.system_prompt else []
         for asked, answered in self.examples:
             turns += [("user", asked), ("assistant", answered)]
-        turns.append(("user", user_turn(question, choices, context, self.instruction)))
+        turns.append(("user", conversation.turns(self.instruction)[0]["content"]))
         return [{"role": role, "content": content} for role, content in turns]
 
-    def lone_question(
-        self,
-        question: str | Sequence[Message],
-        choices: Sequence[str] | None = None,
-        context: Context = None,
-    ) -> list[Message]:
-        """`messages`, for a prompt that means nothing unless it is applied."""
-        if not isinstance(question, str):
-            check_conversation(question)
-            if len(question) > 1:
-                raise SelfKnowError("The feeling of knowing is about one question, not a chat.")
-        return self.messages(question, choices, context)
+    def format_for(self, conversation: Conversation) -> str:
+        """How the reply to `messages` is read. What a user's turn says has no part in that."""
+        system = (m["content"] for m in conversation.messages if m["role"] == "system")
+        return self.reply_format if conversation.is_bare else format_asked(" ".join(system))
 
     def render(
         self,
@@ -225,12 +219,12 @@ def with_thinking(settings: TaskSettings, thinking: bool) -> TaskSettings:
     )
 
 
-def as_final_answer(prompt: str, answer: str) -> str:
+def as_final_answer(prompt: str, answer: str, reply_format: str = PLAIN) -> str:
     """The response that gives `answer` after `prompt`, where it would otherwise be a thought."""
-    if answer and asks_judgment(prompt) and "<response>" not in answer:
+    if answer and reply_format == VERDICT and "<response>" not in answer:
         lead = before_verdict(recollection(answer), prompt) + before_response(True)
         return f"{lead}{answer}</response>"
-    if answer and asks_confidence(prompt) and "<sentence>" not in answer:
+    if answer and reply_format == SENTENCES and "<sentence>" not in answer:
         return f"<sentence> {answer} </sentence>"
     for ending, way_out in WAYS_OUT_OF_THOUGHT.items():
         if answer and prompt.rstrip().endswith(ending) and way_out.strip() not in answer:

@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from selfknow.chat.judgments import Judgment, asks_judgment, read_judgment
-from selfknow.chat.sentences import Tagged, asks_confidence
+from selfknow.chat.judgments import INSTRUCTION, Judgment, read_judgment
+from selfknow.chat.sentences import SYSTEM_PROMPT, Tagged
 
+PLAIN, VERDICT, SENTENCES = "plain", "verdict", "sentences"
+FORMATS = (PLAIN, VERDICT, SENTENCES)
 _END_TOKEN = re.compile(
     r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|return|end|call)\|>"
     r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>|\[END FINAL RESPONSE\]"
@@ -48,39 +50,49 @@ _BARE_BOX = re.compile(r"\\boxed +([^\s${}]+)")
 _WRAPPER = re.compile(r"\s*+\\(?:text(?:bf|it|rm|tt)?|math(?:rm|bf|it)|mbox|boxed|fbox)\s*+\{")
 
 
-def final_text(response: str, prompt: str | None = None) -> str:
+def format_asked(prompt: str | None) -> str:
+    """The format of a prompt that comes as text alone, by the instruction that it holds."""
+    prompt = prompt or ""
+    return VERDICT if INSTRUCTION in prompt else SENTENCES if SYSTEM_PROMPT in prompt else PLAIN
+
+
+def format_of(record: Mapping[str, Any]) -> str:
+    return record.get("reply_format") or format_asked(record.get("prompt"))
+
+
+def final_text(response: str, prompt: str | None = None, reply_format: str | None = None) -> str:
     """The text meant for the user: no thinking, no gpt-oss channels, no end token.
 
     A response that was cut off while thinking gives "". Pass `prompt` so that a thinking block
     which the chat template opened is recognised even if it never closes. Of a model that judges
     whether it can answer, the text is its response; if it declines, "".
     """
-    text = _visible(response, prompt)
-    if "<sentence>" in text and ("<confidence>" in text or asks_confidence(prompt)):
+    text, reply_format = _visible(response, prompt), reply_format or format_asked(prompt)
+    if "<sentence>" in text and ("<confidence>" in text or reply_format == SENTENCES):
         return Tagged.read(text).untagged
-    if (judgment := _judgment(text, prompt)) is not None:
+    if (judgment := _judgment(text, reply_format)) is not None:
         return "" if judgment.declines else judgment.said
     return text
 
 
-def _judgment(text: str, prompt: str | None) -> Judgment | None:
+def _judgment(text: str, reply_format: str) -> Judgment | None:
     if "<" not in text:
         return None
     judgment = read_judgment(text)
     judged = judgment.verdict is not None and "<response>" in text
-    asked = asks_judgment(prompt) and ("<answer>" in text or "<response>" in text)
+    asked = reply_format == VERDICT and ("<answer>" in text or "<response>" in text)
     return judgment if judged or asked else None
 
 
 def final_answer(record: Mapping[str, Any]) -> str:
     """`final_text` of a record's response."""
-    return final_text(record.get("response") or "", _prompt_before(record))
+    return final_text(record.get("response") or "", _prompt_before(record), format_of(record))
 
 
 def declines_by_verdict(record: Mapping[str, Any]) -> bool:
     """Whether `final_answer` is empty because the model judged that it cannot answer."""
     prompt = _prompt_before(record)
-    judgment = _judgment(_visible(record.get("response") or "", prompt), prompt)
+    judgment = _judgment(_visible(record.get("response") or "", prompt), format_of(record))
     return judgment is not None and judgment.declines
 
 
@@ -121,9 +133,9 @@ def _visible(response: str, prompt: str | None) -> str:
     return _OUTPUT.sub("", _END_TOKEN.split(text, maxsplit=1)[0].strip()).strip()
 
 
-def settled_text(response: str, prompt: str | None = None) -> str:
+def settled_text(response: str, prompt: str | None = None, reply_format: str | None = None) -> str:
     """`final_text` of a response so far, less what may prove to be half a tag or character."""
-    return _TAG_BEGUN.sub("", final_text(response, prompt).rstrip("\ufffd")).rstrip()
+    return _TAG_BEGUN.sub("", final_text(response, prompt, reply_format).rstrip("\ufffd")).rstrip()
 
 
 def _without_thinking(text: str) -> str:

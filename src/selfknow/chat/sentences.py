@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Stored checkpoints are recognised by these very words.
+# A stored prompt that has no `reply_format` is recognised by these very words.
 SYSTEM_PROMPT = (
     "You are aware of how certain you are. Answer concisely. Write each sentence as <sentence> "
     "text </sentence><confidence> number </confidence>, and nothing after the last. The number "
@@ -104,7 +104,3 @@ def with_remainder(sentences: Sequence[Sentence], text: str) -> list[Sentence]:
         parts += [Sentence(before.strip(), None), sentence]
     parts.append(Sentence(text.strip(), None))
     return [part for part in parts if any(map(str.isalnum, part.text))]
-
-
-def asks_confidence(prompt: str | None) -> bool:
-    return SYSTEM_PROMPT in (prompt or "")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from selfknow.data.records import context_text, message_text, question_text
+from selfknow.chat.conversation import message_text
+from selfknow.data.records import context_text, question_text
 
 LONGEST_CLUE = 400  # Characters that a quiz question may have beside the sentence that asks.
 

@@ -13,7 +13,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
-from selfknow.chat.conversation import join_passages
+from selfknow.chat.conversation import join_passages, message_text
 from selfknow.errors import SelfKnowError
 
 Record = dict[str, Any]
@@ -62,11 +62,6 @@ def task_of(record: Mapping[str, Any], default: str | None = None) -> str:
     return task
 
 
-def kind_of(record: Mapping[str, Any]) -> str:
-    """What a certificate must cover: the record's task, told apart if it has a passage."""
-    return f"open-book {record['task']}" if context_text(record) else record["task"]
-
-
 def question_text(record: Mapping[str, Any]) -> str:
     """The question, else the last user message, else the prompt; empty if there is none."""
     return _asked(record)[-1]
@@ -100,14 +95,6 @@ def _asked(record: Mapping[str, Any]) -> list[str]:
         return [record["question"]]
     turns = [message_text(m) for m in record.get("messages") or () if m.get("role") == "user"]
     return turns or [record.get("prompt") or ""]
-
-
-def message_text(message: Mapping[str, Any]) -> str:
-    """The text of a chat message, whose content is a string or a list of typed parts."""
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text") or "" for part in content)
 
 
 def _normalise(text: str) -> str:

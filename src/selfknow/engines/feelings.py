@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 
+from selfknow.chat.conversation import Conversation
 from selfknow.data.records import TASKS, Record
 from selfknow.engines.runner import Row, Runner, for_each
 from selfknow.modeling import feeling
@@ -17,7 +18,7 @@ def feelings(runner: Runner, records: Sequence[Record]) -> list[float]:
     runner.tasks = dict.fromkeys(TASKS, settings)
 
     def prepare(record: Record) -> Row:
-        settings.lone_question(record.get("messages") or record["question"])
+        feeling.check_bare(Conversation.of(record))
         return runner.row(dict(record))
 
     rows = for_each(prepare, records)

@@ -126,13 +126,9 @@ class LocalEngine:
             places = {branch: slot for slot, branch in enumerate(branches)}
             slots = [places[turn] for turn in turns]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            hidden, kv = decoder.run(
-                torch.tensor([[token] for _, token in branches], device=device),
-                kv,
-                tap=recorder.tap if recorder else None,
-                attention_mask=mask,
-                position_ids=mask.sum(dim=1, keepdim=True) - 1,
-            )
+            ids = torch.tensor([[token] for _, token in branches], device=device)
+            tap = recorder.tap if recorder else None
+            hidden, kv = decoder.run(ids, kv, tap=tap, **decoder.placing(mask, 1))
 
 
 def _prefill(
@@ -150,7 +146,6 @@ def _prefill(
     padded = [[0] * pad + text for pad, text in zip(pads, texts, strict=True)]
     ids = torch.tensor(padded, device=decoder.device)
     mask = (torch.arange(size) >= torch.tensor(pads)[:, None]).long().to(ids.device)
-    positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
 
     spec = recorder.spec if recorder else SignalSpec()
     shared = 0 if spec.map_layers else shared_length(decoder, texts, size)
@@ -159,24 +154,18 @@ def _prefill(
     if shared:
         kv, prefix = prefill_shared(decoder, texts[0][:shared], pads, extra)
         if longest := [row for row, pad in enumerate(pads) if pad < extra]:
-            recompute_end(
-                decoder,
-                kv,
-                longest,
-                ids[longest, shared:known],
-                attention_mask=mask[longest, :known],
-                position_ids=positions[longest, shared:known],
-            )
+            placing = decoder.placing(mask[longest, :known], extra)
+            recompute_end(decoder, kv, longest, ids[longest, shared:known], **placing)
     hidden, kv = decoder.run(
         ids[:, known:],
         kv,
         use_cache=decoder.traits.caches,
         tap=recorder.tap if recorder else None,
-        attention_mask=mask,
-        position_ids=positions[:, known:],
+        **decoder.placing(mask, size - known),
     )
     if shared and spec.last_hidden:
-        hidden = torch.cat([prefix[positions[:, :shared].to(prefix.device)], hidden], dim=1)
+        positions = decoder.placing(mask[:, :shared], shared)["position_ids"]
+        hidden = torch.cat([prefix[positions.to(prefix.device)], hidden], dim=1)
     preallocate(kv)
     return kv, mask, hidden, slots
 

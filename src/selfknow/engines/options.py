@@ -16,7 +16,7 @@ class CheckpointOptions(Options):
 @dataclass(kw_only=True)
 class ModelOptions(CheckpointOptions):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] | None = option(
-        "the backbone's precision (default: float32 on a CPU, as stored on a GPU)"
+        "the backbone's precision (default: as stored; float32 on a CPU without bfloat16)"
     )
     device: str | None = option(
         "cpu, cuda, cuda:1, or auto to spread over GPUs (default: a GPU if there is one)"

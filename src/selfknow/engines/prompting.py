@@ -6,19 +6,14 @@ import re
 from typing import Any
 
 from selfknow.chat.control_tokens import JOINER, escape_message
-from selfknow.chat.conversation import Message
+from selfknow.chat.conversation import Conversation, read_messages
 from selfknow.chat.prompts import TaskSettings, as_final_answer
-from selfknow.chat.replies import continues_prompt
+from selfknow.chat.replies import continues_prompt, format_of
 from selfknow.chat.thoughts import escape_response
-from selfknow.data.records import Record, context_text, message_text, question_text
+from selfknow.data.records import Record, context_text
 from selfknow.errors import SelfKnowError
 
 _ANY_DATE = "\ue000"
-
-
-def messages_of(record: Record, settings: TaskSettings) -> list[Message]:
-    asked = _turns(record) or question_text(record)
-    return settings.messages(asked, record.get("choices"), record.get("context"))
 
 
 def stored_prompt(tokenizer: Any, record: Record) -> str:
@@ -26,7 +21,8 @@ def stored_prompt(tokenizer: Any, record: Record) -> str:
     prompt, passages = record["prompt"], record.get("context") or ()
     texts = [record.get("question"), *(record.get("choices") or ())]
     texts += [context_text(record)] if isinstance(passages, str) else passages
-    for turn in [*_turns(record), *({"content": t} for t in texts if isinstance(t, str))]:
+    turns = read_messages(record.get("messages") or ())
+    for turn in turns + [{"content": text} for text in texts if isinstance(text, str)]:
         text = turn["content"].strip()
         escaped = escape_message(tokenizer, {**turn, "content": text})["content"]
         if escaped == text or escaped in prompt:
@@ -56,7 +52,10 @@ def is_mistaken_for_thought(record: Record, *, own_prompt: bool, own_ids: bool) 
         own_ids: Whether its `response_ids` spell the response in this model's tokens.
     """
     response = record["response"]
-    if not continues_prompt(record) or as_final_answer(record["prompt"], response) == response:
+    if (
+        not continues_prompt(record)
+        or as_final_answer(record["prompt"], response, format_of(record)) == response
+    ):
         return False
     if record.get("response_ids") and not own_ids:
         return True
@@ -67,18 +66,17 @@ def stored_response(model: Any, tokenizer: Any, record: Record) -> str:
     """The record's response, escaped. A plain one is put where the model's answer would be."""
     response = record["response"]
     if not continues_prompt(record):
-        response = as_final_answer(record["prompt"], response if response.strip() else "")
+        response = as_final_answer(
+            record["prompt"], response if response.strip() else "", format_of(record)
+        )
     ends = tokenizer.convert_ids_to_tokens(sorted(model.end_tokens(tokenizer)))
     return escape_response(tokenizer, response, ends)
 
 
 def is_prompt_of(tokenizer: Any, prompt: str, record: Record, settings: TaskSettings) -> bool:
     """Whether `settings` give the record this prompt, whatever date the template printed in it."""
-    own = settings.render(tokenizer, messages_of(record, settings), date=lambda _: _ANY_DATE)
+    messages = settings.messages(Conversation.of(record))
+    own = settings.render(tokenizer, messages, date=lambda _: _ANY_DATE)
     if _ANY_DATE not in own:
         return own == prompt
     return bool(re.fullmatch(".{0,40}?".join(map(re.escape, own.split(_ANY_DATE))), prompt))
-
-
-def _turns(record: Record) -> list[Message]:
-    return [{**m, "content": message_text(m)} for m in record.get("messages") or ()]

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from selfknow.chat.control_tokens import encode, encode_document
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.replies import PLAIN, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
 from selfknow.data.records import Record, context_text, task_of
@@ -19,7 +21,6 @@ from selfknow.engines.engine import Completion, Engine, Request
 from selfknow.engines.local import LocalEngine, decode
 from selfknow.engines.prompting import (
     is_mistaken_for_thought,
-    messages_of,
     shows_passage,
     stored_prompt,
     stored_response,
@@ -46,6 +47,10 @@ class Row:
     record: Record
     request: Request
     key: str
+
+    @property
+    def conversation(self) -> Conversation:
+        return Conversation.of(self.record)
 
     @property
     def answered(self) -> bool:
@@ -130,8 +135,12 @@ class Runner:
                     "with --columns prompt=, or leave the passage out with --columns context=."
                 )
         else:
-            messages = messages_of(record, settings)
+            conversation = Conversation.of(record)
+            messages = settings.messages(conversation)
             prompt = record["prompt"] = settings.render(self.tokenizer, messages)
+            record["reply_format"] = settings.format_for(conversation)
+            if record["reply_format"] == PLAIN == format_asked(prompt):  # it goes without saying
+                del record["reply_format"]
         templated = self.tokenizer.chat_template
         prompt_ids = (encode if templated else encode_document)(self.tokenizer, prompt)
         self.decoder.check_fits(prompt_ids)

@@ -77,13 +77,13 @@ def override_tasks(runner: Runner, options: PromptOptions) -> None:
     for task in TASKS:
         settings = runner.settings(task)
         try:
-            settings = replace(settings, **recipe.get(task, {}))
+            settings = settings.changed(**recipe.get(task, {}))
         except TypeError as error:
             known = ", ".join(f.name for f in fields(TaskSettings))
             raise SelfKnowError(f"Bad setting in tasks.{task} ({error}). Use {known}.") from error
         if options.system_prompt is not None:
-            settings = replace(
-                settings, system_prompt=options.system_prompt, examples=[], instruction=""
+            settings = settings.changed(
+                system_prompt=options.system_prompt, examples=[], instruction=""
             )
         if options.thinking is not None:
             settings = with_thinking(settings, options.thinking)

@@ -23,7 +23,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.cache import cached
 from selfknow.eval.options import FineTuneOptions
 from selfknow.jobs.journal import digest, run_id
-from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.labelling import describe_grader, label, open_grader
 from selfknow.modeling.loading import load_tokenizer, load_weightless
 
@@ -49,16 +49,16 @@ class Evaluator:
     def _grader_version(self) -> str:
         """Changes with a judge's weights, or with a custom grader's source if that is to be had."""
         if self.options.grader is None:
-            return self.helper_version("judge") or self.grader_name
+            return self.auxiliary_version("judge") or self.grader_name
         own = self.grader if inspect.isroutine(self.grader) else type(self.grader)
         with suppress(OSError, TypeError):
             return digest(self.grader_name, inspect.getsource(own))
         return run_id(self.work)
 
-    def helper_version(self, role: str) -> str | None:
+    def auxiliary_version(self, role: str) -> str | None:
         """Of the model that the option `role` names, if it names one."""
         name, endpoint = (getattr(self.options, n, None) for n in (role, f"{role}_endpoint"))
-        return name and helper_version(name, endpoint, self.work)
+        return name and auxiliary_version(name, endpoint, self.work)
 
     def rows(
         self, runner: Runner, records: Sequence[Record], settings: TaskSettings | None = None

@@ -10,7 +10,8 @@ from typing import Any
 
 from selfknow.chat.judgments import INSTRUCTION
 from selfknow.chat.prompts import TaskSettings, answering_at_once
-from selfknow.engines.auxiliary import check_helper
+from selfknow.chat.replies import VERDICT
+from selfknow.engines.auxiliary import check_auxiliary
 from selfknow.errors import SelfKnowError
 from selfknow.eval.tables import BASE
 from selfknow.fok.config import choose_config
@@ -38,8 +39,8 @@ class FokPipeline(Pipeline):
     def __init__(self, options: FokOptions, work: Path) -> None:
         self.baselines, published = choose_baselines(options), getattr(options, "elical", None)
         self.elical = read_published(published) if published else None
-        check_helper(options, "corrector", "rule", "self")
-        check_helper(options, "reason_judge")
+        check_auxiliary(options, "corrector", "rule", "self")
+        check_auxiliary(options, "reason_judge")
         self.evaluator = FokEvaluator(options, work)
         questions, parameters = (
             self.evaluator.questions,
@@ -55,7 +56,9 @@ class FokPipeline(Pipeline):
     def judging(self) -> TaskSettings:
         """The prompt that FGPO trains under."""
         config = self.config.fgpo
-        settings = TaskSettings(instruction=INSTRUCTION, max_new_tokens=config.max_new_tokens)
+        settings = TaskSettings(
+            instruction=INSTRUCTION, reply_format=VERDICT, max_new_tokens=config.max_new_tokens
+        )
         direct = answering_at_once(settings, self.evaluator.weightless.tokenizer)
         if self.options.thinking and "<|channel|>" not in direct.prefill:
             return replace(settings, template_kwargs={"enable_thinking": True})

@@ -108,7 +108,10 @@ class CertificateWriter:
 def _amended(folder: Path, block: SelfKnowConfig, name: str | None = None) -> dict[str, bytes]:
     """The new content of each file that states the certificate. `name` is that of a copy."""
     config = json.loads((folder / CONFIG_NAME).read_bytes())
-    config["selfknow"]["certificate"] = block.to_dict()["certificate"]
+    certificate = config["selfknow"]["certificate"] = block.to_dict()["certificate"]
+    if config["selfknow"]["format_version"] == 1:  # all that the code in such an export can read
+        for settings in certificate["tasks"].values():
+            del settings["reply_format"]
     texts = {CONFIG_NAME: json.dumps(config, indent=2) + "\n"}
     if (folder / CARD).is_file():
         card = (folder / CARD).read_bytes().decode(errors="surrogateescape")

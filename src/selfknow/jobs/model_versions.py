@@ -9,7 +9,7 @@ from selfknow.jobs.files import file_digest
 from selfknow.jobs.journal import digest, run_id
 
 
-def helper_version(name: str, endpoint: str | None, work: Path) -> str:
+def auxiliary_version(name: str, endpoint: str | None, work: Path) -> str:
     """Changes with a local model's weights. A server's are unseen, so it lasts for one run."""
     if endpoint is not None:
         return digest(name, run_id(work))

@@ -18,7 +18,7 @@ from selfknow.jobs.journal import digest
 
 log = logging.getLogger("selfknow")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GIVEN_LABELS = "labels given with the data"
 _OF_THE_FILE = ("format_version", "command", "sha256", "replaces", "responses", "checksum")
 _LABELS: dict[Any, str] = {True: "+", False: "-"}

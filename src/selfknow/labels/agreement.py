@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from selfknow.data.records import Record, task_of
 from selfknow.data.sentences import first_clause
-from selfknow.engines.auxiliary import Chat, open_helper
+from selfknow.engines.auxiliary import Chat, open_auxiliary
 from selfknow.labels.entailment import Entailment
 from selfknow.labels.judge import full_question
 from selfknow.labels.options import AgreementOptions
@@ -84,7 +84,7 @@ def open_agreement(options: AgreementOptions) -> Agreement:
         return lambda claims: list(map(matches, claims))
     if options.agreement == NLI:
         return partial(_entailed, Entailment(options.nli_model, options.device))
-    return partial(_judged, open_helper(options, "agreement"))
+    return partial(_judged, open_auxiliary(options, "agreement"))
 
 
 def consistencies(agreement: Agreement, cases: Sequence[Case]) -> list[Consistency]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
+from selfknow.engines.auxiliary.weights import in_batches, load_auxiliary, padded
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import Journal, digest
 from selfknow.modeling.pretrained import read_config
@@ -82,6 +82,6 @@ class Entailment:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        model, tokenizer = load_helper(AutoModelForSequenceClassification, self.name, self._device)
+        model, tokenizer = load_auxiliary(AutoModelForSequenceClassification, self.name, self._device)
         model.config.use_cache = False
         return model, tokenizer

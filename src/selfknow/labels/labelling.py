@@ -11,7 +11,7 @@ from selfknow.data.records import FIELDS, Record
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, digest
-from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.jobs.options import DataOptions
 from selfknow.jobs.run_file import GIVEN_LABELS, read_run
 from selfknow.labels.options import GradeOptions
@@ -45,10 +45,10 @@ def open_grader(options: GradeOptions) -> Grader | None:
     if options.grader is not None and options.judge is not None:
         raise SelfKnowError("Give --grader or --judge, not both.")
     if options.judge is not None:
-        from selfknow.engines.auxiliary import open_helper
+        from selfknow.engines.auxiliary import open_auxiliary
         from selfknow.labels.judge import Judge
 
-        return Judge(open_helper(options, "judge"))
+        return Judge(open_auxiliary(options, "judge"))
     if options.judge_endpoint is not None:
         raise SelfKnowError("--judge-endpoint needs --judge, the model's name on that server.")
     if isinstance(options.grader, str):
@@ -80,7 +80,7 @@ def label(
     def labels() -> list[bool | None]:
         chosen = grader
         if grader is not None and options.judge is not None:
-            version = helper_version(options.judge, options.judge_endpoint, work)
+            version = auxiliary_version(options.judge, options.judge_endpoint, work)
             chosen = _Remembered(grader, Journal(work, f"verdicts-{version[:12]}"))
         summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
         log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)

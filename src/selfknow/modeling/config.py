@@ -12,7 +12,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.calibrator import Calibrator
 from selfknow.modeling.fingerprint import first_difference
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ class Certificate:
     """With probability `confidence`, answers scored `threshold` or more err at most `max_error`.
 
     Attributes:
-        tasks: The prompt and decoding of each task that it covers, which is `open-book TASK`
-            for questions with a passage. They are a copy, so that a later change to the
-            checkpoint's own cannot inherit the guarantee.
+        tasks: The prompt and decoding of each task that it covers, by `Conversation.kind`.
+            They are a copy, so that a later change to the checkpoint's own cannot inherit the
+            guarantee.
         questions: How many held-out questions it rests on. Of them `answered` reached the
             threshold, and of those `wrong` were wrong.
         data: What those questions are called, and `grader` what judged the answers.
@@ -204,7 +204,7 @@ class SelfKnowConfig:
             )
         try:
             values = dict(stored)
-            if values.pop("format_version") != FORMAT_VERSION:
+            if values.pop("format_version") not in range(1, FORMAT_VERSION + 1):
                 raise ValueError(f"format_version is {version!r}")
             adapters = {
                 key: [Adapter(**adapter) for adapter in values["backbone"].get(key, ())]
@@ -212,7 +212,7 @@ class SelfKnowConfig:
             }
             values["backbone"] = Backbone(**{**values["backbone"], **adapters})
             if (fok := values.get("fok")) is not None:
-                judging = fok["judging"] and TaskSettings(**fok["judging"])
+                judging = fok["judging"] and TaskSettings().changed(**fok["judging"])
                 values["fok"] = Fok(TaskSettings(**fok["feeling"]), judging)
             if (tuned := values.get("tuned")) is not None:
                 values["tuned"] = Tuned(**{**tuned, "answering": _read_tasks(tuned["answering"])})
@@ -239,4 +239,4 @@ def config_in(config: Mapping[str, Any], source: str) -> SelfKnowConfig | None:
 
 
 def _read_tasks(stored: Mapping[str, Any]) -> dict[str, TaskSettings]:
-    return {name: TaskSettings(**settings) for name, settings in stored.items()}
+    return {name: TaskSettings().changed(**settings) for name, settings in stored.items()}

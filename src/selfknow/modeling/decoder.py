@@ -109,6 +109,14 @@ class Decoder:
             )
         return output[0], next((output[name] for name in ALL_CACHE_NAMES if name in output), kv)
 
+    def placing(self, mask: Tensor, new: int) -> dict[str, Any]:
+        """The `inputs` for the last `new` tokens of a left-padded batch.
+
+        A model that takes one text at a time gets none, and counts positions in its own way.
+        """
+        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -new:]
+        return {"attention_mask": mask, "position_ids": positions} if self.traits.batches else {}
+
     def logits(self, hidden: Tensor) -> Tensor:
         """[rows, width] from `run`, to the model's own logits, [rows, vocabulary].
 

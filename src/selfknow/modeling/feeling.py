@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from selfknow.chat.control_tokens import encode
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.judgments import before_verdict, read_judgment
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.errors import SelfKnowError
@@ -29,6 +30,12 @@ def feeling_settings(model: Any, tokenizer: Any) -> TaskSettings:
 def judging_settings(model: Any) -> TaskSettings | None:
     """The prompt that asks for a thought and then a verdict, if the model was trained on one."""
     return model.selfknow.fok and model.selfknow.fok.judging
+
+
+def check_bare(conversation: Conversation) -> None:
+    """The prompts for J mean nothing unless they are applied."""
+    if not conversation.is_bare:
+        raise SelfKnowError("The feeling of knowing is about one question, not a chat.")
 
 
 def plain_feelings(model: Any, tokenizer: Any, prompts: Sequence[str]) -> list[float]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from transformers import DynamicCache
 
 from selfknow.errors import SelfKnowError
@@ -128,9 +129,7 @@ class _Inspection:
     def _decodes(self, padding: int, plain: bool) -> bool:
         """Whether a cached step is right. With `padding`, for a padded row that changes place."""
         decoder, text = self.decoder, self.ids[:, : _TOKENS - padding]
-        ids = torch.cat([self.ids, torch.nn.functional.pad(text, (padding, 0))])[
-            : 1 + bool(padding)
-        ]
+        ids = torch.cat([self.ids, functional.pad(text, (padding, 0))]) if padding else text
         mask = torch.ones_like(ids)
         mask[-1, :padding] = 0
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
@@ -138,13 +137,13 @@ class _Inspection:
         try:
             inputs = {"attention_mask": mask[:, :-1], "position_ids": positions[:, :-1]}
             kv = decoder.full_cache() if plain else None
-            kv = decoder.run(ids[:, :-1], kv, use_cache=True, **inputs)[1]
+            kv = decoder.run(ids[:, :-1], kv, use_cache=True, **inputs if padding else {})[1]
             if padding:
                 kv.reorder_cache(torch.tensor(order))
             else:  # some models keep state in their modules, where another text overwrites it
                 decoder.run(ids.flip(1), use_cache=True)
             inputs = {"attention_mask": mask[order], "position_ids": positions[order, -1:]}
-            found = decoder.run(ids[order, -1:], kv, **inputs)[0][:, 0]
+            found = decoder.run(ids[order, -1:], kv, **inputs if padding else {})[0][:, 0]
         except Exception as error:
             if is_out_of_memory(error):
                 raise

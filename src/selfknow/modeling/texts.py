@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from selfknow.chat.conversation import as_list
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.padding import SpecialTokens
+
+Tokens = Tensor | Sequence[int] | Sequence[Sequence[int] | Tensor] | Mapping[str, Any]
 
 
 class Text(NamedTuple):
@@ -22,25 +24,24 @@ class Text(NamedTuple):
 
 
 def read_texts(
-    input_ids: Tensor,
-    attention_mask: Tensor | None,
-    response_mask: Tensor | None,
+    input_ids: Tokens,
+    attention_mask: Tokens | None,
+    response_mask: Tokens | None,
     special: SpecialTokens,
     *,
     locate: bool = True,
 ) -> list[Text]:
     """Strip padding from each row. With `locate` off, nothing asks where the response starts."""
-    input_ids = torch.as_tensor(input_ids)
-    if input_ids.ndim != 2 or not len(input_ids) or input_ids.is_floating_point():
-        raise SelfKnowError(
-            f"input_ids must be integers of shape [batch, tokens], not {input_ids.dtype} of shape "
-            f"{list(input_ids.shape)}."
-        )
-    kept = _mask_rows("attention_mask", attention_mask, input_ids)
-    responses = _mask_rows("response_mask", response_mask, input_ids)
+    if isinstance(input_ids, Mapping):
+        given = input_ids
+        input_ids = given.get("input_ids", given.get("sequences", ()))
+        attention_mask = given.get("attention_mask") if attention_mask is None else attention_mask
+    rows = _rows("input_ids", input_ids, (int,))
+    kept = _mask_rows("attention_mask", attention_mask, rows)
+    responses = _mask_rows("response_mask", response_mask, rows)
 
     texts, marks = [], special.marks
-    for row, padded in enumerate(input_ids.tolist()):
+    for row, padded in enumerate(rows):
         own = special.own_tokens(padded, kept[row] if kept else None)
         ids = _masked(padded, own)
         if not ids:
@@ -62,15 +63,29 @@ def read_texts(
     return texts
 
 
-def _mask_rows(name: str, mask: Tensor | None, input_ids: Tensor) -> list[list[int]] | None:
+def _rows(name: str, values: Any, kinds: tuple[type, ...]) -> list[list[Any]]:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    rows = list(map(plain, as_list(plain(values)) or ()))
+    rows = [rows] if rows and as_list(rows[0]) is None else rows
+    numbers = (isinstance(row, Sequence) and all(type(v) in kinds for v in row) for row in rows)
+    if not rows or not all(numbers):
+        raise SelfKnowError(
+            f"{name} must be integers of shape [batch, tokens], not {values!r:.60}. For text, use "
+            "`score` of `selfknow.load`."
+        )
+    return [list(row) for row in rows]
+
+
+def _mask_rows(name: str, mask: Tokens | None, ids: list[list[int]]) -> list[list[int]] | None:
     if mask is None:
         return None
-    mask = torch.as_tensor(mask)
-    if mask.shape != input_ids.shape:
-        raise SelfKnowError(
-            f"{name} has shape {list(mask.shape)}, but input_ids has {list(input_ids.shape)}."
-        )
-    return mask.tolist()
+    rows = _rows(name, mask, (int, bool, float))
+    if list(map(len, rows)) != list(map(len, ids)):
+        shapes = [[len(each), max(map(len, each))] for each in (rows, ids)]
+        raise SelfKnowError(f"{name} has shape {shapes[0]}, unlike input_ids, {shapes[1]}.")
+    return rows
 
 
 def _masked(values: list[int], mask: list[int]) -> list[int]:

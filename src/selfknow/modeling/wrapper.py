@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from selfknow.chat.control_tokens import refuse_escaped
-from selfknow.chat.conversation import Context, Message
+from selfknow.chat.conversation import Context, Conversation, Question
 from selfknow.chat.prompts import TaskSettings, default_settings
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
@@ -25,6 +25,7 @@ from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.config import Backbone, SelfKnowConfig
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.feeling import (
+    check_bare,
     feeling_settings,
     greedy_output,
     judged_feelings,
@@ -35,7 +36,7 @@ from selfknow.modeling.fingerprint import first_difference, take_fingerprint
 from selfknow.modeling.head_file import describe_head, write_head
 from selfknow.modeling.padding import SpecialTokens
 from selfknow.modeling.pretrained import open_pretrained
-from selfknow.modeling.texts import read_texts
+from selfknow.modeling.texts import Tokens, read_texts
 
 if TYPE_CHECKING:
     _Stock: Any
@@ -75,16 +76,19 @@ class SelfKnowMixin(_Stock):
     @torch.no_grad()
     def score(
         self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        response_mask: Tensor | None = None,
+        input_ids: Tokens,
+        attention_mask: Tokens | None = None,
+        response_mask: Tokens | None = None,
+        token_type_ids: Tokens | None = None,
     ) -> Tensor:
         """The probability that each row's response is right: float32, [batch].
 
         Args:
-            input_ids: [batch, tokens], prompt and response, padded on either side.
+            input_ids: [batch, tokens], prompt and response, padded on either side. Lists of any
+                lengths will do, as will one text, or what a tokenizer or `generate` returns.
             attention_mask: 0 on padding. Without it, padding is recognised by its token.
             response_mask: 1 on the response. By default, the last assistant turn.
+            token_type_ids: Unused. Some tokenizers give them.
 
         A row for which the backbone's arithmetic overflowed gives NaN.
         """
@@ -93,9 +97,9 @@ class SelfKnowMixin(_Stock):
 
     def signals(
         self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        response_mask: Tensor | None = None,
+        input_ids: Tokens,
+        attention_mask: Tokens | None = None,
+        response_mask: Tokens | None = None,
         layers: Sequence[int] | None = None,
         grid: int | None = None,
     ) -> Signals:
@@ -137,7 +141,7 @@ class SelfKnowMixin(_Stock):
     def p_answerable(
         self,
         tokenizer: Any,
-        question: str | Sequence[Message],
+        question: Question,
         choices: Sequence[str] | None = None,
         context: Context = None,
     ) -> float:
@@ -147,7 +151,8 @@ class SelfKnowMixin(_Stock):
         """
         judging = judging_settings(self)
         settings = judging or feeling_settings(self, tokenizer)
-        prompt = settings.render(tokenizer, settings.lone_question(question, choices, context))
+        check_bare(conversation := Conversation.ask(question, choices, context))
+        prompt = settings.render(tokenizer, settings.messages(conversation))
         if judging is None:
             return plain_feelings(self, tokenizer, [prompt])[0]
         output = greedy_output(self, tokenizer, prompt, judging.max_new_tokens)
@@ -156,7 +161,7 @@ class SelfKnowMixin(_Stock):
     def build_prompt(
         self,
         tokenizer: Any,
-        question: str | Sequence[Message],
+        question: Question,
         task: str | None = None,
         choices: Sequence[str] | None = None,
         context: Context = None,
@@ -165,9 +170,10 @@ class SelfKnowMixin(_Stock):
 
         `context` is a passage, or a list of them. Text that spells a control token is refused.
         """
-        task = task or ("choice" if choices else self.selfknow.default_task)
+        conversation = Conversation.ask(question, choices, context)
+        task = task or ("choice" if conversation.choices else self.selfknow.default_task)
         settings = self.task_settings(tokenizer, task)
-        prompt = settings.render(tokenizer, settings.messages(question, choices, context))
+        prompt = settings.render(tokenizer, settings.messages(conversation))
         return refuse_escaped(tokenizer, prompt)
 
     def task_settings(self, tokenizer: Any, task: str) -> TaskSettings:
@@ -257,9 +263,9 @@ class SelfKnowMixin(_Stock):
 
     def _signals(
         self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None,
-        response_mask: Tensor | None,
+        input_ids: Tokens,
+        attention_mask: Tokens | None,
+        response_mask: Tokens | None,
         spec: SignalSpec,
     ) -> Signals:
         special = SpecialTokens.of(self)

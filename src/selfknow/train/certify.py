@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from selfknow.chat.conversation import Conversation
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record, kind_of
+from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.readings import head_reader, score_rows
 from selfknow.engines.resumable import with_samples
@@ -72,9 +73,9 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
             runner.model.selfknow.certificate = Certificate(
                 **{key: outcome[key] for key in counts},
                 tasks={
-                    kind_of(r): runner.settings(r["task"])
+                    Conversation.of(r).kind: runner.settings(r["task"])
                     for r in records
-                    if kind_of(r) in outcome["tasks"]
+                    if Conversation.of(r).kind in outcome["tasks"]
                 },
                 data=source_name(options.data, options.columns),
                 grader=labelling["grader"],
@@ -116,7 +117,7 @@ def _search(
         "confidence": confidence,
         "questions": len(usable),
         "accuracy": sum(record["correct"] for record in usable) / len(usable),
-        "tasks": dict(Counter(map(kind_of, usable))),
+        "tasks": dict(Counter(Conversation.of(r).kind for r in usable)),
         "left_out": left_out,
     }
     if choice := choose_threshold(tally, max_error, confidence):

@@ -18,7 +18,7 @@ log = logging.getLogger("selfknow")
 
 REASONS = {
     "trained_on": "whose question the head was fitted or calibrated on",
-    "other_prompt": "with a conversation, or a prompt that is not the checkpoint's",
+    "other_prompt": "with a prompt that is not the checkpoint's",
     "repeats": "with a repeated question or an extra sample",
     "ungraded": "ungraded",
     "unscored": "that gave NaN",

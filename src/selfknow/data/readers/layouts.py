@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from string import ascii_uppercase as LETTERS
 
+from selfknow.chat.conversation import message_text
 from selfknow.data.readers import values
 from selfknow.data.readers.columns import Origin
 from selfknow.data.readers.values import is_blank, plain, unpack
-from selfknow.data.records import Record, message_text, question_text
+from selfknow.data.records import Record, question_text
 from selfknow.errors import SelfKnowError
 
 _GNOSIS_COLUMNS = frozenset(("pred_parsed", "two_step_applied", "correctness_label"))

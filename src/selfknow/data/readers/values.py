@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from selfknow.chat.conversation import message_text
 from selfknow.data.column_names import canonical
-from selfknow.data.records import FORMAT_VERSION, TASKS, message_text
+from selfknow.data.records import FORMAT_VERSION, TASKS
 from selfknow.errors import SelfKnowError
 
 _PLAIN = frozenset((str, list, int, bool, type(None)))

@@ -28,7 +28,7 @@ class Chat(Protocol):
         """The probability of yes, given yes or no. From a server it is 0 or 1."""
 
 
-def check_helper(options: Options, role: str, *built_in: str) -> None:
+def check_auxiliary(options: Options, role: str, *built_in: str) -> None:
     """Refuse a wrong name or address for the option `role` now, and not late in a long run.
 
     No weights load. `built_in` are the names that need no model.
@@ -47,7 +47,7 @@ def check_helper(options: Options, role: str, *built_in: str) -> None:
         read_config(locate(model), {})
 
 
-def open_helper(options: ClientOptions, role: str) -> Chat:
+def open_auxiliary(options: ClientOptions, role: str) -> Chat:
     """The model that the option `role` names, on its endpoint or else on the run's device."""
     model, endpoint = getattr(options, role), getattr(options, f"{role}_endpoint")
     return open_chat(model, endpoint, options.concurrency, device=getattr(options, "device", None))

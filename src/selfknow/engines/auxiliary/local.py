@@ -13,7 +13,7 @@ from transformers import AutoModelForSeq2SeqLM
 from selfknow.chat.control_tokens import encode, encode_document, escape
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.chat.replies import final_text
-from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
+from selfknow.engines.auxiliary.weights import in_batches, load_auxiliary, padded
 from selfknow.engines.engine import Request
 from selfknow.engines.options import ModelOptions
 from selfknow.engines.runner import Runner
@@ -35,7 +35,7 @@ class LocalChat:
     def load(cls, name: str, device: str | None = None, dtype: str | None = None) -> LocalChat:
         source = locate(name)
         if getattr(auto_config(source, {}), "is_encoder_decoder", False):
-            return cls(*load_helper(AutoModelForSeq2SeqLM, name, device, dtype))
+            return cls(*load_auxiliary(AutoModelForSeq2SeqLM, name, device, dtype))
         return cls(*open_model(ModelOptions.build(model=source, device=device, dtype=dtype)))
 
     def reply(

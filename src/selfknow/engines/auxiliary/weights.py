@@ -23,7 +23,7 @@ _VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.mod
 _SENTENCEPIECE_FILES = ("spiece.model", "spm.model", "sentencepiece.bpe.model")
 
 
-def load_helper(
+def load_auxiliary(
     auto_class: Any, name: str, device: str | None = None, dtype: str | None = None
 ) -> tuple[Any, Any]:
     """The model and its tokenizer. A missing tensor is an error, and never a random value."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from selfknow.engines.auxiliary import check_helper
+from selfknow.engines.auxiliary import check_auxiliary
 from selfknow.engines.readings import Reader, head_reader
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
@@ -92,7 +92,7 @@ def open_baselines(
 def _check_models(chosen: set[str], options: EvaluateOptions) -> None:
     """Read each further model's config now, so that a wrong name does not end a long run."""
     sources = [name.removeprefix(OTHER_HEAD) for name in chosen if name.startswith(OTHER_HEAD)]
-    check_helper(options, "judge_baseline")
+    check_auxiliary(options, "judge_baseline")
     for source in sources:
         read_config(os.path.expanduser(source), {})
     if options.reward_model is not None:

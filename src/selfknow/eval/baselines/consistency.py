@@ -19,7 +19,7 @@ from selfknow.eval.cache import cached
 from selfknow.eval.options import ConsistencyOptions
 from selfknow.jobs.batches import Timed
 from selfknow.jobs.journal import Journal, digest
-from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.agreement import (
     Agreement,
     Case,
@@ -59,7 +59,7 @@ class ConsistencyBaselines:
 
     def _by_meaning(self, name: str, score: _Score, rows: Sequence[Row], work: Path) -> list[Timed]:
         (cases, drawing), model = self._sampled(rows, work), self._options.nli_model
-        version = helper_version(model, None, work)
+        version = auxiliary_version(model, None, work)
         nli = Entailment(model, self._options.device, Journal(work, f"entailment-{version[:12]}"))
         failure = SelfKnowError("The entailment model gave no verdict.")
 

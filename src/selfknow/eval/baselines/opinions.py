@@ -9,14 +9,14 @@ from typing import Any
 
 from selfknow.chat.percentages import PREFILL, PREFILLED_TOKENS, read_confidence
 from selfknow.chat.replies import final_answer
-from selfknow.engines.auxiliary import Chat, open_helper
+from selfknow.engines.auxiliary import Chat, open_auxiliary
 from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.cache import cached
 from selfknow.eval.options import EvaluateOptions
 from selfknow.jobs.batches import Timed
-from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.judge import full_question
 
 # What is constant comes first, where a batch computes it once.
@@ -48,10 +48,10 @@ def judge(options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: P
     name, endpoint = options.required("judge_baseline"), options.judge_baseline_endpoint
 
     def start() -> Callable[[list[str]], Sequence[Any]]:
-        chat = open_helper(options, "judge_baseline")
+        chat = open_auxiliary(options, "judge_baseline")
         return partial(_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
 
-    version = helper_version(name, endpoint, work)
+    version = auxiliary_version(name, endpoint, work)
     return _ask("Judge", version, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)
 
 

@@ -14,13 +14,13 @@ from transformers import AutoModelForSequenceClassification
 from selfknow.chat.control_tokens import encode
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_answer
-from selfknow.engines.auxiliary.weights import in_batches, load_helper, padded
+from selfknow.engines.auxiliary.weights import in_batches, load_auxiliary, padded
 from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
 from selfknow.eval.cache import cached
 from selfknow.eval.options import EvaluateOptions
 from selfknow.jobs.batches import Timed
-from selfknow.jobs.model_versions import helper_version
+from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.judge import full_question
 from selfknow.modeling.pretrained import read_config
 
@@ -38,12 +38,12 @@ def check_reward_model(name: str) -> None:
 def reward(options: EvaluateOptions, rows: Sequence[Row], work: Path) -> list[Timed]:
     name = options.required("reward_model")
     exchanges = [(full_question(row.record), final_answer(row.record)) for row in rows]
-    version, start = helper_version(name, None, work), partial(_load, name, options.device)
+    version, start = auxiliary_version(name, None, work), partial(_load, name, options.device)
     return cached("Reward model", work, ("reward", version), exchanges, start, options.batch_size)
 
 
 def _load(name: str, device: str | None) -> Callable[[list[Exchange]], Sequence[Any]]:
-    model, tokenizer = load_helper(AutoModelForSequenceClassification, name, device)
+    model, tokenizer = load_auxiliary(AutoModelForSequenceClassification, name, device)
     # A decoder's classifier finds the last token by this id. Without it, rows go one by one.
     pad = getattr(model.config, "pad_token_id", None)
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from selfknow.chat.control_tokens import encode_document, escape
-from selfknow.chat.conversation import user_turn
+from selfknow.chat.conversation import Conversation
 from selfknow.data.records import Record, question_text
 from selfknow.engines.likelihood import log_likelihoods
 from selfknow.engines.runner import Runner
@@ -33,13 +33,9 @@ def retained(
             raise SelfKnowError(f"{name}: the model gave NaN. Try --dtype float32.")
         return sums
 
-    asked = [
-        (
-            user_turn(question_text(r), None, r.get("context"), "Question: ") + "\nAnswer:",
-            r["choices"],
-        )
-        for r in records
-    ]
+    turns = (Conversation.ask(question_text(r), context=r.get("context")) for r in records)
+    stems = [f"{each.turns('Question: ')[0]['content']}\nAnswer:" for each in turns]
+    asked = list(zip(stems, (r["choices"] for r in records), strict=True))
     results = []
     for record, sums in zip(
         records, evaluator.each(runner, asked, weigh, "cloze", name), strict=True

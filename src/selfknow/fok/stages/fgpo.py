@@ -10,7 +10,7 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_answer
 from selfknow.data.records import Record
 from selfknow.data.sentences import first_clause
-from selfknow.engines.auxiliary import open_helper
+from selfknow.engines.auxiliary import open_auxiliary
 from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.runner import Runner
 from selfknow.fok.config import FokConfig
@@ -60,7 +60,7 @@ def teach_policy(
         checkpoint = checkpoint.then("warm_up", solved)
 
     judge = getattr(options, "reason_judge", None)
-    chat = None if judge is None else open_helper(options, "reason_judge")
+    chat = None if judge is None else open_auxiliary(options, "reason_judge")
     runner = checkpoint.open()
     folder = reinforce(
         "FGPO",
@@ -69,7 +69,7 @@ def teach_policy(
         FokReward(evaluator.grader, chat),
         config.fgpo,
         work,
-        context=(evaluator.helper_version("reason_judge"), evaluator.grader_version),
+        context=(evaluator.auxiliary_version("reason_judge"), evaluator.grader_version),
         save_seconds=options.save_seconds,
     )
     history = read_notes(folder)["history"]

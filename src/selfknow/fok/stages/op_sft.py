@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.data.records import Record
-from selfknow.engines.auxiliary import Chat, open_helper
+from selfknow.engines.auxiliary import Chat, open_auxiliary
 from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Runner
@@ -111,10 +111,10 @@ def _correct(
     def start() -> Any:
         chat: Chat = LocalChat(runner.model, runner.tokenizer)
         if corrector != "self":
-            chat = open_helper(evaluator.options, "corrector")
+            chat = open_auxiliary(evaluator.options, "corrector")
         return partial(chat.reply, max_new_tokens=_CORRECTION_TOKENS, prefill="{")
 
-    who = runner.identity if corrector == "self" else evaluator.helper_version("corrector")
+    who = runner.identity if corrector == "self" else evaluator.auxiliary_version("corrector")
     prompts = list(map(corrector_prompt, records))
     replies = cached("Correcting", evaluator.work, who, prompts, start, runner.batch_size)
     return [read_correction(reply.value, r) for reply, r in zip(replies, records, strict=True)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from selfknow.answering.hedging.phrases import PhraseMap
 from selfknow.chat.percentages import PREFILL, read_confidence
-from selfknow.engines.auxiliary import open_helper
+from selfknow.engines.auxiliary import open_auxiliary
 from selfknow.errors import SelfKnowError
 from selfknow.rlmf.options import RlmfOptions
 
@@ -34,7 +34,7 @@ def open_rater(options: RlmfOptions) -> Rater:
     if options.rater is None:
         phrases = PhraseMap()
         return lambda sentences: list(map(phrases.decisiveness, sentences))
-    chat = open_helper(options, "rater")
+    chat = open_auxiliary(options, "rater")
 
     def rate(sentences: Sequence[str]) -> list[float | SelfKnowError]:
         replies = chat.reply([_PROMPT.format(sentence=s) for s in sentences], _TOKENS, PREFILL)

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.chat.prompts import TaskSettings, answering_at_once
-from selfknow.chat.replies import final_text, stated_sentences
-from selfknow.chat.sentences import Sentence, asks_confidence
+from selfknow.chat.replies import SENTENCES, final_text, format_of, stated_sentences
+from selfknow.chat.sentences import Sentence
 from selfknow.data.records import Record
 from selfknow.data.sentences import split_sentences
-from selfknow.engines.auxiliary import check_helper
+from selfknow.engines.auxiliary import check_auxiliary
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
@@ -39,8 +39,8 @@ class RlmfEvaluator(Evaluator):
     options: RlmfOptions
 
     def __init__(self, options: RlmfOptions, work: Path) -> None:
-        check_helper(options, "agreement", MATCH, NLI)
-        check_helper(options, "rater")
+        check_auxiliary(options, "agreement", MATCH, NLI)
+        check_auxiliary(options, "rater")
         if options.agreement == NLI:
             entailment_label(options.nli_model)
         super().__init__(options, work)
@@ -48,7 +48,7 @@ class RlmfEvaluator(Evaluator):
         self.references = options.references or (20 if large else 10)
         role = "nli_model" if options.agreement == NLI else "agreement"
         self.agreement_name = Path(getattr(options, role)).name
-        self.agreement_version = MATCH if options.agreement == MATCH else self.helper_version(role)
+        self.agreement_version = MATCH if options.agreement == MATCH else self.auxiliary_version(role)
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -57,7 +57,7 @@ class RlmfEvaluator(Evaluator):
     def under(self, system_prompt: str, budget: int) -> TaskSettings:
         """Another prompt, with the decoding of the plain one."""
         bare = replace(self.answering["trivia"], examples=[], instruction="", prefill="")
-        asked = replace(bare, system_prompt=system_prompt, max_new_tokens=budget)
+        asked = bare.changed(system_prompt=system_prompt, max_new_tokens=budget)
         return answering_at_once(asked, self.weightless.tokenizer)
 
     def sample(
@@ -93,7 +93,7 @@ class RlmfEvaluator(Evaluator):
         """Each question's graded response, with each sentence's `confidence` and `intrinsic`."""
         groups = self.sample(runner, records, settings, 1 + self.references, name)
         first = [group[0] for group in groups]
-        tagged = asks_confidence(first[0].request.prompt)
+        tagged = format_of(first[0].record) == SENTENCES
         parsed = [stated_sentences(row.record["response"], row.request.prompt) for row in first]
         stated = [own.sentences for own in parsed] if tagged else self._rated(first)
         cases = [
@@ -118,7 +118,7 @@ class RlmfEvaluator(Evaluator):
         """Prose, with how decisive each sentence sounds as its confidence."""
         prose, version = (
             list(map(finished_sentences, rows)),
-            ("rater", self.helper_version("rater")),
+            ("rater", self.auxiliary_version("rater")),
         )
         texts, start = list(chain(*prose)), partial(open_rater, self.options)
         ratings = iter(cached("Decisiveness", self.work, version, texts, start, 64))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.prompts import TaskSettings, answering_at_once
 from selfknow.chat.replies import stated_sentences
 from selfknow.chat.sentences import Tagged, write_sentences
@@ -126,7 +127,7 @@ class RlmfReward:
                 "question": full_question(row.record),
                 "answer": write_sentences(output.sentences),
             }
-            messages = settings.messages(_SELF_PREDICTION.format(**shown))
+            messages = settings.messages(Conversation.ask(_SELF_PREDICTION.format(**shown)))
             ids = runner.encode(settings.render(runner.tokenizer, messages))
             if output.sentences and len(ids) <= room:
                 asked[i] = ids, replies
