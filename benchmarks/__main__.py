@@ -4,14 +4,15 @@ import argparse
 
 import torch
 
-from benchmarks import kernels, memory, models
+from benchmarks import kernels, memory, models, streaming
 from benchmarks.timing import describe
 
 PARTS = {"kernels": kernels.run, "score": models.score, "gnosis": models.gnosis, "ask": models.ask}
-PARTS |= {"fitting": memory.fitting, "records": memory.records}
+PARTS |= {"head": streaming.head, "stream": streaming.stream}
+PARTS |= {"fitting": memory.fitting, "records": memory.records, "loading": memory.loading}
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; ask downloads the starter")
+parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; some download a model")
 parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
 parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
 arguments = parser.parse_args()

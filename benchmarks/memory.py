@@ -1,4 +1,4 @@
-"""Peak resident memory of whole commands, each in a process of its own, at two numbers of rows."""
+"""Peak resident memory of whole commands, each in a process of its own."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from selfknow.engines.setup import open_generating_runner
 from selfknow.heads.correctness import default_spec
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.modeling.loading import load_weightless
 from selfknow.train.cache import SignalCache
 from selfknow.train.options import TrainOptions
 
@@ -91,6 +92,18 @@ def records(device: torch.device, quick: bool) -> None:
             peaks = {n: _peak(command, "--data", folder / f"{n}.jsonl", *flags) for n in counts}
             table.append({"Command": command} | _cells(peaks))
     print_table(f"Records with responses of {tokens:,} tokens", table)
+
+
+def loading(device: torch.device, quick: bool) -> None:
+    """One question to a shipped head, on the CPU."""
+    model, table = f"HuggingFaceTB/SmolLM2-{'360M' if quick else '1.7B'}-Instruct", []
+    for dtype in (torch.bfloat16, torch.float32):
+        flags = ["--model", model, "--dtype", str(dtype).removeprefix("torch."), "--device", "cpu"]
+        peak = _peak("ask", *flags, "Who wrote Dracula?")
+        weights = sum(p.numel() for p in load_weightless(model).parameters()) * dtype.itemsize
+        row = {"Precision": flags[3], "Weights": f"{weights / 1e9:.2f} GB"}
+        table.append(row | {"Peak": f"{peak / 1e9:.2f} GB", "Ratio": f"{peak / weights:.2f}×"})
+    print_table(f"A question to {model}", table)
 
 
 def _peak(*arguments: object) -> int:

@@ -1,9 +1,15 @@
+from dataclasses import fields, replace
+
+import numpy as np
 import pytest
 import tiny
 import torch
+from openai.types.chat import ChatCompletionMessage
 
 import selfknow
 from selfknow import SelfKnowError
+from selfknow.answering.arguments import AnswerKeywords
+from selfknow.answering.options import AnswerOptions
 from selfknow.chat.prompts import TaskSettings
 from selfknow.engines.runner import Runner
 
@@ -48,6 +54,28 @@ def test_score_judges_given_answers_and_an_empty_one_harms_no_other(sk):
     assert sk.score(question, answers[0]) == pytest.approx(red, abs=1e-4)
 
 
+def test_score_takes_what_users_have_at_hand(sk):
+    asked, said = {"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Red."}
+    expected = pytest.approx(sk.score("Who?", "Red."), abs=1e-4)
+    parts = {"role": "user", "content": [{"type": "text", "text": "Who?"}]}
+    for given in (
+        [[asked, said]],
+        [[asked], said],
+        [parts, ChatCompletionMessage(**said)],
+        ["Who?", replace(sk.ask("Who?"), text="Red.")],
+    ):
+        assert sk.score(*given) == expected
+    assert sk.score("Who?", ["Red.", "Blue."])[0] == expected
+    assert sk.score(np.array(["Why?", "Who?"]), iter(["So.", "Red."]))[1] == expected
+    assert sk.score([[asked, said]] * 2) == [expected] * 2
+
+
+def test_the_keywords_that_editors_show_are_the_options():
+    assert set(AnswerKeywords.__annotations__) - {"config"} == {
+        field.name for field in fields(AnswerOptions)
+    }
+
+
 def test_choices_and_decoding_can_be_given(sk, caplog):
     assert sk.ask("Which?", choices=["red", "blue"]) != sk.ask("Which?")
     assert "calibrated on trivia, so p_correct may be off for choice" in caplog.text
@@ -70,7 +98,8 @@ def test_choices_and_decoding_can_be_given(sk, caplog):
         (lambda sk: sk.ask("Who?", temprature=1), "Try 'temperature'"),
         (lambda sk: sk.score("Who?", "so " * 2000), "past the model's context"),
         (lambda sk: sk.score(["Who?", "Why?"], ["Me"]), "as many answers"),
-        (lambda sk: sk.score("Who?", None), "must be text"),
+        (lambda sk: sk.score("Who?", 7), "must be text"),
+        (lambda sk: sk.score("Who?"), "Give an answer, or a conversation"),
     ],
 )
 def test_bad_input_is_named(sk, call, cause):

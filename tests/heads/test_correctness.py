@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.heads.signals import BackboneShape
+from selfknow.heads.signals import BackboneShape, Signals
 
 
 @pytest.mark.parametrize(
@@ -27,3 +27,30 @@ def test_size_and_taps_are_bounded_on_any_backbone(width, layers, heads):
     assert len(head.spec.hidden_layers) <= 3
     assert len(head.spec.attention_layers) <= 8
     assert head.settings["probe_layer"] + 1 == pytest.approx(layers * 2 / 3, abs=0.5)
+
+
+@pytest.mark.parametrize("attention_layers", [(), (0, 1, 2, 3)])
+@torch.no_grad()
+def test_rows_may_come_in_any_pieces_and_the_state_never_grows(attention_layers):
+    torch.manual_seed(0)
+    shape = BackboneShape(16, 4, 2, attention_layers)
+    head = CorrectnessHead.for_backbone(shape, parameters=5000).eval()
+    sizes = {"hidden_states": (len(head.spec.hidden_layers), 16), "token_confidence": (4,)}
+    if attention_layers:
+        sizes["row_stats"] = (len(head.spec.attention_layers), 2, 5)
+    responses = [{name: torch.rand(40, *size) for name, size in sizes.items()} for _ in range(2)]
+
+    def between(starts, ends):
+        rows = [
+            {name: values[start:end] for name, values in response.items()}
+            | {"rows": torch.tensor(end - start), "lengths": torch.tensor(end)}
+            for response, start, end in zip(responses, starts, ends, strict=True)
+        ]
+        return Signals.stack(head.spec, rows)
+
+    state, seen = head.start(2), (0, 0)
+    shapes = {name: values.shape for name, values in state.items()}
+    for ends in [(1, 3), (2, 3), (19, 4), (40, 27)]:
+        state, seen = head.update(state, between(seen, ends)), ends
+        torch.testing.assert_close(head.read(state), head(between((0, 0), ends)))
+        assert {name: values.shape for name, values in state.items()} == shapes

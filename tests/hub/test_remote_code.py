@@ -59,6 +59,9 @@ def test_exports_need_only_torch_and_transformers(
             cases[repo] = {"source": repo, "revision": "v1", "save": family in ("qwen3", "llama")}
             cases[family] = {"source": export_of(family, not light)}
             expected[repo] = expected[family] = expected_of(checkpoint_of(family))
+        for family in ("olmo2", "gemma3", "qwen3_5_text"):  # which the code never names
+            cases[family] = {"source": export_of(family, family == "olmo2")}
+            expected[family] = expected_of(checkpoint_of(family))
         job = {
             "models": {name: {**case, "text": ANSWER} for name, case in cases.items()},
             "card": rename_in_card((export_of("llama") / "README.md").read_text(), "me/llama"),

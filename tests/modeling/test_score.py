@@ -49,6 +49,21 @@ def test_the_last_assistant_turn_is_found_and_its_closing_is_ignored(checkpoint)
     assert not torch.allclose(model.score(*padded([(ids, len(prompt) - 9)], "right")), expected)
 
 
+def test_tokens_come_in_any_usual_form(checkpoint):
+    model, tokenizer = selfknow.load_model(checkpoint), tiny.tokenizer()
+    prompts = [model.build_prompt(tokenizer, question) for question in ("Who?", "Which planet?")]
+    texts = [prompt + "The answer is red." for prompt in prompts]
+    lists = tokenizer(texts).input_ids
+    expected = torch.cat([model.score(torch.tensor([ids])) for ids in lists])
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    for given in (lists, list(map(torch.tensor, lists)), batch, batch.input_ids.numpy()):
+        torch.testing.assert_close(model.score(given), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.score(**batch), expected, atol=1e-4, rtol=0)
+    assert model.score(lists[0]) == model.score(torch.tensor(lists[0])) == expected[0]
+    output = model.generate(torch.tensor(lists[:1]), max_new_tokens=2, return_dict_in_generate=True)
+    assert model.score(output) == model.score(output.sequences)
+
+
 def test_with_no_assistant_turn_every_token_is_response(checkpoint):
     model, ids = selfknow.load_model(checkpoint), torch.arange(10, 30)[None]
     with pytest.warns(UserWarning, match="no assistant turn"):
@@ -78,7 +93,8 @@ def test_an_overflow_gives_nan_for_that_row_alone(checkpoint):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ((torch.ones(5, dtype=torch.long),), r"\[batch, tokens\]"),
+        ((torch.ones(1, 1, 5, dtype=torch.long),), r"\[batch, tokens\]"),
+        (("Who wrote it?",), "For text, use"),
         ((torch.ones(1, 5, dtype=torch.long), torch.ones(1, 4)), "attention_mask has shape"),
         ((torch.ones(1, 5, dtype=torch.long), torch.zeros(1, 5)), "no tokens"),
         ((torch.ones(1, 1025, dtype=torch.long), None, torch.ones(1, 1025)), "context of 1024"),

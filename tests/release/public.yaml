@@ -1,6 +1,6 @@
 selfknow.Answer: [text, p_correct, decision, reason, sentences, finish_reason, source, escalation_error]
 selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=None, **options)', 'stream(self,
-    question, *, task=None, choices=None, context=None, **options)', 'score(self, question, answer,
+    question, *, task=None, choices=None, context=None, **options)', 'score(self, question, answer=None,
     *, task=None, choices=None, context=None)', 'p_answerable(self, question, *, choices=None, context=None)']
 selfknow.SelfKnowError: []
 selfknow.Sentence: [text, confidence]
@@ -12,7 +12,8 @@ selfknow.fit: a command
 selfknow.fok: module
 selfknow.generate: a command
 selfknow.grade: a command
-selfknow.load: (model=None, **kwargs)
+selfknow.load: (model=None, *, device=None, dtype=None, batch_size=None, revision=None, attn_implementation=None,
+  escalate_to=None, escalate_endpoint=None, **kwargs)
 selfknow.load_model: (path=None, *, new_head=False, **kwargs)
 selfknow.push: a command
 selfknow.rlmf: module
@@ -39,11 +40,11 @@ selfknow.gnosis.make_vllm_llm: (model_id, *, engine_kwargs)
 selfknow.gnosis.make_vllm_sampling_params: (*, temperature=0.6, top_p=0.95, max_tokens)
 selfknow.kernels.PooledAttention: [maps, row_stats]
 selfknow.kernels.pool_attention: (q, k, grid, scale=None, lengths=None, prompt_lengths=None, sliding_window=None,
-  sinks=None, backend='auto')
-model: ['score(self, input_ids, attention_mask=None, response_mask=None)', 'signals(self, input_ids,
-    attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self, tokenizer,
-    question, choices=None, context=None)', 'build_prompt(self, tokenizer, question, task=None, choices=None,
-    context=None)']
+  sinks=None, backend='auto', softcap=None)
+model: ['score(self, input_ids, attention_mask=None, response_mask=None, token_type_ids=None)', 'signals(self,
+    input_ids, attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self,
+    tokenizer, question, choices=None, context=None)', 'build_prompt(self, tokenizer, question, task=None,
+    choices=None, context=None)']
 model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps]
 selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, context, context_file,
   device, dtype auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint,
@@ -150,7 +151,7 @@ keywords of AnswerOptions: [answer_tokens, best_of=1, hedge=False, hedge_endpoin
     whole sentence polish, hedge_model, hedge_style, max_new_tokens, seed=0, select=score score vote,
   stop_below, system_prompt, tasks, temperature, thinking, threshold, top_k, top_p]
 keywords of TaskSettings: [answer_tokens=0, examples, instruction=, max_new_tokens=512, min_p=0.0,
-  prefill=, system_prompt, temperature=0.0, template_kwargs, top_k=0, top_p=1.0]
+  prefill=, reply_format=plain, system_prompt, temperature=0.0, template_kwargs, top_k=0, top_p=1.0]
 keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gradient_checkpointing,
   learning_rate, max_grad_norm, max_length, max_steps, micro_batch, rank, sample_tokens, schedule,
   supervise, warmup_share, weight_decay]

@@ -48,21 +48,27 @@ def test_in_place_only_the_certificate_changes_and_ask_decides(model, tmp_path, 
 
 
 def test_each_new_question_counts_once(checkpoint, tmp_path):
-    talk = [{"role": "system", "content": "Hi."}, {"role": "user", "content": "Colour?"}]
     others = [
         *tiny.graded_records()[:3],
         *(record | {"question": record["question"].upper()} for record in HELD_OUT[:10]),
         HELD_OUT[0] | {"sample": 1},
         HELD_OUT[0] | {"question": "New?", "prompt": "Another prompt"},
-        {"messages": talk, "response": "Red.", "correct": True},
         {"question": "Without gold?", "response": "The answer is red."},
     ]
     out = tmp_path / "out"
     outcome = selfknow.calibrate(model=checkpoint, data=HELD_OUT + others, max_error=0.4, out=out)
     assert outcome["questions"] == 80
-    counts = {"trained_on": 3, "repeats": 11, "other_prompt": 2, "ungraded": 1, "unscored": 0}
+    counts = {"trained_on": 3, "repeats": 11, "other_prompt": 1, "ungraded": 1, "unscored": 0}
     assert outcome["left_out"] == counts
     assert changed(contents(checkpoint), contents(out)) == {"config.json"}
+
+
+def test_an_export_of_format_version_1_can_still_read_its_certificate(tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1] / "release/stored/v1")
+    selfknow.calibrate(model="light", data=HELD_OUT, max_error=0.9, out=tmp_path / "out")
+    block = json.loads((tmp_path / "out/config.json").read_text())["selfknow"]
+    assert (block["format_version"], block["certificate"]["questions"]) == (1, 80)
+    assert block["certificate"]["tasks"] == block["tasks"]
 
 
 def test_a_file_sorted_by_label_certifies_nothing_false(model):

@@ -82,6 +82,8 @@ class Entailment:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        model, tokenizer = load_auxiliary(AutoModelForSequenceClassification, self.name, self._device)
+        model, tokenizer = load_auxiliary(
+            AutoModelForSequenceClassification, self.name, self._device
+        )
         model.config.use_cache = False
         return model, tokenizer

@@ -48,7 +48,9 @@ class RlmfEvaluator(Evaluator):
         self.references = options.references or (20 if large else 10)
         role = "nli_model" if options.agreement == NLI else "agreement"
         self.agreement_name = Path(getattr(options, role)).name
-        self.agreement_version = MATCH if options.agreement == MATCH else self.auxiliary_version(role)
+        self.agreement_version = (
+            MATCH if options.agreement == MATCH else self.auxiliary_version(role)
+        )
 
     @cached_property
     def agreement(self) -> Agreement:
