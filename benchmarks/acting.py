@@ -21,8 +21,8 @@ from selfknow.data.records import Record
 from selfknow.engines.resumable import run_job, with_samples
 from selfknow.engines.setup import open_generating_runner
 from selfknow.eval import metrics
-from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
 from selfknow.eval.baselines.trained import probe_features, probe_spec
+from selfknow.eval.baselines.training_free import TOKEN_STATISTICS
 from selfknow.jobs import processes
 from selfknow.labels.labelling import label, read_data
 from selfknow.labels.rules import answer_key

@@ -19,7 +19,7 @@ from benchmarks.timing import print_table
 from selfknow.data.readers import read_records
 from selfknow.engines.resumable import run_job
 from selfknow.engines.setup import open_generating_runner
-from selfknow.eval.baselines.token_statistics import TOKEN_STATISTICS
+from selfknow.eval.baselines.training_free import TOKEN_STATISTICS
 from selfknow.eval.metrics import Bootstrap, auroc, interval
 from selfknow.eval.plots import line_style
 from selfknow.heads.signals import SignalSpec

@@ -21,14 +21,14 @@ def pixels_of(png, colour):
 def test_stored_bins_are_drawn_where_they_belong():
     def height(label):
         bins = json.loads(json.dumps(reliability_bins([label] * 2, [0.2, 0.8])))
-        return -pixels_of(plots.reliability_png(bins), plots.line_style(0)[0])[0].mean()
+        return -pixels_of(plots.reliability_png({0: bins}), plots.line_style(0)[0])[0].mean()
 
     assert height(True) > height(False) + 400
 
 
 def test_plotting_is_repeatable_and_leaves_the_settings_alone():
     before = matplotlib.rcParams.copy()
-    assert plots.reliability_png([]) == plots.reliability_png([])
+    assert plots.reliability_png({0: []}) == plots.reliability_png({0: []})
     assert dict.items(matplotlib.rcParams) == dict.items(before)
 
 

@@ -14,7 +14,6 @@ from selfknow.labels.rules.aliases import main_alias
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.texts import Text
 from selfknow.train import correctness
-from selfknow.train.augment import add_prefixes
 from selfknow.train.examples import Examples
 from selfknow.train.foils import gold_and_foils
 
@@ -61,7 +60,7 @@ def test_a_prefix_cut_from_signals_equals_the_signals_of_the_prefix(backbone):
     spec = default_spec(runner.decoder.shape)
     rows = runner.rows([{"question": "Why?", "response": "So it goes. " * 5, "correct": True}])
     examples, text = Examples(runner, rows, spec, None), runner.text(rows[0])
-    added = add_prefixes(examples, [0], seed=0) + examples.add_prefixes([(0, 0)])
+    added = examples.add_random_prefixes([0], seed=0) + examples.add_prefixes([(0, 0)])
     assert len(added) > 2
     assert examples.labels.all()
     ends = [text.start + examples.cuts[i] for i in added]

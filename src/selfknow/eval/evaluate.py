@@ -62,12 +62,7 @@ def evaluate(
         stronger = match_stronger(options.escalation_data, records)
     certificate = evaluator.runner.model.selfknow.certificate
     thresholds = _thresholds(evaluator.runner, rows, options) if certificate else [None] * len(rows)
-    measured = evaluator.measure(rows, baselines)
-    methods = []
-    for baseline in baselines:
-        name, scores = baseline.name, measured.scores(baseline.name)
-        probabilities = baseline.probabilities(scores)
-        methods.append(Method(name, baseline.label, scores, probabilities, measured.cost(name)))
+    methods, generation_seconds = evaluator.measure(rows, baselines)
 
     def conclude() -> dict[str, Any]:
         summary = summarise(records, methods, seed=options.seed)
@@ -81,8 +76,8 @@ def evaluate(
             **labelling,
             **head,
             "generated_rows": generated,
-            "generation_seconds": measured.generation_seconds,
-            "seconds": {method.name: measured.seconds(method.name) for method in methods},
+            "generation_seconds": generation_seconds,
+            "seconds": {method.name: method.seconds for method in methods},
         }
         if options.out is not None:
             write_results(options.out, "evaluate", _files(records, methods, decisions, summary))

@@ -136,18 +136,18 @@ def brier_skill(y: ArrayLike, p: ArrayLike) -> float | None:
     return float(sk.r2_score(y.astype(np.float64), p)) if has_both_classes(y) else None
 
 
-def _fixed_bin(p: Floats, bins: int) -> Ints:
-    return np.searchsorted(np.arange(1, bins) / bins, p, side="right")
+def _fixed_bin(p: Floats) -> Ints:
+    return np.searchsorted(np.arange(1, BINS) / BINS, p, side="right")
 
 
 def _binned_error(y: Labels, p: Floats, bin_of_row: Ints) -> float:
     return float(np.abs(np.bincount(bin_of_row, y - p)).sum() / len(y))
 
 
-def ece(y: ArrayLike, p: ArrayLike, bins: int = BINS) -> float | None:
+def ece(y: ArrayLike, p: ArrayLike) -> float | None:
     """Expected calibration error over equal-width bins, closed on the left; the last holds 1."""
     y, p = _forecast(y, p)
-    return _binned_error(y, p, _fixed_bin(p, bins)) if len(y) else None
+    return _binned_error(y, p, _fixed_bin(p)) if len(y) else None
 
 
 def adaptive_ece(y: ArrayLike, p: ArrayLike, bins: int = BINS) -> float | None:
@@ -168,15 +168,15 @@ def mean_adaptive_ece(y: ArrayLike, p: ArrayLike) -> float | None:
     return sum(errors) / len(errors) if errors else None
 
 
-def reliability_bins(y: ArrayLike, p: ArrayLike, bins: int = BINS) -> list[dict[str, float]]:
+def reliability_bins(y: ArrayLike, p: ArrayLike) -> list[dict[str, float]]:
     """The bins of `ece` that hold rows: `low`, `high`, `count`, `mean_p` and `accuracy`."""
     y, p = _forecast(y, p)
-    index = _fixed_bin(p, bins)
+    index = _fixed_bin(p)
     counts, total_p, right = np.bincount(index), np.bincount(index, p), np.bincount(index, y)
     return [
         {
-            "low": b / bins,
-            "high": (b + 1) / bins,
+            "low": b / BINS,
+            "high": (b + 1) / BINS,
             "count": count,
             "mean_p": float(total_p[b] / count),
             "accuracy": float(right[b] / count),
@@ -282,7 +282,7 @@ class Bootstrap:
 
     def ece(self, p: ArrayLike) -> Statistic:
         y, p = _forecast(self.y, p)
-        cells = (_fixed_bin(p, BINS), self.group)
+        cells = (_fixed_bin(p), self.group)
         gaps = sparse.csr_array((y - p, cells), shape=(BINS, len(self.sizes)))
         return lambda counts: np.abs(gaps @ counts.T).sum(axis=0) / (counts @ self.sizes)
 

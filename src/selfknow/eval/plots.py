@@ -51,13 +51,8 @@ def risk_coverage_png(y: Labels, scores: Mapping[int, Floats]) -> bytes:
     return _png(axes)
 
 
-def reliability_png(bins: Bins) -> bytes:
-    """The reliability diagram of `metrics.reliability_bins`. A dot's area shows its rows."""
-    return reliability_comparison_png({0: bins})
-
-
-def reliability_comparison_png(methods: Mapping[int, Bins]) -> bytes:
-    """One reliability curve for each method, by its index."""
+def reliability_png(methods: Mapping[int, Bins]) -> bytes:
+    """Each method's `metrics.reliability_bins`, by its index. A dot's area shows its rows."""
     x, y = ("mean_p", "Predicted probability"), ("accuracy", "Share of answers right")
     return dots_png(methods, x, y)
 
@@ -67,7 +62,7 @@ def dots_png(methods: Mapping[int, Bins], x: tuple[str, str], y: tuple[str, str]
     axes = _unit_axes(x[1], y[1])
     _guide(axes, 0, 1)
     for index, bins in methods.items():
-        across, up, count = (np.array([b[key] for b in bins]) for key in (x[0], y[0], "count"))
+        across, up, count = _columns(bins, x[0], y[0], "count")
         _line(axes, index, across, up)
         axes.scatter(
             across,
@@ -84,10 +79,7 @@ def dots_png(methods: Mapping[int, Bins], x: tuple[str, str], y: tuple[str, str]
 def escalation_png(curve: Bins, marked: Mapping[str, float] | None) -> bytes:
     """Accuracy against the share escalated, by score and at random, with a dot at `marked`."""
     axes = _axes("Share of questions escalated", "Accuracy", size=(3.6, 3.0))
-    share, accuracy, at_random = (
-        np.array([point[key] for point in curve])
-        for key in ("share_escalated", "accuracy", "at_random")
-    )
+    share, accuracy, at_random = _columns(curve, "share_escalated", "accuracy", "at_random")
     _guide(axes, at_random[0], at_random[-1])
     _line(axes, 0, share, accuracy)
     if marked:
@@ -101,7 +93,7 @@ def coverage_png(curves: Mapping[int, Bins], key: str, label: str) -> bytes:
     """The `key` of each method's points, by its index, against their `coverage`."""
     axes = _unit_axes("Share of questions answered", label)
     for index, curve in curves.items():
-        x, y = (np.array([point[name] for point in curve]) for name in ("coverage", key))
+        x, y = _columns(curve, "coverage", key)
         _line(axes, index, x, y)
     return _png(axes)
 
@@ -120,6 +112,10 @@ def histogram_png(y: Labels, values: Floats, *, probability: bool) -> bytes:
     axes.locator_params(nbins=4)
     axes.locator_params(axis="y", integer=True)
     return _png(axes)
+
+
+def _columns(points: Bins, *keys: str) -> list[Floats]:
+    return [np.array([point[key] for point in points]) for key in keys]
 
 
 def _axes(x_label: str, y_label: str, size: tuple[float, float]) -> Axes:

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from selfknow.chat.replies import final_answer
-from selfknow.data.records import Record, question_text
+from selfknow.data.records import Record, gold_answers, question_text
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
 from selfknow.eval.summary import Comparison, Method, ScoreMatrix
-from selfknow.eval.tables import Results, format_interval, format_value, method_table, stage_tables
+from selfknow.eval.tables import format_interval, format_value, method_table
 from selfknow.eval.text import left_out, overlap_note, slices
 
 MISTAKES = 20
-
-
-class Plot(NamedTuple):
-    """`images` are PNGs by their description, and `lines` names their lines in order."""
-
-    title: str
-    images: Mapping[str, bytes]
-    lines: Sequence[str]
 
 
 def render_report(
@@ -42,7 +34,7 @@ def render_report(
     curves, escalation = _curves(comparison, index), summary.get("escalation")
     if escalation and escalation["curve"]:
         curves["escalation"] = plots.escalation_png(escalation["curve"], escalation["at_threshold"])
-    return _render(
+    return render_page(
         "report",
         title=title,
         summary=summary,
@@ -60,15 +52,7 @@ def render_report(
     )
 
 
-def render_stage_report(
-    title: str, results: Results, figures: Sequence[Plot], terms: Mapping[str, str]
-) -> str:
-    """The report of `fok` or `rlmf`, which ends with the meanings of its `terms`."""
-    run, tables = results["run"], stage_tables(results)
-    return _render("stages", title=title, run=run, tables=tables, plots=figures, terms=terms)
-
-
-def _render(template: str, **values: Any) -> str:
+def render_page(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("selfknow.eval", ""),
         autoescape=True,
@@ -93,7 +77,7 @@ def _curves(comparison: Comparison, index: Mapping[str, int]) -> dict[str, bytes
         curves["roc"] = plots.roc_png(y, scores)
         curves["risk_coverage"] = plots.risk_coverage_png(y, scores)
     if comparison.probabilities and len(y):
-        curves["reliability"] = plots.reliability_comparison_png(
+        curves["reliability"] = plots.reliability_png(
             {index[n]: metrics.reliability_bins(y, p) for n, p in comparison.probabilities.items()}
         )
     return curves
@@ -118,15 +102,13 @@ def _mistakes(records: Sequence[Record], comparison: Comparison) -> list[dict[st
     mistakes = []
     for i in wrong[np.argsort(-scores[wrong], kind="stable")[:MISTAKES]]:
         record = records[comparison.rows[i]]
-        response, gold = record.get("response") or "", record.get("answers") or ()
-        gold = [gold] if isinstance(gold, str) else gold
         mistakes.append(
             {
                 "row": comparison.rows[i] + 1,
                 "value": shown[i],
                 "question": _shorten(question_text(record), 400),
-                "response": _shorten(final_answer(record) or response, 400),
-                "gold": _shorten("; ".join(map(str, gold)), 200),
+                "response": _shorten(final_answer(record) or record.get("response") or "", 400),
+                "gold": _shorten("; ".join(gold_answers(record)), 200),
                 "cut_off": record.get("finish_reason") == "length",
             }
         )

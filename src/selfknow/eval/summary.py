@@ -33,6 +33,7 @@ class Method:
             NaN or an infinity marks a row on which the method failed.
         probabilities: Likewise, or None for a method that gives no probability.
         cost: Its time as a multiple of the time of generation, if that is known.
+        seconds: That time for one row.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Method:
     scores: Sequence[float | None]
     probabilities: Sequence[float | None] | None = None
     cost: float | None = None
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)

@@ -16,16 +16,14 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval.tables import BASE
 from selfknow.fok.config import choose_config
 from selfknow.fok.evaluation.baselines import ELICAL, PLAIN_SFT, choose_baselines
-from selfknow.fok.evaluation.elical import read_published
+from selfknow.fok.evaluation.elical import fit_elical, read_published
 from selfknow.fok.evaluation.evaluator import TAGGED_STAGES, FokEvaluator
 from selfknow.fok.evaluation.measure import measure_baselines, measure_stages, stages_of
-from selfknow.fok.evaluation.report import render
 from selfknow.fok.evaluation.summary import summarise, summarise_retention
-from selfknow.fok.evaluation.trained import fit_elical, plain_sft
 from selfknow.fok.options import FokOptions
 from selfknow.fok.stages.fgpo import teach_policy
 from selfknow.fok.stages.kd_ft import teach_feeling
-from selfknow.fok.stages.op_sft import teach_facts
+from selfknow.fok.stages.op_sft import plain_sft, teach_facts
 from selfknow.modeling.config import Fok
 from selfknow.train.pipeline import Pipeline, Results
 
@@ -42,10 +40,8 @@ class FokPipeline(Pipeline):
         check_auxiliary(options, "corrector", "rule", "self")
         check_auxiliary(options, "reason_judge")
         self.evaluator = FokEvaluator(options, work)
-        questions, parameters = (
-            self.evaluator.questions,
-            self.evaluator.weightless.model.num_parameters(),
-        )
+        questions = self.evaluator.questions
+        parameters = self.evaluator.weightless.model.num_parameters()
         self.records = questions.update
         self.config = choose_config(options, parameters, len(self.records), len(questions.taught))
         if self.config.op_sft.anchor and not questions.auxiliary:
@@ -127,5 +123,3 @@ class FokPipeline(Pipeline):
             "sets": {part: summarise(own, seed) for part, own in results.items()},
             "retention": {data: summarise_retention(own, seed) for data, own in retention.items()},
         }
-
-    report = staticmethod(render)

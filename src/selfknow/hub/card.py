@@ -55,7 +55,7 @@ def write_card(
     measured = {split: results[split] for split in ("test", "held_out") if results.get(split)}
     plotted = next((split for split in measured if measured[split].get("reliability")), None)
     if plotted:
-        (folder / _PLOT).write_bytes(reliability_png(measured[plotted]["reliability"]))
+        (folder / _PLOT).write_bytes(reliability_png({0: measured[plotted]["reliability"]}))
 
     method = block.tuned.method if block.tuned else None
     gained = [_GAINS[method]] if method else []

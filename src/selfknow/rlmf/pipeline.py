@@ -21,14 +21,12 @@ from selfknow.eval.tables import BASE, LABELS
 from selfknow.jobs.output import Output
 from selfknow.rlmf.config import RlmfGrpoConfig, choose_config
 from selfknow.rlmf.evaluation.evaluator import METAFAITH, RlmfEvaluator
-from selfknow.rlmf.evaluation.report import render
 from selfknow.rlmf.evaluation.summary import summarise, with_best_constant
 from selfknow.rlmf.options import RlmfOptions
 from selfknow.rlmf.stages.selection import select
 from selfknow.rlmf.stages.trainer import RlmfReward, RlmfTrainer
 from selfknow.rlmf.stages.warm_up import warm_up
-from selfknow.train.grpo import reinforce, report_validity
-from selfknow.train.lora import read_notes
+from selfknow.train.grpo import reinforce, review_history
 from selfknow.train.pipeline import Pipeline, Results, data_paths
 
 RL_STAGES = ("rlmf", "plain_rl")
@@ -140,8 +138,7 @@ class RlmfPipeline(Pipeline):
             trainer=RlmfTrainer,
             loss_type="grpo",
         )
-        history = read_notes(folder)["history"]
-        report_validity(name, history, "sft")
+        history = review_history(name, folder, "sft")
         return checkpoint.then(stage, folder), self._counts | {"history": history}
 
     def check_lengths(self, stages: Sequence[str]) -> None:
@@ -184,5 +181,3 @@ class RlmfPipeline(Pipeline):
             "best_constant": constant,
             "run": run | {"rivals": trained},
         }
-
-    report = staticmethod(render)

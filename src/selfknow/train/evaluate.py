@@ -107,10 +107,10 @@ def _fit(
         evaluator.label(records)
         _check_classes(records)  # before the slow baselines run
 
-    measured = replace(evaluator, label=label_both_classes).measure(rows, others, features)
+    methods, _ = replace(evaluator, label=label_both_classes).measure(rows, others, features)
     y = torch.tensor([torch.nan if (c := r.record["correct"]) is None else float(c) for r in rows])
 
-    scores = {baseline.name: measured.scores(baseline.name) for baseline in others}
+    scores = {method.name: method.scores for method in methods}
     if features is not None:
         x = features.of([text_key(evaluator.runner, row) for row in rows])
         weight, bias, scores[PROBE] = processes.on_first(lambda: _fit_probe(x, y, rows, seed))

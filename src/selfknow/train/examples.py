@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from random import Random
 from typing import TypeVar
 
 import torch
@@ -23,6 +24,8 @@ _MEMORY_BYTES = 256 << 20  # of signals are kept, so that small corpora are read
 _TOKEN_BUDGET = 4096  # of a micro-batch, with its padding
 _LEAST_TOKENS = 16  # that a row counts as, since its summary takes room too
 _CELLS_A_TOKEN = 16_384  # of attention maps, which take about the room of a large model's token
+_TOKENS_A_PREFIX = 16
+_MOST_PREFIXES = 4  # of one response
 
 
 class Examples:
@@ -60,6 +63,15 @@ class Examples:
         added = self.extend([self.rows[i] for i, _ in cuts])
         self.cuts.update(zip(added, (count for _, count in cuts), strict=True))
         return added
+
+    def add_random_prefixes(self, indices: Sequence[int], seed: int) -> list[int]:
+        """Cut responses at random, so that the head learns to foresee how one will end."""
+        draw, cuts = Random(seed), []
+        for i in indices:
+            length = self.response_length(i)
+            count = int(min(length / _TOKENS_A_PREFIX, _MOST_PREFIXES) + draw.random())
+            cuts += [(i, tokens) for tokens in draw.sample(range(length), count)]
+        return self.add_prefixes(cuts)
 
     def response_length(self, index: int) -> int:
         return self.cuts.get(index, self._lengths[index][1])

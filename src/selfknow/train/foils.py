@@ -7,22 +7,50 @@ nothing about the label.
 
 from __future__ import annotations
 
+import logging
 import string
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from random import Random
 
 from torch import Tensor
 from torch.nn import functional as F
 
 from selfknow.data.records import Record, gold_answers, question_key
+from selfknow.engines.resumable import run_job
+from selfknow.eval.baselines.trained import probe_features, probe_spec
 from selfknow.labels.rules import grade_response
 from selfknow.labels.rules.aliases import main_alias
 from selfknow.labels.rules.choice import picked_option
+from selfknow.train.examples import Examples
 from selfknow.train.linear import standardisation
 
+log = logging.getLogger("selfknow")
 _WORDINGS = ("{}", "{}", "{}.", "The answer is {}.", "It is {}.", "I think it's {}.", "Answer: {}")
 _NEIGHBOURS = 20
 _COPIED = ("id", "task", "question", "messages", "context", "choices", "answers", "prompt")
+
+
+def add_foils(
+    examples: Examples, indices: Sequence[int], share: float, seed: int, work: Path
+) -> list[int]:
+    """Add a gold answer and a foil for `share` of the questions."""
+    if not share:
+        return []
+    runner = examples.runner
+    # Reversed, so that each question keeps its first row, which is the greedy one.
+    firsts = sorted(
+        dict(zip(examples.questions(indices)[::-1], indices[::-1], strict=True)).values()
+    )
+    spec = probe_spec(runner.decoder.shape)
+    states = examples.map(lambda s: probe_features(s.select(spec)), firsts, "Finding foils")
+    pairs = gold_and_foils([examples.rows[i].record for i in firsts], states, seed)
+    pairs = Random(seed).sample(pairs, round(share * len(pairs)))
+    log.info("Adding a gold and a wrong answer to %d questions.", len(pairs))
+    rows = runner.rows([record for pair in pairs for record in pair])
+    if examples.cache is not None:
+        run_job(runner, rows, work, examples.cache, "Reading gold and wrong answers")
+    return examples.extend(rows)
 
 
 def gold_and_foils(

@@ -25,9 +25,9 @@ from selfknow.jobs.options import option
 from selfknow.train.lora import (
     StageConfig,
     add_lora,
-    is_saved,
+    is_trained,
+    read_notes,
     save_adapter,
-    saves_of,
     trainer_arguments,
 )
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
@@ -59,8 +59,8 @@ def reinforce(
     config: PolicyConfig,
     work: Path,
     *,
-    context: Any = None,
-    save_seconds: float | None = None,
+    context: Any,
+    save_seconds: float,
     trainer: type[PolicyTrainer] | None = None,
     loss_type: str = "dapo",
 ) -> Path:
@@ -73,8 +73,7 @@ def reinforce(
     asked = [(row.key, row.record) for row in rows]
     key = digest(runner.identity, asked, config.essentials, runner.seed, context)
     folder = work / f"adapter-{key[:12]}"
-    if processes.on_first(lambda: is_saved(folder)):
-        log.info("%s: the adapter is already trained.", name)
+    if is_trained(name, folder):
         return folder
 
     # A step's completions are shared evenly among the processes and their passes.
@@ -106,7 +105,7 @@ def reinforce(
     if config.kl:
         model.delete_adapter("ref")  # TRL's copy of the adapter as it began
     save_adapter(model, folder, {"history": _history(policy.state.log_history)})
-    drop_saves(saves_of(folder))
+    drop_saves(policy)
     return folder
 
 
@@ -159,7 +158,7 @@ class PolicyTrainer(GRPOTrainer):
 
     def _rewards(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
         rewards, valid = zip(*self._rewarded, strict=True)
-        finite = [r if r is not None and math.isfinite(r) else None for r in rewards]
+        finite = [r if _is_number(r) else None for r in rewards]
         log_metric("valid", sum(valid) / len(valid))
         log_metric("unrewarded", finite.count(None) / len(finite))
         return finite
@@ -195,16 +194,17 @@ class PolicyTrainer(GRPOTrainer):
         """Training sends nothing anywhere."""
 
 
-def report_validity(name: str, history: Sequence[dict[str, float]], warm_up: str) -> None:
-    """Log what went unscored. `warm_up` names the stage that teaches the format."""
-    if not history:
-        return
+def review_history(name: str, adapter: Path, warm_up: str) -> list[dict[str, float]]:
+    """The adapter's history, with what went unscored logged. `warm_up` teaches the format."""
+    if not (history := read_notes(adapter)["history"]):
+        return history
     first, last = history[0]["valid"], history[-1]["valid"]
     cure = "" if last >= 0.5 else f" Give {warm_up} more epochs in the recipe."
     message = "%s: %.0f%% of sampled outputs were valid at first, and %.0f%% at last.%s"
     log.log(logging.WARNING if cure else logging.INFO, message, name, 100 * first, 100 * last, cure)
     if lost := sum(entry["unrewarded"] for entry in history) / len(history):
         log.warning("%s: %.1f%% of completions got no reward, and were left out.", name, 100 * lost)
+    return history
 
 
 def _within_length(rows: Sequence[Row], limit: int, name: str) -> list[Row]:

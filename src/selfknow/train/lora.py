@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 import re
 import shutil
@@ -26,6 +27,7 @@ from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Delta, r
 from selfknow.modeling.decoder import Decoder
 from selfknow.train.running import check_finite, quiet_arguments, save_error
 
+log = logging.getLogger("selfknow")
 ATTENTION_OUTPUT = re.compile(
     r"\blayers\.(\d+)\.\w*(attn|attention|mixer)\.(o_proj|out_proj|dense)$"
 )
@@ -125,7 +127,8 @@ def add_lora(model: Any, config: StageConfig, seed: int, **settings: Any) -> Any
 def trainer_arguments(model: Any, config: StageConfig, folder: Path, seed: int) -> dict[str, Any]:
     """For TRL's configs. Saves go beside `folder`, which is where the adapter will be."""
     constant = config.schedule == "constant"
-    return quiet_arguments(saves_of(folder), model.device) | {
+    saves = folder.with_name(f"{folder.name}.saves-{processes.world_size()}")
+    return quiet_arguments(saves, model.device) | {
         "learning_rate": config.learning_rate,
         "lr_scheduler_type": "constant_with_warmup" if constant else config.schedule,
         "warmup_steps": config.warmup_share,
@@ -138,10 +141,6 @@ def trainer_arguments(model: Any, config: StageConfig, folder: Path, seed: int) 
         "logging_steps": 5,
         "seed": seed,
     }
-
-
-def saves_of(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}.saves-{processes.world_size()}")
 
 
 def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) -> None:
@@ -178,14 +177,20 @@ def add_rank(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
         (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
 
-def is_saved(folder: Path) -> bool:
-    """Whether `save_adapter` wrote it, and it has not been damaged since."""
-    try:
-        read_notes(folder)
-        read_deltas(folder)
-    except (OSError, ValueError):
-        return False
-    return True
+def is_trained(name: str, *folders: Path) -> bool:
+    """Whether `save_adapter` wrote each of them, and none has been damaged since."""
+
+    def check() -> bool:
+        try:
+            for folder in folders:
+                read_notes(folder)
+                read_deltas(folder)
+        except (OSError, ValueError):
+            return False
+        log.info("%s: the adapter is already trained.", name)
+        return True
+
+    return processes.on_first(check)
 
 
 def read_notes(folder: Path) -> dict[str, Any]:

@@ -10,9 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from selfknow.chat.prompts import (
-    TaskSettings,
-)
+from selfknow.chat.prompts import TaskSettings
 from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import TASKS, Record
 from selfknow.engines.checkpoints import Checkpoint
@@ -21,6 +19,7 @@ from selfknow.eval.estimates import Result
 from selfknow.eval.evaluator import Evaluator
 from selfknow.eval.options import FineTuneOptions
 from selfknow.eval.results_folder import check_results_folder, result_files, write_results
+from selfknow.eval.stage_report import render_stage_report
 from selfknow.eval.summary import FORMAT_VERSION
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
@@ -74,10 +73,6 @@ class Pipeline(ABC):
     @abstractmethod
     def measure(self) -> tuple[Results, dict[str, Any]]:
         """Every stage's and baseline's records, and this method's own part of metrics.json."""
-
-    @abstractmethod
-    def report(self, results: Mapping[str, Any]) -> str:
-        """report.html, from what metrics.json holds."""
 
     @classmethod
     @contextmanager
@@ -163,7 +158,7 @@ class Pipeline(ABC):
             for name, result in by_name.items()
             for record in result.records
         ]
-        return results, result_files(results, records, self.report(results))
+        return results, result_files(results, records, render_stage_report(results))
 
     def _write(
         self, out: Path, command: str, results: dict[str, Any], files: Mapping[str, bytes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any
 import torch
 
 from selfknow.answering.provenance import describe_origin
-from selfknow.data.readers import local_paths
+from selfknow.data.readers import local_paths, source_name
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
+from selfknow.engines.prompting import shows_passage
 from selfknow.engines.resumable import run_job, spooled_rows, with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
@@ -40,10 +42,10 @@ from selfknow.labels.rules import Grader
 from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.writer import write_light
 from selfknow.train import correctness
-from selfknow.train.augment import add_prefixes, add_written
 from selfknow.train.cache import SignalCache, announce_size
+from selfknow.train.calibration import calibrate_head
 from selfknow.train.examples import Examples
-from selfknow.train.finishing import calibrate_head, describe_training, round_to_half
+from selfknow.train.foils import add_foils
 from selfknow.train.options import TrainOptions
 from selfknow.train.trainer import Schedule, descend
 
@@ -54,7 +56,10 @@ _RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the wor
 
 def train(options: TrainOptions) -> Path:
     out = Path(options.required("out")).expanduser()
-    _check_options(options, out)
+    if not 0 < options.calibration_share < 1:
+        raise SelfKnowError("calibration_share must be above 0 and below 1.")
+    check_outside(options.work_dir, out)
+    check_checkpoint(out, "train", local_paths(options.data, options.columns))
     grader = open_grader(options)
     records = read_data(options, spooled=True)
     check_gradable(records, options)
@@ -76,14 +81,13 @@ def train(options: TrainOptions) -> Path:
         examples = _gather(runner, rows, head, grader, options, work, run)
         graded = [row.record for row in examples.rows]
         fitted, held_out = _split(graded, options)
-        if processes.rank() == 0:
-            _save(run, [graded[i] for i in held_out], work / _CALIBRATION, options)
+        _save(run, [graded[i] for i in held_out], work / _CALIBRATION, options)
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
-        written = add_written(examples, fitted, options.gold_share, options.seed, work)
+        written = add_foils(examples, fitted, options.gold_share, options.seed, work)
         if isinstance(head, CorrectnessHead):
-            others = written + add_prefixes(examples, fitted, options.seed)
+            others = written + examples.add_random_prefixes(fitted, options.seed)
             schedule = correctness.SCHEDULE.overridden(options)
             correctness.fit_correctness_head(head, examples, fitted, others, schedule, work)
         else:
@@ -91,10 +95,20 @@ def train(options: TrainOptions) -> Path:
                 head, head, examples, fitted + written, GNOSIS_SCHEDULE.overridden(options), work
             )
         if options.round_head:
-            round_to_half(head)
-        measured = calibrate_head(model, examples, held_out)
-        model.selfknow.results = describe_training(options, graded, len(fitted), run["grader"])
-        model.selfknow.results |= measured | {"rows_written": len(written)}
+            _round_to_half(head)
+        model.selfknow.results = {
+            "data": options.data_name or source_name(options.data, options.columns),
+            "rows_by_task": dict(Counter(record["task"] for record in graded)),
+            "rows_with_context": sum(map(shows_passage, graded)),
+            "rows_fitted": len(fitted),
+            "grader": run["grader"],
+            "rebalance": options.rebalance,
+            "seed": options.seed,
+            "processes": processes.world_size(),
+            "rounded": options.round_head,
+            "held_out": calibrate_head(model, examples, held_out),
+            "rows_written": len(written),
+        }
         model.selfknow.trained_on = frozenset(map(question_mark, graded))
         processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
@@ -116,8 +130,7 @@ def _gather(
         records = [row.record for row in rows]
         warn_if_cut_off(records)
         label(records, grader, options, work)
-        if processes.rank() == 0:
-            _save(run, records, work / _RECORDS, options)
+        _save(run, records, work / _RECORDS, options)
         return [row for row in rows if row.record["correct"] is not None]
 
     stored = all(row.answered for row in rows)
@@ -125,12 +138,14 @@ def _gather(
         rows = graded()
         _split([row.record for row in rows], options)
 
+    shape = runner.decoder.shape
     spec = head.spec | SignalSpec(confidence=True)  # the free baselines are calibrated too
     if options.gold_share:
-        spec |= probe_spec(runner.decoder.shape)  # by which foils are found
+        spec |= probe_spec(shape)  # by which foils are found
     cache = None
     if options.cache != "none":
-        cache = SignalCache(work, spec | _extra_signals(runner.decoder.shape, options.cache))
+        every = SignalSpec(tuple(range(shape.depth)), shape.attention_layers, last_hidden=True)
+        cache = SignalCache(work, spec | every if options.cache == "all" else spec)
         announce_size(runner, rows, cache, work)
     run_job(runner, rows, work, cache, "Collecting signals" if stored else "Generating")
     return Examples(runner, rows if stored else graded(), spec, cache)
@@ -140,19 +155,14 @@ def _save(
     run: dict[str, Any], records: Sequence[Record], path: Path, options: TrainOptions
 ) -> None:
     """Training does not need this copy, so an input or a user's file in its place just stays."""
+    if processes.rank() > 0:
+        return
     try:
         output = Output(path, "train", local_paths(options.data, options.columns))
     except SelfKnowError:
         log.warning("%s is an input, or is not as training left it, so it is not updated.", path)
     else:
         output.write(records, run)
-
-
-def _check_options(options: TrainOptions, out: Path) -> None:
-    if not 0 < options.calibration_share < 1:
-        raise SelfKnowError("calibration_share must be above 0 and below 1.")
-    check_outside(options.work_dir, out)
-    check_checkpoint(out, "train", local_paths(options.data, options.columns))
 
 
 def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int], list[int]]:
@@ -203,13 +213,12 @@ def _adopt_prompts(runner: Runner, rows: Sequence[Row]) -> None:
     model.selfknow.ask_as(tasks, used, runner.tokenizer)
 
 
-def _extra_signals(shape: BackboneShape, cache: str) -> SignalSpec:
-    layers = tuple(range(shape.depth))
-    return (
-        SignalSpec(layers, shape.attention_layers, last_hidden=True)
-        if cache == "all"
-        else SignalSpec()
-    )
+@torch.no_grad()
+def _round_to_half(head: Head) -> None:
+    """Round to values that float16 holds, which halves the file and changes nothing later."""
+    for tensor in head.state_dict().values():
+        if tensor.is_floating_point() and tensor.half().isfinite().all():
+            tensor.copy_(tensor.half())
 
 
 def _write(runner: Runner, out: Path) -> None:

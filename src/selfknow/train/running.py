@@ -80,10 +80,10 @@ def _is_whole(save: Path) -> bool:
     return all(map(zipfile.is_zipfile, [*save.glob("*.pt"), *save.glob("*.pth")]))
 
 
-def drop_saves(folder: Path) -> None:
+def drop_saves(trainer: Any) -> None:
     processes.barrier()
     if processes.rank() == 0:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(trainer.args.output_dir, ignore_errors=True)
 
 
 def check_finite(module: torch.nn.Module, rate: str = "--learning-rate") -> None:

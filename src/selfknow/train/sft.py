@@ -29,14 +29,7 @@ from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
-from selfknow.train.lora import (
-    StageConfig,
-    add_lora,
-    is_saved,
-    save_adapter,
-    saves_of,
-    trainer_arguments,
-)
+from selfknow.train.lora import StageConfig, add_lora, is_trained, save_adapter, trainer_arguments
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
@@ -203,8 +196,7 @@ class SupervisedStage:
         folder = work / f"adapter-{key[:12]}"
         snapshots = {step: work / f"{folder.name}.step-{step}" for step in steps}
         folders = [*snapshots.values(), folder]
-        if processes.on_first(lambda: all(map(is_saved, folders))):
-            log.info("%s: the adapter is already trained.", self.name)
+        if is_trained(self.name, *folders):
             return folders
 
         model = add_lora(runner.model, config, seed, **self.lora or {})
@@ -222,7 +214,7 @@ class SupervisedStage:
         trainer.add_callback(_Snapshots(model, snapshots))
         run_trainer(trainer, self.name, save_seconds)
         save_adapter(model, folder)
-        drop_saves(saves_of(folder))
+        drop_saves(trainer)
         return folders
 
 

@@ -28,7 +28,7 @@ from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation
-from selfknow.train.lora import ATTENTION_OUTPUT, add_rank, is_saved
+from selfknow.train.lora import ATTENTION_OUTPUT, add_rank, is_trained
 
 FOLDS = 5
 _DEPTHS = (0.5, 0.6, 0.7)
@@ -67,7 +67,7 @@ def steer(
     names = list(dict.fromkeys(outputs[int(depth * len(outputs))] for depth in _DEPTHS))
     read = runner.identity, names, choice
     folder = adapter.with_name(f"adapter-{digest(read, texts, context)[:12]}")
-    if processes.on_first(lambda: is_saved(folder)):
+    if is_trained(choice.name, folder):
         return folder
 
     runner.model.requires_grad_(False)
@@ -214,11 +214,9 @@ def _trace(
 
     def note(place: int, _: Any, given: tuple[Tensor], output: Tensor) -> Tensor:
         inputs.append(given[0].flatten(0, -2).float().cpu())
-        return (
-            output + change(place, inputs[-1], ends).to(output).view_as(output)
-            if change
-            else output
-        )
+        if change is None:
+            return output
+        return output + change(place, inputs[-1], ends).to(output).view_as(output)
 
     with ExitStack() as hooks:
         for place, name in enumerate(names):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -84,15 +85,12 @@ def descend(
     head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
     objective = _Objective(module, loss, examples)
-    trainer = Trainer(objective, on_one_device(arguments), _collate, _Indices(indices))
+    rows_to_fit: Any = list(indices)  # a list does for a data set
+    trainer = Trainer(objective, on_one_device(arguments), lambda b: {"batch": b}, rows_to_fit)
     run_trainer(trainer, "Fitting")
     head.to(device).eval().requires_grad_(False)
-    drop_saves(folder)
+    drop_saves(trainer)
     check_finite(module)
-
-
-def _collate(batch: list[int]) -> dict[str, list[int]]:
-    return {"batch": batch}
 
 
 class _Objective(nn.Module):
@@ -130,14 +128,3 @@ class _Objective(nn.Module):
             p.flatten() @ total.flatten() for p, total in zip(parameters, sums, strict=True)
         )
         return {"loss": torch.stack(list(products)).sum()}
-
-
-class _Indices(torch.utils.data.Dataset[int]):
-    def __init__(self, indices: Sequence[int]) -> None:
-        self.indices = indices
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, position: int) -> int:
-        return self.indices[position]

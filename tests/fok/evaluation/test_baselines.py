@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModel
 
 import selfknow
-from selfknow.fok.evaluation import retention
+from selfknow.fok.evaluation import evaluator
 
 CHOICES = [
     {"question": f"Box {i}?", "choices": ["red", "a blue"], "answers": ["B"]} for i in range(6)
@@ -63,7 +63,7 @@ def test_every_baseline_and_retention(shallow, bart, tmp_path):  # noqa: F811
 
 def test_retention_picks_no_option_from_nan(shallow, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        retention, "log_likelihoods", lambda _, items: [[math.nan, -1]] * len(items)
+        evaluator, "log_likelihoods", lambda _, items: [[math.nan, -1]] * len(items)
     )
     with pytest.raises(selfknow.SelfKnowError, match="gave NaN"):
         evaluate(shallow, tmp_path / "out", retention=CHOICES)

@@ -6,8 +6,14 @@ from hypothesis import strategies as st
 
 from selfknow.chat.sentences import Sentence, Tagged
 from selfknow.rlmf.config import RlmfGrpoConfig
-from selfknow.rlmf.stages.advantages import Outcome, advantages
-from selfknow.rlmf.stages.rewards import gold_faithfulness, metacognition, rewards, soft_format
+from selfknow.rlmf.stages.rewards import (
+    Outcome,
+    advantages,
+    gold_faithfulness,
+    metacognition,
+    rewards,
+    soft_format,
+)
 
 
 def pair(confidence, text="It is so."):

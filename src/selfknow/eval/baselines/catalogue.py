@@ -11,9 +11,8 @@ from selfknow.engines.auxiliary import check_auxiliary
 from selfknow.engines.readings import Reader, head_reader
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines import consistency, opinions, reward, token_statistics, trained
+from selfknow.eval.baselines import consistency, opinions, reward, trained, training_free
 from selfknow.eval.baselines.base import Baseline, Scorer
-from selfknow.eval.baselines.chain_of_embedding import chain_of_embedding
 from selfknow.eval.options import EvaluateOptions
 from selfknow.labels.entailment import entailment_label
 from selfknow.modeling.decoder import Decoder
@@ -50,7 +49,7 @@ def choose_baselines(options: EvaluateOptions) -> list[str]:
             raise SelfKnowError(
                 f"Unknown baseline {name!r}. Choose from {', '.join(LABELS)}, head:PATH and all."
             )
-    chosen = {*asked, *token_statistics.TOKEN_STATISTICS}
+    chosen = {*asked, *training_free.TOKEN_STATISTICS}
     if "all" in chosen:
         chosen |= LABELS.keys() - {PROBE, *_MODEL_OPTIONS}
     for name, option in _MODEL_OPTIONS.items():
@@ -105,10 +104,10 @@ def _sources(runner: Runner, options: EvaluateOptions) -> dict[str, Reader | Sco
     """Making one costs nothing: a model that it needs is loaded when it has work."""
     model, sampled = runner.model, consistency.ConsistencyBaselines(options, runner)
     sources: dict[str, Reader | Scorer] = {
-        **token_statistics.TOKEN_STATISTICS,
-        "mean_top_prob": token_statistics.MEAN_TOP_PROBABILITY,
-        "logit_entropy": token_statistics.logit_entropy(model),
-        "chain_of_embedding": chain_of_embedding(Decoder(model).shape),
+        **training_free.TOKEN_STATISTICS,
+        "mean_top_prob": training_free.MEAN_TOP_PROBABILITY,
+        "logit_entropy": training_free.logit_entropy(model),
+        "chain_of_embedding": training_free.chain_of_embedding(Decoder(model).shape),
         "p_true": partial(opinions.p_true, runner),
         "verbalised": partial(opinions.verbalised, runner),
         "lexical_consistency": sampled.lexical,

@@ -15,29 +15,10 @@ from selfknow.engines.resumable import Sink, run_job, text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD
+from selfknow.eval.summary import Method
 from selfknow.heads.signals import Signals
 from selfknow.jobs.batches import Timed
 from selfknow.jobs.journal import Journal, digest
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """Each baseline's results by its name, and the mean seconds of a generated row, if any."""
-
-    results: dict[str, list[Timed]]
-    generation_seconds: float | None
-
-    def scores(self, name: str) -> list[float | None]:
-        return [result.value for result in self.results[name]]
-
-    def seconds(self, name: str) -> float | None:
-        """The mean over the rows that the baseline finished."""
-        times = [seconds for value, seconds in self.results[name] if value is not None or seconds]
-        return sum(times) / len(times) if times else None
-
-    def cost(self, name: str) -> float | None:
-        seconds, unit = self.seconds(name), self.generation_seconds
-        return seconds / unit if seconds is not None and unit else None
 
 
 @dataclass(frozen=True)
@@ -50,8 +31,11 @@ class HeadEvaluator:
 
     def measure(
         self, rows: Sequence[Row], baselines: Sequence[Baseline], also: Sink | None = None
-    ) -> Measurement:
-        """Fill in responses and labels, and score them. `also` gets the signals too."""
+    ) -> tuple[list[Method], float | None]:
+        """Fill in responses and labels, and score them. `also` gets the signals too.
+
+        Returns each baseline's results, and the mean seconds of a generated row, if there is one.
+        """
         runner, work = self.runner, self.work
         readers = {b.name: b.source for b in baselines if isinstance(b.source, Reader)}
         readings = Readings(work, readers)
@@ -71,7 +55,7 @@ class HeadEvaluator:
 
         keys = [text_key(runner, row) for row in rows]
         extra = [passes.seconds[k] if n else 0.0 for k, n in zip(keys, needs_pass, strict=True)]
-        results = {}
+        methods = []
         for baseline in baselines:
             if isinstance(baseline.source, Reader):
                 read = [readings[key][baseline.name] for key in keys]
@@ -81,8 +65,19 @@ class HeadEvaluator:
                 timed = [Timed(v, s + more) for (v, s), more in zip(read, extra, strict=True)]
             else:
                 timed = baseline.source(rows, work)
-            results[baseline.name] = timed
-        return Measurement(results, generation)
+            methods.append(_as_method(baseline, timed, generation))
+        return methods, generation
+
+
+def _as_method(baseline: Baseline, results: Sequence[Timed], generation: float | None) -> Method:
+    """Its time is the mean over the rows that it finished."""
+    scores = [result.value for result in results]
+    times = [seconds for value, seconds in results if value is not None or seconds]
+    seconds = sum(times) / len(times) if times else None
+    cost = seconds / generation if seconds is not None and generation else None
+    return Method(
+        baseline.name, baseline.label, scores, baseline.probabilities(scores), cost, seconds
+    )
 
 
 class _Sinks:

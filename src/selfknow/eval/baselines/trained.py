@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from selfknow.engines.readings import Reader, version_of
 from selfknow.errors import SelfKnowError
-from selfknow.eval.baselines.token_statistics import response_mean
+from selfknow.eval.baselines.training_free import response_mean
 from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import BackboneShape, Signals, SignalSpec

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub import list_repo_files, snapshot_download
@@ -16,14 +17,19 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from selfknow.data.records import Record
+from selfknow.engines.checkpoints import Checkpoint
+from selfknow.engines.likelihood import pack
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
+from selfknow.fok.config import FokConfig
 from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.jobs.journal import digest
-from selfknow.modeling.adapters import ADAPTER_CONFIG, read_deltas
+from selfknow.modeling.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_deltas
 from selfknow.modeling.verdicts import last_hidden
+from selfknow.train.sft import Batch, Example, SupervisedStage
 
 _VARIANT = "_1k_"  # in the path of the variant that was calibrated on 1,000 examples
+_HEAD, _EXAMPLES = "confidence_head", 1000
 
 
 class EliCal(NamedTuple):
@@ -96,3 +102,44 @@ def _find(source: str, files: Sequence[Path]) -> tuple[Path, Path]:
             "beside it. Download the variant that you want, and give its folder."
         )
     return adapters[0], heads[0]
+
+
+def fit_elical(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> EliCal:
+    """A rank-8 adapter and a linear head, fitted on correctness alone.
+
+    EliCal proper first learns self-consistency on a large corpus, which is left out.
+    """
+    runner, questions = base.open(), evaluator.questions
+    taught = (questions.auxiliary + questions.update)[:_EXAMPLES]
+    examples = [  # the label stands in for a last token
+        Example([*runner.encode(record["prompt"]), int(record["correct"])], [1.0], 1)
+        for record in evaluator.answers(runner, taught, "EliCal: labels")
+        if record["correct"] is not None
+    ]
+    head = torch.nn.Linear(runner.decoder.config.hidden_size, 1, device=runner.model.device)
+    for parameter in head.parameters():
+        torch.nn.init.zeros_(parameter)
+    runner.model.add_module(_HEAD, head)
+    stage_config = replace(config.kd_ft, rank=8, alpha=16, epochs=max(config.kd_ft.epochs, 2))
+    stage = SupervisedStage(
+        "EliCal",
+        runner,
+        examples,
+        stage_config,
+        _head_loss,
+        _HEAD,
+        lora={"modules_to_save": [_HEAD]},
+    )
+    [folder] = stage.train(evaluator.work, evaluator.options.save_seconds)
+    tensors = load_file(folder / ADAPTER_WEIGHTS)
+    weight, bias = (tensors[f"base_model.model.{_HEAD}.{name}"] for name in ("weight", "bias"))
+    return EliCal(folder, weight[0], bias, approximate=True)
+
+
+def _head_loss(model: Any, wrapped: Any, examples: Batch) -> Tensor:
+    packed = pack(model, [example.ids[:-1] for example in examples])
+    output = wrapped(**packed.inputs, use_cache=False, logits_to_keep=1, output_hidden_states=True)
+    hidden = output.hidden_states[-1].flatten(0, 1)[packed.ends]
+    logits = getattr(model, _HEAD)(hidden.float())[:, 0]
+    labels = logits.new_tensor([example.ids[-1] for example in examples])
+    return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")

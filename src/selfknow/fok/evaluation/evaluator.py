@@ -1,16 +1,22 @@
-"""Ask a checkpoint for its answers, and for its feeling of knowing."""
+"""Ask a checkpoint for its answers, its feeling of knowing, and what else it still knows."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from selfknow.chat.control_tokens import encode_document, escape
+from selfknow.chat.conversation import Conversation
 from selfknow.chat.judgments import before_response, read_judgment
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import final_text
-from selfknow.data.records import Record
+from selfknow.data.records import Record, question_text
+from selfknow.engines.likelihood import log_likelihoods
 from selfknow.engines.runner import Runner
+from selfknow.errors import SelfKnowError
 from selfknow.eval.evaluator import Evaluator
+from selfknow.eval.questions import gold_options
 from selfknow.fok.options import FokOptions
 from selfknow.fok.questions import read_questions
 from selfknow.modeling.feeling import (
@@ -45,6 +51,31 @@ class FokEvaluator(Evaluator):
 
         feelings = self.each(runner, prompts, feel, "plain", f"{name}: J")
         return [r | {"p_answerable": j} for r, j in zip(answered, feelings, strict=True)]
+
+    def retained(self, runner: Runner, records: Sequence[Record], name: str) -> list[bool]:
+        """Whether the text of a gold option has the highest log-probability per character.
+
+        Small models choose letters at about chance, which could not show a loss of knowledge.
+        """
+
+        def weigh(batch: list[tuple[str, list[str]]]) -> list[list[float]]:
+            items = [
+                (encode_document(runner.tokenizer, stem), [runner.encode(f" {t}") for t in choices])
+                for stem, choices in escape(runner.tokenizer, batch)
+            ]
+            sums = log_likelihoods(runner.model, items)
+            if any(math.isnan(value) for own in sums for value in own):
+                raise SelfKnowError(f"{name}: the model gave NaN. Try --dtype float32.")
+            return sums
+
+        turns = (Conversation.ask(question_text(r), context=r.get("context")) for r in records)
+        stems = [f"{each.turns('Question: ')[0]['content']}\nAnswer:" for each in turns]
+        asked = list(zip(stems, (r["choices"] for r in records), strict=True))
+        results, weighed = [], self.each(runner, asked, weigh, "cloze", name)
+        for record, sums in zip(records, weighed, strict=True):
+            rates = [s / (len(text) + 1) for s, text in zip(sums, record["choices"], strict=True)]
+            results.append(rates.index(max(rates)) in gold_options(record))
+        return results
 
     def _judgments(
         self, runner: Runner, records: Sequence[Record], name: str, judging: TaskSettings

@@ -16,7 +16,6 @@ from selfknow.eval.tables import BASE, LABELS
 from selfknow.fok.evaluation.baselines import ELICAL, SCORERS
 from selfknow.fok.evaluation.elical import EliCal
 from selfknow.fok.evaluation.evaluator import TAGGED_STAGES, FokEvaluator
-from selfknow.fok.evaluation.retention import retained
 from selfknow.train.pipeline import Results
 
 log = logging.getLogger("selfknow")
@@ -57,7 +56,7 @@ def measure_stages(
             records = evaluator.evaluate(runner, sets[part], label, judging if tagged else None)
             results[part][name] = Result(label, records, against[name])
         for data, records in questions.retention.items():
-            retention[data][name] = retained(evaluator, runner, records, f"{label}: {data}")
+            retention[data][name] = evaluator.retained(runner, records, f"{label}: {data}")
         del runner  # before the next one loads
     if name.startswith("fgpo"):
         warn_of_silence(results["update"][name].records)

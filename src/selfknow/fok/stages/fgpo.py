@@ -20,8 +20,7 @@ from selfknow.fok.stages.kd_ft import check_classes, class_weights
 from selfknow.fok.stages.rewards import FokReward
 from selfknow.fok.stages.verdict import solve_verdict
 from selfknow.labels.rules.statements import stated_answer
-from selfknow.train.grpo import reinforce, report_validity
-from selfknow.train.lora import read_notes
+from selfknow.train.grpo import reinforce, review_history
 from selfknow.train.sft import Example, SupervisedStage, end_of_turn, masked_example
 
 log = logging.getLogger("selfknow")
@@ -72,8 +71,7 @@ def teach_policy(
         context=(evaluator.auxiliary_version("reason_judge"), evaluator.grader_version),
         save_seconds=options.save_seconds,
     )
-    history = read_notes(folder)["history"]
-    report_validity("FGPO", history, "warm_up")
+    history = review_history("FGPO", folder, "warm_up")
     counts = {"questions": len(questions), "can": labels.count(True), "history": history}
     return checkpoint.then("fgpo", folder), counts
 

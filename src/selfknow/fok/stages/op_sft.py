@@ -15,20 +15,31 @@ from typing import Any
 from selfknow.data.records import Record
 from selfknow.engines.auxiliary import Chat, open_auxiliary
 from selfknow.engines.auxiliary.local import LocalChat
+from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.resumable import with_samples
-from selfknow.engines.runner import Runner
+from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.cache import cached
 from selfknow.fok.config import FokConfig
 from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.stages.correctors import (
     Correction,
+    closed,
     correct_by_rule,
     corrector_prompt,
     gap_after,
+    gold_text,
     read_correction,
 )
-from selfknow.train.sft import Example, SupervisedStage, end_of_turn, masked_example, written_ids
+from selfknow.labels.rules.statements import LEAD_IN
+from selfknow.train.sft import (
+    Example,
+    SupervisedStage,
+    end_of_turn,
+    masked_example,
+    whole_turn,
+    written_ids,
+)
 
 log = logging.getLogger("selfknow")
 _CORRECTION_TOKENS = 192
@@ -126,3 +137,24 @@ def _as_written(runner: Runner, records: Sequence[Record]) -> list[Example]:
         ids = written_ids(runner, record)
         examples.append(Example(runner.encode(record["prompt"]) + ids, [1.0] * len(ids), len(ids)))
     return examples
+
+
+def plain_sft(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> Checkpoint:
+    """The baseline: loss on every token of the gold answer, under OP-SFT's settings.
+
+    Each question comes as often as OP-SFT samples it, so this takes at least as many steps.
+    """
+    runner = base.open()
+    rows = evaluator.rows(runner, evaluator.questions.update)
+    examples = [whole_turn(runner, row.request.prompt, _gold_turn(row)) for row in rows]
+    stage = SupervisedStage("Plain SFT", runner, examples * config.samples, config.op_sft)
+    return base.then("plain_sft", stage.train(evaluator.work, evaluator.options.save_seconds)[-1])
+
+
+def _gold_turn(row: Row) -> str:
+    """Worded as the prompt's examples are, so that the baseline need not unlearn a style."""
+    shown = "".join(answer for _, answer in row.request.settings.examples[:1])
+    lead, gold = LEAD_IN.search(shown), closed(gold_text(row.record))
+    if gap := gap_after(row.request.prompt):  # the prompt has begun the answer
+        return gap + gold
+    return f"{shown[: lead.end()].rstrip()} {gold}" if lead else gold

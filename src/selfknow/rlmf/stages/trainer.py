@@ -21,8 +21,13 @@ from selfknow.labels.agreement import Agreement, Case, consistencies
 from selfknow.labels.judge import full_question
 from selfknow.labels.rules import Grader, grade_records
 from selfknow.rlmf.config import RlmfGrpoConfig
-from selfknow.rlmf.stages.advantages import Outcome, advantages
-from selfknow.rlmf.stages.rewards import gold_faithfulness, metacognition, rewards
+from selfknow.rlmf.stages.rewards import (
+    Outcome,
+    advantages,
+    gold_faithfulness,
+    metacognition,
+    rewards,
+)
 from selfknow.train.grpo import PolicyTrainer
 
 _SELF_PREDICTION = """\

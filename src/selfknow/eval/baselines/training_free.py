@@ -1,4 +1,4 @@
-"""Training-free scores from the response's own token probabilities.
+"""Training-free scores from the response's own token probabilities and hidden states.
 
 Each has a fixed sign, so that higher means more likely right. An empty response is scored by the
 distribution from which its end token came: by its entropy, or minus that as its log-probability.
@@ -17,6 +17,7 @@ from selfknow.heads.signals import (
     LOG_PROB,
     NEXT_ENTROPY,
     TOP_LOG_PROB,
+    BackboneShape,
     Signals,
     SignalSpec,
 )
@@ -77,6 +78,25 @@ def logit_entropy(model: SelfKnowMixin) -> Reader:
         return -torch.stack([part.mean() for part in terms.split([len(s) for s in states])])
 
     return Reader(SignalSpec(last_hidden=True), read)
+
+
+def chain_of_embedding(shape: BackboneShape) -> Reader:
+    """The path that the response's last token takes through the layers."""
+    return Reader(SignalSpec(hidden_layers=tuple(range(shape.depth))), _path_score)
+
+
+def _path_score(signals: Signals) -> Tensor:
+    """The mean step's length less its angle, each relative to that from first layer to last."""
+    assert signals.hidden_states is not None
+    batch = torch.arange(len(signals.rows), device=signals.rows.device)
+    path = signals.hidden_states[batch, signals.rows - 1].float()
+    lengths, angles = _moves(path[:, :-1], path[:, 1:])
+    whole_length, whole_angle = _moves(path[:, :1], path[:, -1:])
+    return (lengths / whole_length - angles / whole_angle).mean(dim=1)
+
+
+def _moves(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return (b - a).norm(dim=-1), torch.cosine_similarity(a, b, dim=-1).clamp(-1, 1).acos()
 
 
 def response_mean(values: Tensor, rows: Tensor) -> Tensor:
