@@ -52,7 +52,7 @@ fields = st.fixed_dictionaries(
         "p_correct": st.floats(0, 1),
     },
 )
-names = (st.sampled_from(["x", "y", "body"]) | texts).filter(lambda n: not Columns({}).knows(n))
+names = (st.sampled_from(["x", "y", "body"]) | texts).filter(lambda n: not Columns({}).field_of(n))
 tables = st.lists(
     st.builds(lambda a, b: a | b, fields, st.dictionaries(names, others, max_size=3)),
     min_size=1,

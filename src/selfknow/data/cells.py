@@ -11,8 +11,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from selfknow.data.column_names import canonical
-from selfknow.data.records import FIELDS
+from selfknow.data.records import FIELDS, canonical
 
 JSON_CELLS = "json_cells"
 

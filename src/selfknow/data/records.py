@@ -11,6 +11,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 from selfknow.chat.conversation import join_passages, message_text
@@ -108,8 +109,15 @@ def gold_answers(record: Record) -> list[str]:
     if isinstance(answers, str | int | float):
         answers = [answers]
     texts = () if answers is None else (str(a) for a in answers if a is not None and a == a)  # NaN
-    return [text for text in texts if (bare := text.strip()) and not _is_error(bare)]
+    return [text for text in texts if text.strip() and not is_error_value(text)]
 
 
-def _is_error(cell: str) -> bool:
-    return cell[0] in "#E" and bool(_ERROR_VALUE.fullmatch(cell))
+def is_error_value(cell: Any) -> bool:
+    """Whether it is what a spreadsheet shows for a failed formula, such as #N/A."""
+    return isinstance(cell, str) and bool(_ERROR_VALUE.fullmatch(cell.strip()))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def canonical(name: Any) -> str:
+    """A column's name without regard to case or spacing: " Finish reason" is "finish_reason"."""
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("-", " ").split())

@@ -2,20 +2,48 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
-from selfknow.data.column_names import canonical
-from selfknow.data.readers.gold_names import RECORD_GOLD_NAMES, gold_rank
 from selfknow.data.readers.report import Report
-from selfknow.data.records import FIELDS, Record
+from selfknow.data.records import FIELDS, Record, canonical
 from selfknow.errors import SelfKnowError
+
+_KINDS = (
+    *("final", "short", "correct", "right", "true", "gold", "golden", "expected"),
+    *("reference", "accepted", "acceptable", "ground_truth", "gt", "target", "best"),
+)
+# These hold the gold in any row, best first.
+_RECORD_GOLD_NAMES = ("answers", "answer", "possible_answers", "answerkey", "ground_truth")
+_GOLD_NAMES = (
+    *_RECORD_GOLD_NAMES,
+    *(f"{kind}_{noun}" for kind in _KINDS for noun in ("answers", "answer")),
+    *("ground_truths", "correct_option", "correct_choice", "expected_output"),
+)
+_RANKS = {name.replace("_", ""): rank for rank, name in enumerate(_GOLD_NAMES)}
+
+# The rest are too vague to be taken for the gold, but they put another column in doubt.
+_VAGUE_NAMES = (
+    *("gold", "gt", "target", "truth", "expected", "ideal", "reference"),
+    *("goldlabel", "goldstandard", "correctresponse", "expectedresponse"),
+)
+_QUALIFIERS = "|".join(
+    (
+        *(kind.replace("_", "") for kind in _KINDS),
+        *("actual", "real", "ideal", "official", "verified", "corrected", "standard", "ref", "key"),
+    )
+)
+_FILLERS = r"the|text|value|\d"
+_QUALIFIED = re.compile(
+    rf"(?=.*(?:{_QUALIFIERS}))(?:{_QUALIFIERS}|{_FILLERS})*answers?(?:{_QUALIFIERS}|{_FILLERS})*"
+)
 
 # Other names for a field, best first. Each is used only in a row that lacks the field's own.
 _ALIASES = {
     "id": ("question_id",),
     "question": ("problem",),
     "choices": ("options",),
-    "answers": RECORD_GOLD_NAMES[1:],
+    "answers": _RECORD_GOLD_NAMES[1:],
     "response": ("completion",),
     "correct": ("is_correct", "correctness_label"),
 }
@@ -107,7 +135,6 @@ class Columns:
         self.report = Report()
         self._mapped = {canonical(name): field for field, name in self.mapping.items() if name}
         self._plans: dict[tuple[Any, ...], tuple[list[tuple[Any, Any]], Origin]] = {}
-        self._seen: dict[Any, None] = {}
         self._spellings: dict[str, Any] = {}
 
     def field_of(self, name: Any) -> str | None:
@@ -119,10 +146,6 @@ class Columns:
         """From now on, take the column of this canonical name over any other gold column."""
         self.gold = name
         self._plans.clear()
-
-    def knows(self, name: Any) -> bool:
-        """Whether a column of this name could hold a field."""
-        return self.field_of(name) is not None
 
     def is_text(self, name: Any) -> bool:
         """Whether it could hold the question or the response, one of which any data has."""
@@ -144,7 +167,7 @@ class Columns:
 
     def seen(self) -> list[Any]:
         """The columns of the rows so far, as the source names them."""
-        return list(self._seen)
+        return list(self._spellings.values())
 
     def unmatched(self, names: Iterable[Any]) -> list[str]:
         """The mapped fields whose column is not among these."""
@@ -153,7 +176,6 @@ class Columns:
 
     def _plan(self, names: tuple[Any, ...]) -> tuple[list[tuple[Any, Any]], Origin]:
         if names not in self._plans:
-            self._seen |= dict.fromkeys(names)
             source = self._sources(names)
             moves = []
             for name in names:
@@ -190,3 +212,23 @@ class Columns:
         return min(
             chosen or ranks, key=lambda n: (ranks.get(n, 0), n != canonical(n)), default=None
         )
+
+
+@lru_cache(maxsize=4096, typed=True)
+def bare(name: Any) -> str:
+    """A name's words alone, run together: "Correct answer(s):" is "correctanswers"."""
+    return re.sub(r"[^\w#]|_", "", canonical(name))  # "Answer #" is a number
+
+
+def gold_rank(name: Any) -> int | None:
+    """A gold column's place among such names, from 0 for the best; None for any other column."""
+    return _RANKS.get(bare(name))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def could_be_gold(name: Any) -> bool:
+    """Such as "Gold", "Actual Answer", "Answer (correct)" or "Correct answer (in English)"."""
+    forms = (bare(name), bare(re.sub(r"\([^()]*\)", "", str(name))))
+    return gold_rank(name) is not None or any(
+        form in _VAGUE_NAMES or _QUALIFIED.fullmatch(form[:100]) for form in forms
+    )

@@ -4,15 +4,14 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from selfknow.data.readers import choices, decimals, gold, gold_column, layouts, options, values
+from selfknow.data.readers import choices, decimals, gold, layouts, values
 from selfknow.data.readers.columns import NEGATED, Columns, Origin
-from selfknow.data.readers.error_values import has_failed_gold, is_error_value, warn_of_error_values
 from selfknow.data.readers.passages import find_passages
-from selfknow.data.readers.report import flag, listed
+from selfknow.data.readers.report import Report, flag, listed
 from selfknow.data.readers.rows import Number, check_limits
 from selfknow.data.readers.survey import Survey
 from selfknow.data.readers.values import is_blank, plain
-from selfknow.data.records import FIELDS, Record, question_text
+from selfknow.data.records import FIELDS, Record, is_error_value, question_text
 from selfknow.errors import SelfKnowError
 
 
@@ -27,12 +26,12 @@ def to_record(
     check_limits(row)
     if columns.reading == "answer_decimal_comma" and not decimals.has_options(row, columns):
         row = decimals.with_points(row, columns)
-    gold_column.choose_column(row, columns, survey)
+    gold.choose_column(row, columns, survey)
     record, origin = columns.rename(row)
     record |= {name: str(value) for name, value in record.items() if isinstance(value, Number)}
     has_gold_column = any(name in record for name in ("answers", "answer_index", "solution"))
     settled = origin.get("answers") == "answers" and isinstance(record["answers"], list)
-    if foreign := is_blank(plain(record.get("format_version"))):
+    if foreign := is_blank(record.get("format_version")):
         implied = _apply_layouts(record, origin, columns, survey)
     else:  # our own output: its other columns are only passengers
         values.check_version(record["format_version"])
@@ -44,10 +43,10 @@ def to_record(
     _convert_fields(record, origin, columns, task or implied)
     layouts.from_conversation(record, origin)
     _letter_gold(record, origin, columns, survey, foreign)
-    warn_of_error_values(record, columns.report)
+    _warn_of_error_values(record, columns.report)
     if foreign:
         layouts.from_plain_prompt(record, origin)
-        gold_column.check_gold(row, record, origin, columns, settled)
+        gold.check_gold(row, record, origin, columns, settled)
     if has_gold_column:
         record.setdefault("answers", [])
     for field in need:
@@ -65,7 +64,7 @@ def _apply_layouts(record: Record, origin: Origin, columns: Columns, survey: Sur
     gnosis = layouts.is_gnosis(record, origin)
     task = layouts.from_gnosis(record, origin) if gnosis else None
     solved = gold.find_gold(record, origin, columns, gnosis)
-    options.find_options(record, origin, columns, survey)
+    choices.find_options(record, origin, columns, survey)
     if "answerable" not in {*record, *columns.mapping} and gold.has_no_spans(record):
         record["answerable"], origin["answerable"] = False, origin["answers"]
     return task or (None if "choices" in record else solved)
@@ -120,7 +119,7 @@ def _letter_gold(
             origin["answers"] = origin["answer_index"]
             if is_error_value(record.get("answer_index")):
                 record["answers"] = [record["answer_index"]]
-        if has_failed_gold(record):
+        if gold.has_failed_gold(record):
             return
         column = columns.spelled(origin.get("answers", ""))
         try:
@@ -139,6 +138,22 @@ def _letter_gold(
         raise SelfKnowError(
             "the gold is a position, but the row is not multiple choice. Name its options with "
             f"{flag('choices', 'COLUMN')}, and give no other task."
+        )
+
+
+def _warn_of_error_values(record: Record, report: Report) -> None:
+    """The row is kept as it is, so that one cell does not stop a whole file."""
+    if gold.has_failed_gold(record):
+        report.warn_of_row(
+            "failed gold",
+            f"the gold is the spreadsheet error {listed(record['answers'])}, so it cannot be used "
+            "to grade the row.",
+        )
+    if is_error_value(record.get("response")):
+        report.warn_of_row(
+            "failed response",
+            f"the response {listed([record['response']])} is read as text, but looks like a "
+            "spreadsheet error. A spreadsheet takes text that begins with - or = for a formula.",
         )
 
 

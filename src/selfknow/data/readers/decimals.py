@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from selfknow.data.readers.choices import option_columns
 from selfknow.data.readers.columns import Columns
-from selfknow.data.readers.options import option_columns
 from selfknow.data.readers.report import flag
 from selfknow.data.readers.rows import Number, Rows
 from selfknow.errors import SelfKnowError

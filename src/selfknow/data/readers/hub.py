@@ -3,9 +3,8 @@
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from selfknow.data.readers.files import SUFFIXES
 from selfknow.data.readers.rows import Rows
@@ -18,8 +17,7 @@ _REFERENCE = re.compile(rf"(hf:)?({HUB_ID.pattern})(?::([^@/]+))?(?:@([^/]+))?",
 _FILE_SUFFIXES = (*SUFFIXES, ".xls", ".ods", ".gz", ".zip", ".arrow", ".yaml", ".yml")
 
 
-@dataclass(frozen=True)
-class Preset:
+class Preset(NamedTuple):
     """Defaults for one data set. Its columns are recognised by their shape, in ``layouts``."""
 
     task: str | None = None

@@ -7,10 +7,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from selfknow.data.column_names import canonical
 from selfknow.data.readers.columns import Columns
 from selfknow.data.readers.passages import is_passage_column
 from selfknow.data.readers.rows import MAX_ROW_SIZE, TOO_DEEP, TOO_LARGE, Rows
+from selfknow.data.records import canonical
 from selfknow.errors import SelfKnowError
 
 

@@ -15,7 +15,6 @@ from selfknow.data.readers import values
 from selfknow.data.readers.columns import Origin
 from selfknow.data.readers.values import is_blank, plain, unpack
 from selfknow.data.records import Record, question_text
-from selfknow.errors import SelfKnowError
 
 _GNOSIS_COLUMNS = frozenset(("pred_parsed", "two_step_applied", "correctness_label"))
 _TEMPLATE_MARKER = re.compile(
@@ -53,10 +52,7 @@ def from_gnosis(record: Record, origin: Origin) -> str | None:
 
 
 def _label(record: Record, column: str) -> bool | None:
-    try:
-        return values.to_label(record.get(column))
-    except values.BadValueError as error:
-        raise SelfKnowError(f"{column} {error}.") from None
+    return values.read_as(column, values.to_label, record.get(column))
 
 
 def _split_options(record: Record) -> bool:

@@ -6,13 +6,12 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from selfknow.data.column_names import canonical
 from selfknow.data.readers import values
 from selfknow.data.readers.columns import Columns, Origin
 from selfknow.data.readers.report import flag, listed
 from selfknow.data.readers.survey import Sample, Survey
 from selfknow.data.readers.values import is_blank, plain, unpack
-from selfknow.data.records import Record
+from selfknow.data.records import Record, canonical
 from selfknow.errors import SelfKnowError
 
 _NAME = re.compile(
@@ -118,10 +117,8 @@ def _take(
             record["original_context"] = record.pop("context")
             columns.report.warn("context", f"{doubt}. It is kept as 'original_context'.")
         return
-    try:
-        texts = [values.to_text(t) for passages in found for t in passages or () if t.strip()]
-    except values.BadValueError as error:
-        raise SelfKnowError(f"{listed(spelled)} {error}.") from None
+    texts = [text for passages in found for text in passages or () if text.strip()]
+    values.read_as(listed(spelled), values.to_text, "".join(texts))
     if not own and texts and all(_POINTER.fullmatch(text.strip()) for text in texts):
         return
     for name, shape, value in zip(names, shapes, stored, strict=True):

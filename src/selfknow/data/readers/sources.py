@@ -17,7 +17,7 @@ from selfknow.data.readers.files import WORKBOOKS, path_rows
 from selfknow.data.readers.nested import flat_rows
 from selfknow.data.readers.rows import Rows
 from selfknow.data.readers.survey import Survey
-from selfknow.data.readers.values import BadValueError, to_task
+from selfknow.data.readers.values import read_as, to_task
 from selfknow.data.records import Record
 from selfknow.data.spool import Spool
 from selfknow.errors import SelfKnowError
@@ -90,8 +90,7 @@ def read_records(
         SelfKnowError: For any fault in the data, naming the place.
     """
     _check_count("limit", limit, 1)
-    mapping = as_mapping(columns)
-    sources = _sources(data, Columns(mapping))
+    mapping, sources = as_mapping(columns), _sources(data, columns)
     readers, renamers = [], []
     keep: Callable[[Record], Record] = Spool().keep if spooled else lambda record: record
     for number, source in enumerate(sources, 1):
@@ -120,12 +119,12 @@ def source_name(data: Any, columns: Mapping[str, str] | str | None = None) -> st
         path = Path(source).expanduser()
         return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
 
-    return ", ".join(name(source.path) for source in _sources(data, Columns(as_mapping(columns))))
+    return ", ".join(name(source.path) for source in _sources(data, columns))
 
 
 def local_paths(data: Any, columns: Mapping[str, str] | str | None = None) -> list[Path]:
     """The local files and folders that ``data`` names."""
-    named = (source.path for source in _sources(data, Columns(as_mapping(columns))))
+    named = (source.path for source in _sources(data, columns))
     paths = (os.path.expanduser(path) for path in named if isinstance(path, str | os.PathLike))
     return [Path(path) for path in paths if os.path.exists(path)]
 
@@ -154,7 +153,9 @@ def _in_turn(readers: Sequence[Iterator[Record]]) -> Iterator[tuple[int, Record]
                 yield index, record
 
 
-def _sources(data: Any, columns: Columns) -> list[Source]:
+def _sources(data: Any, mapping: Mapping[str, str] | str | None) -> list[Source]:
+    columns = Columns(as_mapping(mapping))
+
     def is_source(item: Any) -> bool:
         if isinstance(item, Mapping):  # a row may have a column named path, too
             return "path" in item and not any(map(columns.is_text, item))
@@ -198,10 +199,7 @@ def _read(
     id_prefix: str,
     keep: Callable[[Record], Record],
 ) -> Iterator[Record]:
-    try:
-        task = to_task(source.task) if source.task else None
-    except BadValueError as error:
-        raise SelfKnowError(f"The task {error}.") from None
+    task = read_as("The task", to_task, source.task) if source.task else None
     name, rows, preset_task = _open(source, columns)
     columns.report.source = name
     survey = Survey(flat_rows(rows, columns), columns, keep)

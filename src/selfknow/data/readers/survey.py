@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from selfknow.data.readers.columns import Columns, Origin
 from selfknow.data.readers.layouts import from_stem
 from selfknow.data.readers.rows import Rows
-from selfknow.data.readers.values import is_blank, plain
+from selfknow.data.readers.values import is_blank
 from selfknow.data.records import Record
 from selfknow.errors import SelfKnowError
 
@@ -59,7 +59,7 @@ class Survey:
         for _, row in self._first():
             if isinstance(row, Mapping):
                 record, origin = self._columns.rename(row)
-                if is_blank(plain(record.get("format_version"))):
+                if is_blank(record.get("format_version")):
                     from_stem(record, origin)
                     yield record, origin
 

@@ -7,15 +7,13 @@ from itertools import chain
 from typing import Any
 
 from selfknow.data.cells import decode_row, is_encoded
-from selfknow.data.column_names import canonical
+from selfknow.data.readers.choices import option_columns
 from selfknow.data.readers.columns import Columns
 from selfknow.data.readers.decimals import settle_decimals
-from selfknow.data.readers.error_values import is_error_value
-from selfknow.data.readers.options import option_columns
 from selfknow.data.readers.passages import is_passage_column
 from selfknow.data.readers.report import flag, listed
 from selfknow.data.readers.rows import Number, Rows
-from selfknow.data.records import FIELDS
+from selfknow.data.records import FIELDS, canonical, is_error_value
 from selfknow.errors import SelfKnowError
 
 # The place and the cells of each row that has any.
@@ -41,8 +39,8 @@ def find_header(lines: Sequence[Sequence[str]], columns: Columns) -> int:
 
     def merit(index: int) -> tuple[int, int]:
         names = {canonical(cell[:200]) for cell in lines[index]} - {""}
-        known = sum(map(columns.knows, names)) if any(map(columns.is_text, names)) else 0
-        return known, min(len(names), 2)
+        known = list(filter(columns.field_of, names)) if any(map(columns.is_text, names)) else []
+        return len(known), min(len(names), 2)
 
     return max(range(len(lines)), key=merit)
 
@@ -77,7 +75,7 @@ def _names(where: str, names: list[str], columns: Columns) -> list[str]:
         raise SelfKnowError(f"{where}: this is not text. If it is UTF-16, add --encoding utf-16.")
     seen = set()
     for position, name in enumerate(names):
-        if name in seen and (columns.knows(name) or is_passage_column(name, columns)):
+        if name in seen and (columns.field_of(name) or is_passage_column(name, columns)):
             raise SelfKnowError(f"{where}: two columns are named {name!r}. Rename one.")
         names[position] = "" if name in seen else str(name)
         seen.add(name)
@@ -86,7 +84,7 @@ def _names(where: str, names: list[str], columns: Columns) -> list[str]:
 
 def _check_header(where: str, names: list[str], columns: Columns) -> None:
     """Refuse a first row that is data. A name such as "problem" may be a cell of it by chance."""
-    known = [canonical(name) for name in names if columns.knows(name)]
+    known = [canonical(name) for name in names if columns.field_of(name)]
     if len(known) > 1 or any(name in FIELDS and columns.is_text(name) for name in known):
         return
     if any(canonical(column) in known for column in columns.mapping.values()):

@@ -8,13 +8,13 @@ import reprlib
 import warnings
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from selfknow.chat.conversation import message_text
-from selfknow.data.column_names import canonical
-from selfknow.data.records import FORMAT_VERSION, TASKS
+from selfknow.data.records import FORMAT_VERSION, TASKS, canonical
 from selfknow.errors import SelfKnowError
 
+T = TypeVar("T")
 _PLAIN = frozenset((str, list, int, bool, type(None)))
 _MISSING = ("", "null", "none", "nan", "na", "n/a")
 _LABELS: dict[str, bool | None] = {
@@ -57,8 +57,8 @@ def plain(value: Any) -> Any:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether a plain value is missing, as an empty cell is."""
-    return value is None or (isinstance(value, str) and not value.strip())
+    """Whether a value is missing, as an empty cell is."""
+    return plain(value) is None or (isinstance(value, str) and not value.strip())
 
 
 def unpack(value: Any) -> Any:
@@ -89,6 +89,14 @@ class _Arrays(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         is_array = isinstance(node.func, ast.Name) and node.func.id == "array" and node.args
         return self.visit(node.args[0]) if is_array else node
+
+
+def read_as(name: str, convert: Callable[[Any], T], value: Any) -> T:
+    """Convert a value, which an error calls `name`."""
+    try:
+        return convert(value)
+    except BadValueError as error:
+        raise SelfKnowError(f"{name} {error}.") from None
 
 
 def to_text(value: Any) -> str:
@@ -255,11 +263,7 @@ def _to_id(value: Any) -> str | int:
 
 def check_version(value: Any) -> None:
     """Refuse a record that a later release wrote, since its fields may mean something else."""
-    try:
-        version = to_integer(value)
-    except BadValueError as error:
-        raise SelfKnowError(f"format_version {error}.") from None
-    if version > FORMAT_VERSION:
+    if (version := read_as("format_version", to_integer, value)) > FORMAT_VERSION:
         raise SelfKnowError(
             f"the record has format_version {version}, and this release of selfknow reads up to "
             f"{FORMAT_VERSION}. Upgrade selfknow."
