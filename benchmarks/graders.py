@@ -19,7 +19,7 @@ from pathlib import Path
 
 from selfknow.data.records import context_text
 from selfknow.labels.rules import grade_response
-from selfknow.labels.rules.echoes import strip_accents
+from selfknow.labels.rules.words import strip_accents
 
 
 def read(path: Path) -> list[dict]:

@@ -16,7 +16,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.estimates import Estimate, estimate, with_intervals
 from selfknow.eval.metrics import Floats, Ints
-from selfknow.labels.rules.echoes import echoes_question
+from selfknow.labels.rules.questions import echoes_question
 
 FORMAT_VERSION = 1
 WITH_INTERVALS = ("auroc", "ece", "brier")

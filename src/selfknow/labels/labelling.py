@@ -18,6 +18,7 @@ from selfknow.labels.options import GradeOptions
 from selfknow.labels.rules import Grader, grade_records, is_gradable, resolve_grader
 
 log = logging.getLogger("selfknow")
+_JUDGED = [name for name in FIELDS if name not in ("id", "sample", "correct", "p_correct")]
 
 
 def read_data(
@@ -101,7 +102,7 @@ def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict
 
 def describe_grader(options: GradeOptions) -> str:
     if options.judge:
-        return f"the judge {source_name(options.judge, None)}"
+        return f"the judge {source_name(options.judge)}"
     if callable(options.grader):
         return getattr(options.grader, "__qualname__", type(options.grader).__name__)
     return Path(options.grader).name if options.grader else "built-in"
@@ -115,12 +116,7 @@ class _Remembered:
         self.concurrency = getattr(judge, "concurrency", None)
 
     def __call__(self, record: Record) -> bool | None:
-        shown = [
-            record.get(name)
-            for name in FIELDS
-            if name not in ("id", "sample", "correct", "p_correct")
-        ]
-        key = digest(shown)
+        key = digest([record.get(name) for name in _JUDGED])
         if key not in self._verdicts:
             self._verdicts.add({key: self._judge(record)})
         return self._verdicts[key]

@@ -116,8 +116,8 @@ def test_mistakes_are_refused_before_any_row_changes(bad, options, message):
 def test_the_summary_names_the_built_in_graders_and_counts_their_rows():
     rows = [row(), row("4", task="math", answers=["4"]), row(task="choice", correct=True)]
     summary = grade_records(rows)
-    assert summary.graded == 2 and "(as math and trivia)" in str(summary)
-    assert grade_records(rows).graded == 0
+    assert summary.kept == 1 and "(as math and trivia)" in str(summary)
+    assert grade_records(rows).kept == 3
     assert str(grade_records([row()], grader=bool)) == "1 correct, 0 wrong, 0 ungraded"
 
 
@@ -128,12 +128,12 @@ def test_a_failure_in_regrading_keeps_the_label():
     rows = [row(correct=True), row(correct=False), row()]
     summary = grade_records(rows, grader=grader, regrade=True)
     assert labels(rows) == [True, False, None]
-    assert (summary.graded, summary.failed, summary.kept, summary.ungraded) == (3, 3, 2, 1)
+    assert (summary.failed, summary.kept, summary.ungraded) == (3, 2, 1)
     assert str(summary).endswith("The judge is slow")
 
 
 @pytest.mark.parametrize(("verdict", "expected"), [(False, False), (None, True)])
 def test_a_callable_regrades_rows_without_gold_unless_it_abstains(verdict, expected):
     rows = [row(answers=[], correct=True)]
-    assert grade_records(rows, grader=lambda record: verdict, regrade=True).graded == 1
+    grade_records(rows, grader=lambda record: verdict, regrade=True)
     assert labels(rows) == [expected]

@@ -1,6 +1,7 @@
 import pytest
 
-from selfknow.labels.rules.echoes import echoes_question, strip_accents
+from selfknow.labels.rules.questions import echoes_question
+from selfknow.labels.rules.words import strip_accents
 
 
 @pytest.mark.parametrize(

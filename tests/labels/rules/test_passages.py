@@ -2,7 +2,7 @@ import pytest
 
 from selfknow.data.records import question_text
 from selfknow.labels.rules import grade_response
-from selfknow.labels.rules.echoes import echoes_question
+from selfknow.labels.rules.questions import echoes_question
 
 PASSAGE = (
     "Acme makes routers. It has plants in Paris, Lyon and Berlin. Acme's head office is in Lyon. "

@@ -11,8 +11,8 @@ from selfknow.data.records import Record
 from selfknow.eval.questions import gold_options
 from selfknow.labels.judge import full_question
 from selfknow.labels.rules.aliases import main_alias, phrase
-from selfknow.labels.rules.echoes import FUNCTION_WORDS
 from selfknow.labels.rules.statements import LEAD_IN
+from selfknow.labels.rules.words import FUNCTION_WORDS
 
 _PROMPT = """\
 Check a response against the gold answers, which are authoritative. Any name for the same thing \

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
-from selfknow.labels.rules.echoes import FUNCTION_WORDS, strip_accents
-from selfknow.labels.rules.unit_names import UNIT_NAMES
-from selfknow.labels.rules.words import Word, split_words, stem
+from selfknow.labels.rules.units import UNIT_NAMES
+from selfknow.labels.rules.words import FUNCTION_WORDS, Word, split_words, stem, strip_accents
 
 Phrase = tuple[str, ...]
 

@@ -27,7 +27,6 @@ class GradingSummary:
     failed: int = 0  # The grader raised or timed out: the row is ungraded, or keeps its label.
     kept: int = 0  # Of the correct and wrong: the label came with the row.
     first_failure: str | None = None
-    graded: int = 0  # Rows given to a grader, whatever came of it.
     tasks: tuple[str, ...] = ()  # The built-in graders that were used.
 
     def __str__(self) -> str:
@@ -71,7 +70,7 @@ def grade_records(
         if not isinstance(rows[i].get("response"), str | None):
             raise SelfKnowError(f"The response of {_name(rows[i], i)} is not text.")
 
-    summary = GradingSummary(kept=len(rows) - len(pending), graded=len(pending))
+    summary = GradingSummary(kept=len(rows) - len(pending))
     if grader is None:
         used = {task_of(rows[i], task) for i in pending if is_gradable(rows[i])}
         summary.tasks = tuple(sorted(used))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from selfknow.chat.replies import declines_by_verdict, final_answer, final_text
 from selfknow.data.records import Record, gold_answers, question_text, task_of
-from selfknow.errors import SelfKnowError
 from selfknow.labels.rules.choice import grade_choice, picked_option, picked_text
 from selfknow.labels.rules.cut_off import is_unfinished, without_musing
 from selfknow.labels.rules.dates import find_dates
@@ -54,11 +53,9 @@ def grade_response(record: Record, task: str | None = None) -> bool | None:
 def grade_or_raise(record: Record, task: str | None) -> bool | None:
     """`grade_response`, for a caller that counts failures."""
     task = task_of(record, task)
-    answers, response = gold_answers(record), record.get("response")
-    if response is None or not (answers or is_unanswerable(record)):
+    answers = gold_answers(record)
+    if record.get("response") is None or not (answers or is_unanswerable(record)):
         return None
-    if not isinstance(response, str):
-        raise SelfKnowError(f"A response must be text, not {type(response).__name__}.")
     text, choices = graded_text(record), record.get("choices")
     if is_unanswerable(record):
         if not text:

@@ -7,10 +7,10 @@ from string import ascii_uppercase
 
 from selfknow.labels.rules.aliases import phrase
 from selfknow.labels.rules.dates import with_iso_dates
-from selfknow.labels.rules.echoes import strip_accents
 from selfknow.labels.rules.math_values import tidy, value_of
 from selfknow.labels.rules.notation import plain_symbols
 from selfknow.labels.rules.units import split_unit
+from selfknow.labels.rules.words import strip_accents
 
 OPTION_LINE = re.compile(r"^ *\(?([A-Z])[.):] +(.+)$", re.MULTILINE)
 _TIGHT_LINE = re.compile(r"^ *\(?([A-Z])(?:\) *|[.:] +)(.+)$", re.MULTILINE)

@@ -4,9 +4,8 @@ import re
 
 from selfknow.data.passages import sentences, split_question
 from selfknow.labels.rules.aliases import content, phrase
-from selfknow.labels.rules.echoes import strip_accents
 from selfknow.labels.rules.statements import stated_answer
-from selfknow.labels.rules.words import split_words, stem
+from selfknow.labels.rules.words import split_words, stem, strip_accents
 
 _SOURCE = (
     r"(?:passage|context|text|document|article|paragraph|excerpt|source|information|question"

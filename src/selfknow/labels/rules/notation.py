@@ -36,6 +36,12 @@ _SHORT_SCALE = re.compile(
 _SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "t": "trillion"}
 _SCALE_WORD = re.compile(rf"(?<=\d) ?({'|'.join(SCALES)})s?\b", re.IGNORECASE)
 _LONGEST_PLAIN = 30  # Zeros that a number may have before it is written with an exponent.
+# A quick sign of a number that needs rewriting.
+_NOTATION = re.compile(
+    rf"[\^$€£\\{{²³¹⁰-⁻¼-¾⅐-⅞—]|\d(?:[\s'’]\d|\*| ?[*Bb][*Nn]| (?i:{'|'.join(SCALES)})s)"
+)
+# A raised number is a power after "10". Elsewhere it is part of a word, as in "km²".
+_RAISED = re.compile(r"\^\{(-?\d++)\}")
 
 
 def plain_symbols(text: str) -> str:
@@ -87,3 +93,11 @@ def shortest_digits(number: Decimal) -> str:
         return f"{mantissa.rstrip('0').rstrip('.')}e{int(power)}"
     text = f"{number:f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def with_plain_numbers(text: str) -> str:
+    """Every number of a text in prose in its one spelling."""
+    if not _NOTATION.search(text):
+        return text
+    text = in_e_notation(plain_symbols(text.replace("{,}", ",")))
+    return with_scale_words(_RAISED.sub(r"\1", join_digits(text, cautious=True)))

@@ -11,18 +11,16 @@ from functools import cache, partial
 
 from selfknow.labels.rules.aliases import Gold, Phrase, content
 from selfknow.labels.rules.alternatives import is_picked
-from selfknow.labels.rules.candidates import is_among_candidates
+from selfknow.labels.rules.candidates import is_among_candidates, without_recital
 from selfknow.labels.rules.dates import read_month, with_iso_dates, with_years_apart
 from selfknow.labels.rules.datetimes import GoldDateTimes, has_datetime
-from selfknow.labels.rules.echoes import strip_accents
 from selfknow.labels.rules.math_values import same_value
 from selfknow.labels.rules.mentions import Reading
 from selfknow.labels.rules.notation import NUMBER, plain_symbols
 from selfknow.labels.rules.numerals import with_fractions
 from selfknow.labels.rules.qualifiers import says_unqualified
-from selfknow.labels.rules.recitals import without_recital
 from selfknow.labels.rules.statements import is_denied, stated_answer
-from selfknow.labels.rules.words import Word, split_words, stem
+from selfknow.labels.rules.words import Word, split_words, stem, strip_accents
 
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
 _FRACTION = re.compile(

@@ -1,22 +1,27 @@
 """Turn text into words that can be compared, whatever their case, accents or number format."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
-from selfknow.labels.rules.echoes import FUNCTION_WORDS, strip_accents
-from selfknow.labels.rules.notation import (
-    EXPONENT,
-    in_e_notation,
-    join_digits,
-    plain_symbols,
-    shortest_digits,
-    with_scale_words,
-)
+from selfknow.labels.rules.notation import EXPONENT, shortest_digits, with_plain_numbers
 from selfknow.labels.rules.numerals import CARDINALS, ORDINALS, ROMAN, SCALES, read_number
-from selfknow.labels.rules.unit_names import UNIT_NAMES
+from selfknow.labels.rules.units import UNIT_NAMES
 
+_FUNCTION_WORDS = """
+    a an the of in on at to for from by with as into about and or but if so than then there here
+    is are was were be been being am has have had do does did would could should can will
+    it its he she they we you i me us him her them his their our your my this that these those
+    what which who whom whose when where why how also called named known answer question
+"""
+FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+_ACCENT = re.compile("[\u0300-\u036f\u00ad\u200b\ufe0f]")
+_PLAIN = str.maketrans(
+    dict(zip("øØłŁđĐðı’‘ʼ`−–‐‒⁄", "oOlLdDdi''''----/", strict=True))
+    | {"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "ß": "ss", "♯": "#"}
+)
 # Scripts without spaces give one word a character. Katakana spells whole names, so runs stay whole.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u309f\u3400-\u9fff\uac00-\ud7af"
 _KATAKANA = "\u30a1-\u30fa\u30fc"
@@ -34,13 +39,7 @@ _WORD = re.compile(
 )
 # LaTeX commands, citation marks, and the "or" of an aside, which gives a synonym and not a guess.
 _NOT_WORDS = re.compile(r"\\[A-Za-z]++(?=\{)|\\(?=\W)|\[\d{1,2}\]|(?<=\()or ")
-# A quick sign of a number that needs rewriting.
-_NOTATION = re.compile(
-    rf"[\^$€£\\{{²³¹⁰-⁻¼-¾⅐-⅞—]|\d(?:[\s'’]\d|\*| ?[*Bb][*Nn]| (?i:{'|'.join(SCALES)})s)"
-)
 _DECIMAL = re.compile(rf"-?(?:\d++|(?=\.))(?:\.\d++)?(?:{EXPONENT})?")
-# A raised number is a power after "10". Elsewhere it is part of a word, as in "km²".
-_RAISED = re.compile(r"\^\{(-?\d++)\}")
 _STARRED = re.compile(r"\b([A-Z])\\?\*(?=(?:\*\*)?(?![*\w]))")
 _ITALICS = re.compile(r"(?<![\w*\\])\*(?:\*\*)?[^\s*]")
 _LIST_NUMBER = re.compile(r"^ {0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
@@ -72,6 +71,16 @@ _RESPELLINGS = [
 ]
 
 
+def strip_accents(text: str) -> str:
+    """Plain letters, digits, dashes and apostrophes for fancy ones. Letter case is kept."""
+    if text.isascii():
+        return text
+    # In pieces, because normalising sorts a run of combining marks in quadratic time.
+    pieces = (unicodedata.normalize("NFKD", text[i : i + 256]) for i in range(0, len(text), 256))
+    plain = "".join(unicodedata.normalize("NFC", _ACCENT.sub("", piece)) for piece in pieces)
+    return plain.translate(_PLAIN)
+
+
 @dataclass(slots=True)
 class Word:
     text: str  # Lower case; numbers in digits; every ordinal ends in "th".
@@ -93,7 +102,7 @@ def split_words(text: str) -> list[Word]:
     """The words of `text`, without articles and markup."""
     if "*" in text and not _ITALICS.search(text):  # Then the star of "A*" is not markup.
         text = _STARRED.sub(r"\1★", text)
-    text = _NOT_WORDS.sub(" ", strip_accents(_with_plain_numbers(text)))
+    text = _NOT_WORDS.sub(" ", strip_accents(with_plain_numbers(text)))
     if "\n" in text and len(_LIST_NUMBER.findall(text)) > 1:
         text = _LIST_NUMBER.sub("", text)
     found = list(_WORD.finditer(text))
@@ -141,13 +150,6 @@ def split_words(text: str) -> list[Word]:
                 words[-1].text = "not"
         i, clause, sentence = end, False, False
     return words
-
-
-def _with_plain_numbers(text: str) -> str:
-    if not _NOTATION.search(text):
-        return text
-    text = in_e_notation(plain_symbols(text.replace("{,}", ",")))
-    return with_scale_words(_RAISED.sub(r"\1", join_digits(text, cautious=True)))
 
 
 def _is_short(raw: str) -> bool:
