@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfknow.chat.replies import final_answer, final_text, last_box, settled_text
-from selfknow.labels.rules.echoes import echoes_question
+from selfknow.labels.rules.questions import echoes_question
 
 quick = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 ANALYSIS = "<|channel|>analysis<|message|>Lima?<|end|><|start|>assistant"

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+import selfknow
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.errors import SelfKnowError
 
@@ -92,4 +93,4 @@ def test_single_samples_are_balanced_per_task_despite_a_repeat(method, each):
 def test_none_keeps_everything_and_unknown_methods_are_refused():
     assert rebalance(samples("q", "11?"), [2, 0, 1], "none", 0) == [2, 0, 1]
     with pytest.raises(SelfKnowError, match="none, downsample, upsample"):
-        rebalance([], [], "smote", 0)
+        selfknow.fit(data=[], rebalance="smote")

@@ -4,8 +4,6 @@ The file is compared as stored with what would replace it, so this holds whateve
 splits or leaves out.
 """
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io

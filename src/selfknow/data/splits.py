@@ -5,11 +5,12 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from selfknow.data.records import Record, question_key, task_of
 from selfknow.errors import SelfKnowError
 
-REBALANCE_METHODS = ("none", "downsample", "upsample")
+Rebalancing = Literal["none", "downsample", "upsample"]
 
 
 def split_by_question(
@@ -53,7 +54,7 @@ def split_by_question(
 
 
 def rebalance(
-    records: Sequence[Record], indices: Iterable[int], method: str, seed: int = 0
+    records: Sequence[Record], indices: Iterable[int], method: Rebalancing, seed: int = 0
 ) -> list[int]:
     """Choose among ``indices`` to even out right and wrong answers. "none" keeps them all.
 
@@ -62,10 +63,6 @@ def rebalance(
     evened out within each question, and a question with one label keeps one row (two for math).
     Otherwise they are evened out across the task; a task with one label is left whole.
     """
-    if method not in REBALANCE_METHODS:
-        raise SelfKnowError(
-            f"Unknown rebalancing method {method!r}. Choose from {', '.join(REBALANCE_METHODS)}."
-        )
     if method == "none":
         return list(indices)
     by_task = defaultdict(list)

@@ -1,7 +1,5 @@
 """Dicts whose long values lie in a temporary file, so that a corpus need not fit in memory."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import threading

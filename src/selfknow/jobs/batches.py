@@ -1,7 +1,5 @@
 """The one loop over batches: resumable, shared between processes, and with a progress bar."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence

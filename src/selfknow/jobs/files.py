@@ -1,7 +1,5 @@
 """Write a file or a folder so that a kill or a full disk leaves the earlier one as it was."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os
@@ -107,6 +105,16 @@ def back_up(path: Path) -> None:
         log.warning("An older selfknow wrote %s. It is kept as %s.", path, backup.name)
 
 
+def take_lock(lock: FileLock, path: str | os.PathLike[str]) -> None:
+    """Refuse a second run that would write `path`."""
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise SelfKnowError(
+            f"Another run is writing {path}. Wait for it, or choose another --out."
+        ) from None
+
+
 @contextmanager
 def _locked(staging: Path, path: str | os.PathLike[str]) -> Iterator[None]:
     """Hold the staging folder, which is empty at the start and gone at the end."""
@@ -119,10 +127,7 @@ def _locked(staging: Path, path: str | os.PathLike[str]) -> Iterator[None]:
 
     staging.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = FileLock(staging / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise SelfKnowError(f"Another run is writing {path}. Choose another --out.") from None
+    take_lock(lock, path)
     try:
         clear()  # what a killed run left
         yield

@@ -1,7 +1,5 @@
 """Write checkpoints and folders of results, over nothing but a command's own untouched output."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -43,7 +41,7 @@ def check_checkpoint(out: Path, command: str, inputs: Iterable[Path] = ()) -> No
     if manifest.command:
         check_untouched(out, command, manifest, manifest.files)
     elif manifest.files and command.split()[0] not in (authors := _authors(out, manifest)):
-        raise _other_command(out, authors[0], command)
+        raise other_command(out, authors[0], command)
     for source in inputs:
         if real_path(source).is_relative_to(real_path(out)):
             raise SelfKnowError(f"Writing {out} would replace the input {source}. {_ELSEWHERE}")
@@ -70,15 +68,15 @@ def new_checkpoint(out: Path, command: str) -> Iterator[Path]:
 def check_untouched(folder: Path, command: str, manifest: Manifest, names: Iterable[str]) -> None:
     """Refuse, of these files, any that `command` did not write or that has changed since."""
     if manifest.command not in (None, command):
-        raise _other_command(folder, manifest.command, command)
+        raise other_command(folder, manifest.command, command)
     for name in names:
         path = folder / name
         if not os.path.lexists(path) or manifest.wrote(name, file_digest(path)):
             continue
         if name in manifest.files:
-            raise SelfKnowError(f"{path} has been edited since selfknow wrote it. {_ELSEWHERE}")
+            raise edited(path)
         if not path.is_file() or path.stat().st_size:
-            raise SelfKnowError(f"{path} exists, and selfknow did not write it. {_ELSEWHERE}")
+            raise not_ours(path)
 
 
 def write_files(
@@ -117,7 +115,15 @@ def _authors(folder: Path, manifest: Manifest) -> list[str]:
     return [author, "calibrate"] if block.get("certificate") else [author]
 
 
-def _other_command(out: Path, author: str, command: str) -> SelfKnowError:
+def edited(path: Path) -> SelfKnowError:
+    return SelfKnowError(f"{path} has been edited since selfknow wrote it. {_ELSEWHERE}")
+
+
+def not_ours(path: Path) -> SelfKnowError:
+    return SelfKnowError(f"{path} exists, and selfknow did not write it. {_ELSEWHERE}")
+
+
+def other_command(out: Path, author: str, command: str) -> SelfKnowError:
     return SelfKnowError(
         f"{out} holds the output of `selfknow {author}`, which `selfknow {command}` does not "
         f"replace. {_ELSEWHERE}"

@@ -4,8 +4,6 @@ An entry's key is a digest of all that decides its value. A run with other setti
 finds nothing. Only a server's weights cannot be seen, so what it gives goes by `run_id`.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
@@ -17,11 +15,12 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from selfknow.data.spool import Spool, SpooledDict
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
+from selfknow.jobs.files import is_stream, real_path, take_lock
 
 _MARKER, _RUN = "selfknow.lock", "selfknow.unfinished"
 _JOURNAL = re.compile(r"[a-z]+(-\w+)?-v1\.\d+\.jsonl")
@@ -63,11 +62,11 @@ def work_folder(chosen: Any, out: Any, *, keep: bool) -> Iterator[Path]:
     It is `chosen`, else OUT.work, else temporary. It outlives a failure, and with `keep` or when
     chosen, a success too.
     """
-    temporary = chosen is None and (out is None or _is_device(Path(out)))
+    temporary = chosen is None and (out is None or is_stream(Path(out)))
     if temporary:
         folder = Path(processes.on_first(lambda: tempfile.mkdtemp(prefix="selfknow-")))
     else:
-        folder = Path(chosen or f"{Path(out).expanduser().resolve()}.work").expanduser()
+        folder = Path(chosen or f"{real_path(out)}.work").expanduser()
     lock = FileLock(folder / _MARKER)
     users_own = chosen is not None and folder.is_dir()
     ours = processes.on_first(lambda: _claim(folder, lock))
@@ -96,23 +95,14 @@ def run_id(work: Path) -> str:
 
 
 def check_outside(chosen: Any, out: Path) -> None:
-    if chosen and Path(chosen).expanduser().resolve().is_relative_to(out.resolve()):
+    if chosen and real_path(chosen).is_relative_to(real_path(out)):
         raise SelfKnowError(f"--work-dir must lie outside the checkpoint {out}.")
 
 
 def _claim(folder: Path, lock: FileLock) -> bool:
     """Lock the folder, and say whether it holds nothing but journals."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise SelfKnowError(
-            f"Another run is using {folder}. Wait for it, or choose another --out."
-        ) from None
+    take_lock(lock, folder)
     if not (folder / _RUN).is_file() or not run_id(folder):
         (folder / _RUN).write_text(uuid4().hex)
     return all(p.name in (_MARKER, _RUN) or _JOURNAL.fullmatch(p.name) for p in folder.iterdir())
-
-
-def _is_device(path: Path) -> bool:
-    return path.exists() and not path.is_file() and not path.is_dir()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from selfknow.errors import SelfKnowError
 
 MANIFEST = "selfknow_files.json"
 FORMAT_VERSION = 1
+T = TypeVar("T")
 
 
 @dataclass
@@ -48,15 +50,23 @@ def content_digest(content: bytes) -> str:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
+    def build(stored: dict[str, Any]) -> Manifest:
+        sha256, replaces = (dict(stored.get(key, {})) for key in ("sha256", "replaces"))
+        files, edited = list(stored["files"]), list(stored.get("edited", ()))
+        return Manifest(files, stored.get("command"), sha256, replaces, edited)
+
     path = folder / MANIFEST
-    if not path.exists():
-        return None
+    return read_versioned(path, FORMAT_VERSION, build) if path.exists() else None
+
+
+def read_versioned(path: Path, newest: int, build: Callable[[dict[str, Any]], T]) -> T:
+    """What `build` makes of a JSON file of ours, unless it is damaged or is a later release's."""
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format_version"] <= FORMAT_VERSION:
-            sha256, replaces = (dict(stored.get(key, {})) for key in ("sha256", "replaces"))
-            files, edited = list(stored["files"]), list(stored.get("edited", ()))
-            return Manifest(files, stored.get("command"), sha256, replaces, edited)
+        if stored["format_version"] <= newest:
+            return build(stored)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SelfKnowError(f"{path} is damaged ({error}). Write to a new folder.") from error
+        raise SelfKnowError(
+            f"{path} is damaged, or is not selfknow's ({error!r}). Mend it, or move it away."
+        ) from error
     raise SelfKnowError(f"{path} has a newer format version. Upgrade selfknow.")

@@ -1,7 +1,5 @@
 """Name a model by what it holds, so that no result is ever reused under a name alone."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 

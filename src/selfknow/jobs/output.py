@@ -24,10 +24,9 @@ from selfknow.jobs.files import (
     replacing,
     write_whole,
 )
+from selfknow.jobs.folders import edited, not_ours, other_command
 from selfknow.jobs.options import DataOptions
 from selfknow.jobs.run_file import encode_run, is_unedited, load_run, read_run, run_path
-
-_ELSEWHERE = "Choose another --out, or move it away."
 
 
 class Output:
@@ -134,17 +133,14 @@ class Output:
         elif run and "sha256" not in run:  # from release 0.1.0, and so kept as a backup
             return
         elif run and not is_unedited(run):
-            raise SelfKnowError(f"{beside} has been edited since selfknow wrote it. {_ELSEWHERE}")
+            raise edited(beside)
         elif digest and file.stat().st_size:
             if not run.get("command"):
-                raise SelfKnowError(f"{file} holds data that selfknow did not write. {_ELSEWHERE}")
+                raise not_ours(file)
             if not _is_untouched(run, digest):
-                raise SelfKnowError(f"{file} has been edited since selfknow wrote it. {_ELSEWHERE}")
+                raise edited(file)
             if run["command"] != self._command:
-                raise SelfKnowError(
-                    f"{file} is the output of `selfknow {run['command']}`, which "
-                    f"`selfknow {self._command}` does not replace. {_ELSEWHERE}"
-                )
+                raise other_command(file, run["command"], self._command)
 
 
 def _is_untouched(run: dict[str, Any], digest: str | None) -> bool:

@@ -3,8 +3,6 @@
 A single process needs no torch here, so that `grade` runs without it.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """The model, sampling settings and grader of a run, saved beside its records as NAME.run.json."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
@@ -15,6 +13,7 @@ from selfknow.data.records import Record, question_text
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.files import file_digest, real_path
 from selfknow.jobs.journal import digest
+from selfknow.jobs.manifest import read_versioned
 
 log = logging.getLogger("selfknow")
 
@@ -53,16 +52,7 @@ def load_run(path: Path) -> dict[str, Any]:
     """The run file at `path` as it is stored; empty if there is none."""
     if not os.path.lexists(path) or (path.is_file() and not path.stat().st_size):
         return {}
-    try:
-        run = json.loads(path.read_bytes())
-        newer = run["format_version"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SelfKnowError(
-            f"{path} is damaged, or is not selfknow's ({error!r}). Mend it, or move it away."
-        ) from error
-    if newer:
-        raise SelfKnowError(f"{path} has a newer format version. Upgrade selfknow.")
-    return run
+    return read_versioned(path, FORMAT_VERSION, dict)
 
 
 def encode_run(

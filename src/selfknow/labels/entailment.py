@@ -1,7 +1,5 @@
 """Whether one text entails another, by a natural-language inference model."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time

@@ -1,7 +1,5 @@
 """Grade with a language model that sees the question, its passage, the gold and the answer."""
 
-from __future__ import annotations
-
 from selfknow.chat.replies import declines_by_verdict
 from selfknow.data.passages import passage_elsewhere
 from selfknow.data.records import Record, gold_answers, question_text

@@ -1,7 +1,5 @@
 """Read and grade a command's records. Nothing here loads a model, unless a judge is asked for."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from pathlib import Path

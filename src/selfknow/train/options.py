@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from selfknow.answering.options import GenerateOptions
+from selfknow.data.splits import Rebalancing
 from selfknow.jobs.options import PathLike, option
 
 
@@ -20,7 +21,7 @@ class TrainOptions(GenerateOptions):
         "head",
     )
     calibration_share: float = option("the share of questions held out to calibrate", 0.15, least=0)
-    rebalance: Literal["none", "downsample", "upsample"] = option(
+    rebalance: Rebalancing = option(
         "even out right and wrong answers among the rows that are fitted", "none"
     )
     gold_share: float = option(
