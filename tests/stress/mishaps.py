@@ -12,8 +12,8 @@ from typing import NamedTuple
 _CHANGES = {"os.rename", "os.mkdir", "os.rmdir", "os.remove"}
 _FORKS = multiprocessing.get_context("forkserver")  # so that the slow imports are paid for once
 _FORKS.set_forkserver_preload(
-    [f"selfknow.train.{name}" for name in ("run", "certify", "evaluate", "fok.commands")]
-    + ["selfknow.rlmf.pipeline", "selfknow.eval.plots"]
+    [f"selfknow.train.{name}" for name in ("run", "certify", "evaluate")]
+    + ["selfknow.fok.pipeline", "selfknow.rlmf.pipeline", "selfknow.eval.plots"]
 )
 
 

@@ -128,9 +128,11 @@ def test_calibration_rows_are_untouched_by_rebalancing_and_share_no_question(
     backbone, tmp_path, monkeypatch
 ):
     seen = {}
-    calibrate, descend = run.calibrate_head, run.descend
+    calibrate, train_by_gradient = run.calibrate_head, run.train_by_gradient
     monkeypatch.setattr(
-        run, "descend", lambda *a: seen.update(fit=a[2].questions(a[3])) or descend(*a)
+        run,
+        "train_by_gradient",
+        lambda *a: seen.update(fit=a[2].questions(a[3])) or train_by_gradient(*a),
     )
     monkeypatch.setattr(
         run, "calibrate_head", lambda *a: seen.update(held=a[1].questions(a[2])) or calibrate(*a)

@@ -16,14 +16,14 @@ from selfknow.eval.metrics import Floats
 _SHARES = np.arange(101) / 100
 
 
-def read_stronger(data: Any) -> dict[str, float]:
-    """By `question_key`, the share of the stronger model's graded answers that are right."""
+def match_stronger(data: Any, records: Sequence[Record]) -> list[float | None]:
+    """The stronger model's accuracy on each record's question; None where it has no label."""
     try:
-        records = read_records(data)
+        theirs = read_records(data)
     except SelfKnowError as error:
         raise SelfKnowError(f"--escalation-data: {error}") from error
     labels = defaultdict(list)
-    for record in records:
+    for record in theirs:
         if record.get("correct") is not None:
             labels[question_key(record)].append(record["correct"])
     if not labels:
@@ -31,12 +31,7 @@ def read_stronger(data: Any) -> dict[str, float]:
             "No row of --escalation-data has a `correct` label. Give it what `selfknow generate` "
             "or `selfknow grade` wrote for the stronger model."
         )
-    return {key: sum(values) / len(values) for key, values in labels.items()}
-
-
-def match_stronger(data: Any, records: Sequence[Record]) -> list[float | None]:
-    """The stronger model's accuracy on each record's question; None where it has no label."""
-    stronger = read_stronger(data)
+    stronger = {key: sum(values) / len(values) for key, values in labels.items()}
     matched = [stronger.get(question_key(record)) for record in records]
     if all(accuracy is None for accuracy in matched):
         raise SelfKnowError(
@@ -96,15 +91,12 @@ def escalation_note(escalation: Mapping[str, Any] | None) -> str:
         return "Escalation: no graded and scored row has an answer from the stronger model."
     marked = escalation["at_threshold"]
     shown = marked or escalation["curve"][len(_SHARES) // 2]
-    unmatched = escalation["unmatched"]
-    return (
+    text = (
         f"On {escalation['rows']:,} rows, accuracy is {escalation['accuracy']:.1%} here and "
         f"{escalation['stronger_accuracy']:.1%} for the stronger model. Escalating the "
         f"{shown['share_escalated']:.1%} {'below the threshold' if marked else 'scored lowest'} "
         f"gives {shown['accuracy']:.1%}; as many at random give {shown['at_random']:.1%}."
-        + (
-            f" Rows with no graded answer from the stronger model: {unmatched:,}."
-            if unmatched
-            else ""
-        )
     )
+    if unmatched := escalation["unmatched"]:
+        text += f" Rows with no graded answer from the stronger model: {unmatched:,}."
+    return text

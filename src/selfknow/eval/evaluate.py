@@ -17,35 +17,27 @@ from selfknow.data.readers import source_name
 from selfknow.data.records import Record, question_mark
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.readings import head_reader
-from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import HeadEvaluator
 from selfknow.eval.decisions import decide, summarise_decisions
-from selfknow.eval.escalation import match_stronger, read_stronger, summarise_escalation
+from selfknow.eval.escalation import summarise_escalation
 from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.results_folder import result_files, write_results
 from selfknow.eval.summary import Method, summarise
 from selfknow.eval.text import overlap_note
 from selfknow.jobs import processes
-from selfknow.labels.labelling import check_gradable, describe_labelling, read_data
+from selfknow.labels.labelling import describe_labelling
 
 log = logging.getLogger("selfknow")
-
-
-def read_gradable(options: EvaluateOptions) -> list[Record]:
-    records = read_data(options)
-    if options.escalation_data is not None:
-        read_stronger(options.escalation_data)  # a bad file is refused before a model is loaded
-    check_gradable(records, options)
-    return with_samples(records, options.samples)
 
 
 def evaluate(
     evaluator: HeadEvaluator,
     rows: Sequence[Row],
     baselines: Sequence[Baseline],
+    stronger: Sequence[float | None] | None,
     options: EvaluateOptions,
 ) -> dict[str, Any]:
     """Measure `baselines`, the first of which is the reference. Returns what metrics.json holds."""
@@ -57,9 +49,6 @@ def evaluate(
         log.warning("%s", note)
     if processes.rank() == 0 and head["head"]:
         warn_if_uncalibrated(evaluator.runner, rows)
-    stronger = None
-    if options.escalation_data is not None:
-        stronger = match_stronger(options.escalation_data, records)
     certificate = evaluator.runner.model.selfknow.certificate
     thresholds = _thresholds(evaluator.runner, rows, options) if certificate else [None] * len(rows)
     methods, generation_seconds = evaluator.measure(rows, baselines)

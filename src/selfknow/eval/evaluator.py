@@ -95,7 +95,7 @@ class Evaluator:
         )
         return [read_confidence(PREFILL + row.record["response"]) for row in rows]
 
-    def each(
+    def cached_map(
         self,
         runner: Runner,
         items: Sequence[Any],

@@ -1,4 +1,4 @@
-"""Read the questions on which adapters are trained and tested, and refuse bad ones early."""
+"""Read the questions for training and testing, and refuse bad ones early."""
 
 from __future__ import annotations
 
@@ -6,14 +6,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from selfknow.answering.options import GenerateOptions
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
+from selfknow.engines.resumable import with_samples
 from selfknow.errors import SelfKnowError
 from selfknow.eval.options import FineTuneOptions, HeldOutOptions
-from selfknow.labels.labelling import read_data
+from selfknow.labels.labelling import check_gradable, read_data
 
 _OF_A_RESPONSE = ("sample", "messages", "prompt", "response", "response_ids", "finish_reason")
 _RESULTS = ("correct", "p_correct", "p_answerable", "forced_answer", "correct_as_asked")
 _DROPPED = {*_OF_A_RESPONSE, *_RESULTS}
+
+
+def read_gradable(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
+    """The rows of --data for a head, with a copy of each unanswered one for each sample."""
+    records = read_data(options, spooled=spooled)
+    check_gradable(records, options)
+    return with_samples(records, options.samples)
 
 
 def read_set(

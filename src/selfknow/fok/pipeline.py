@@ -21,9 +21,9 @@ from selfknow.fok.evaluation.evaluator import TAGGED_STAGES, FokEvaluator
 from selfknow.fok.evaluation.measure import measure_baselines, measure_stages, stages_of
 from selfknow.fok.evaluation.summary import summarise, summarise_retention
 from selfknow.fok.options import FokOptions
-from selfknow.fok.stages.fgpo import teach_policy
-from selfknow.fok.stages.kd_ft import teach_feeling
-from selfknow.fok.stages.op_sft import plain_sft, teach_facts
+from selfknow.fok.stages.fgpo import train_fgpo
+from selfknow.fok.stages.kd_ft import train_kd_ft
+from selfknow.fok.stages.op_sft import plain_sft, train_op_sft
 from selfknow.modeling.config import Fok
 from selfknow.train.pipeline import Pipeline, Results
 
@@ -73,10 +73,10 @@ class FokPipeline(Pipeline):
         return judging, Fok(self.evaluator.feeling, judging)
 
     def op_sft(self) -> None:
-        folders, counts = teach_facts(self.evaluator, self.checkpoint.open(), self.config)
+        folders, counts = train_op_sft(self.evaluator, self.checkpoint.open(), self.config)
         self.checkpoint, self.states = self.checkpoint.then("op_sft", folders[-1]), folders[:-1]
         self.training, corrector = {}, Path(self.config.corrector).name
-        self.note("op_sft", self.config.op_sft, counts | {"corrector": corrector})
+        self.record_stage("op_sft", self.config.op_sft, counts | {"corrector": corrector})
 
     def kd_ft(self) -> None:
         base, states = self.checkpoint, []
@@ -84,18 +84,16 @@ class FokPipeline(Pipeline):
             base, states = base.first(-1), [*self.states, base.adapters[-1][1]]
         else:
             log.warning("--model is not fresh from `fok op-sft`, so it is the only state.")
-        folder, counts = teach_feeling(self.evaluator, base, states, self.config.kd_ft)
+        folder, counts = train_kd_ft(self.evaluator, base, states, self.config.kd_ft)
         self.checkpoint, self.states = self.checkpoint.then("kd_ft", folder), []
-        self.note("kd_ft", self.config.kd_ft, counts)
+        self.record_stage("kd_ft", self.config.kd_ft, counts)
 
     def fgpo(self) -> None:
-        checkpoint, counts = teach_policy(
-            self.evaluator, self.checkpoint, self.config, self.judging
-        )
+        checkpoint, counts = train_fgpo(self.evaluator, self.checkpoint, self.config, self.judging)
         self.checkpoint, self.states = checkpoint, []
         if self.config.warm_up.epochs:
-            self.note("warm_up", self.config.warm_up, {"questions": counts["questions"]})
-        self.note("fgpo", self.config.fgpo, counts)
+            self.record_stage("warm_up", self.config.warm_up, {"questions": counts["questions"]})
+        self.record_stage("fgpo", self.config.fgpo, counts)
 
     def check_lengths(self, stages: Sequence[str]) -> None:
         config, evaluator, questions = self.config, self.evaluator, self.evaluator.questions

@@ -50,18 +50,19 @@ def write_card(
     model: SelfKnowMixin, tokenizer: Any, folder: Path, *, name: str, light: bool
 ) -> None:
     """Write README.md and its plot. `name` is what the usage example loads."""
-    block, head = model.selfknow, model.correctness_head
-    results, backbone = block.results, block.backbone
+    config, head = model.selfknow, model.correctness_head
+    results, backbone = config.results, config.backbone
     measured = {split: results[split] for split in ("test", "held_out") if results.get(split)}
     plotted = next((split for split in measured if measured[split].get("reliability")), None)
     if plotted:
         (folder / _PLOT).write_bytes(reliability_png({0: measured[plotted]["reliability"]}))
 
-    method = block.tuned.method if block.tuned else None
+    method = config.tuned.method if config.tuned else None
     gained = [_GAINS[method]] if method else []
     gained += ["a correctness head"] * bool(head)
     title = f"{public_name(backbone).rpartition('/')[2]} with {' and '.join(gained)}"
-    taught = [stage["data"] for stage in block.tuned.training.values()] if block.tuned else []
+    taught = [stage["data"] for stage in config.tuned.training.values()] if config.tuned else []
+    tuned_results = config.tuned and config.tuned.results
     training_data = results.get("data", "")
     datasets = {part for name in (training_data, *taught) for part in name.split(", ")}
     data = ModelCardData(
@@ -73,10 +74,14 @@ def write_card(
         datasets=sorted(set(filter(None, map(data_set_id, datasets)))) or None,
         eval_results=_eval_results(measured, training_data) or None,
     )
-    text = _template("card.md.jinja" if head else "tuned_card.md.jinja").render(
-        tuning_section=block.tuned and _tuning_section(block),
+    text = _render(
+        "head_card" if head else "tuned_card",
+        tuned=config.tuned,
+        stages=backbone.stages,
+        labels=LABELS,
+        tables=tuned_results and markdown(map(_escaped, stage_tables(tuned_results))),
         method=method,
-        judges=bool(block.fok and block.fok.judging),
+        judges=bool(config.fok and config.fok.judging),
         title=title,
         backbone=public_name(backbone),
         revision=backbone.revision,
@@ -91,7 +96,7 @@ def write_card(
         ),
         plotted=plotted,
         plot=_PLOT,
-        certificate_section=_certificate_section(block),
+        certificate_section=_certificate_section(config),
         checkpoint_line=_checkpoint_line(name),
         **_example(model, tokenizer),
     )
@@ -103,33 +108,24 @@ def rename_in_card(card: str, name: str) -> str:
     return _CHECKPOINT_LINE.sub(lambda _: _checkpoint_line(name), card)
 
 
-def restate_certificate(card: str, block: SelfKnowConfig) -> str | None:
-    """The card with the block's certificate and the user's edits; None if it has no such part."""
-    restated, found = _CERTIFICATE.subn(lambda _: _certificate_section(block), card)
+def restate_certificate(card: str, config: SelfKnowConfig) -> str | None:
+    """The card with the config's certificate and the user's edits; None if it has no such part."""
+    restated, found = _CERTIFICATE.subn(lambda _: _certificate_section(config), card)
     return restated if found else None
 
 
-def _certificate_section(block: SelfKnowConfig) -> str:
-    certificate, test = block.certificate, block.results.get("test") or {}
+def _certificate_section(config: SelfKnowConfig) -> str:
+    certificate, test = config.certificate, config.results.get("test") or {}
     tested = test.get("decisions")
     # An evaluation may be of an earlier threshold.
     current = certificate and tested and tested["threshold"] == certificate.threshold
-    text = _template("certificate.md.jinja").render(
-        certificate=certificate, tested=current and tested, test_data=test.get("data")
+    text = _render(
+        "certificate",
+        certificate=certificate,
+        tested=current and tested,
+        test_data=test.get("data"),
     )
     return f"{_OPENING}\n\n{text}\n{_CLOSING}"
-
-
-def _tuning_section(block: SelfKnowConfig) -> str:
-    assert block.tuned is not None
-    tuned = block.tuned
-    return _template("tuning.md.jinja").render(
-        method=tuned.method,
-        stages=block.backbone.stages,
-        training=tuned.training,
-        labels=LABELS,
-        tables=tuned.results and markdown(map(_escaped, stage_tables(tuned.results))),
-    )
 
 
 def _escaped(table: Table) -> Table:
@@ -143,10 +139,10 @@ def _checkpoint_line(name: str) -> str:
 
 def _example(model: SelfKnowMixin, tokenizer: Any) -> dict[str, Any]:
     """What the usage example needs in order to decode and read a response as `ask` does."""
-    block = model.selfknow
-    task = block.default_task
-    if block.tasks and task not in block.tasks:
-        task = next(iter(block.tasks))
+    config = model.selfknow
+    task = config.default_task
+    if config.tasks and task not in config.tasks:
+        task = next(iter(config.tasks))
     settings = model.task_settings(tokenizer, task)
     ends = sorted(model.end_tokens(tokenizer))
     decoding: dict[str, Any] = {"max_new_tokens": settings.max_new_tokens, "do_sample": False}
@@ -190,11 +186,13 @@ def _eval_results(measured: Mapping[str, Any], training_data: str) -> list[EvalR
     return entries
 
 
-def _template(name: str) -> jinja2.Template:
+def _render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
-        trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("selfknow.hub", ""),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(value=format_value, interval=format_interval, percent=percent)
     environment.filters.update(text=as_text, code=as_code)
-    source = Path(__file__).with_name(name).read_text(encoding="utf-8")
-    return environment.from_string(source)
+    return environment.get_template(f"{template}.md.jinja").render(values)

@@ -30,10 +30,15 @@ from selfknow.modeling.writer import write_light
 def export(options: ExportOptions) -> Path:
     out = Path(options.required("out")).expanduser()
     check_checkpoint(out, "export")
-    _check_source(options, out)
+    source, hub = (
+        locate(options.model, options.revision),
+        hub_arguments({"revision": options.revision}),
+    )
+    stored = read_config(source, hub)
+    _check_source(source, config_in(stored, source), out, options.light)
     test, measured_head = read_metrics(options.metrics) if options.metrics else (None, None)
     tokenizer = loading.load_tokenizer(options.model, revision=options.revision)
-    model = _load(options)
+    model = _load(source, stored, hub, options.light)
     if getattr(model, "peft_config", None) and not options.light:  # it would be saved alone
         raise SelfKnowError(
             f"{model.weights_source.id} holds a LoRA adapter beside its weights, and a full export "
@@ -46,12 +51,11 @@ def export(options: ExportOptions) -> Path:
             f"The metrics in {options.metrics} were measured with another head, or another "
             "calibration of it. Run `selfknow evaluate` on this checkpoint."
         )
-    block = model.selfknow
-    block.results = _publishable(block.results | ({"test": test} if test else {}))
-    if block.tuned:
-        block.tuned.training, block.tuned.results = map(
-            _publishable, (block.tuned.training, block.tuned.results)
-        )
+    config = model.selfknow
+    config.results = _publishable(config.results | ({"test": test} if test else {}))
+    if config.tuned:
+        config.tuned.training = _publishable(config.tuned.training)
+        config.tuned.results = _publishable(config.tuned.results)
     _settle_backbone(model, options.light)
 
     with new_checkpoint(out, "export") as folder:
@@ -65,45 +69,36 @@ def export(options: ExportOptions) -> Path:
     return out
 
 
-def _check_source(options: ExportOptions, out: Path) -> None:
+def _check_source(source: str, config: SelfKnowConfig | None, out: Path, light: bool) -> None:
     """Refuse to write over the model or its backbone with less than they hold."""
-    source = locate(options.model, options.revision)
-    block = config_in(read_config(source, hub_arguments({"revision": options.revision})), source)
-    weights = block.backbone.id if block and not block.backbone.bundled else source
+    weights = config.backbone.id if config and not config.backbone.bundled else source
     in_place = Path(source).resolve() == out.resolve()
-    if (
-        Path(weights).resolve() == out.resolve()
-        and out.exists()
-        and (options.light or not in_place)
-    ):
+    if Path(weights).resolve() == out.resolve() and out.exists() and (light or not in_place):
         raise SelfKnowError(
             f"{out} holds the backbone's weights, and this export would replace them. Choose "
             "another --out."
         )
-    if in_place and block and block.backbone.adapters and not options.light:
+    if in_place and config and config.backbone.adapters and not light:
         raise SelfKnowError(
             f"{out} holds adapters, which a full export there would merge and delete. Choose "
             "another --out."
         )
 
 
-def _load(options: ExportOptions) -> SelfKnowMixin:
+def _load(source: str, stored: dict[str, Any], hub: dict[str, Any], light: bool) -> SelfKnowMixin:
     """On the CPU and in the stored dtype; for a full export, dequantised."""
-    hub = hub_arguments({"revision": options.revision})
-    source = locate(options.model, options.revision)
-    stored = read_config(source, hub)
-    block = config_in(stored, source) or SelfKnowConfig()
-    dtype = torch.float32 if block.backbone.needs_float32 else "auto"
+    config = config_in(stored, source) or SelfKnowConfig()
+    dtype = torch.float32 if config.backbone.needs_float32 else "auto"
     if not (quantised := stored.get("quantization_config")):
         return loading.load_model(source, dtype=dtype, **hub)
     try:
         # MXFP4 and FP8 are dequantised as they load, and bitsandbytes afterwards.
-        config = AutoQuantizationConfig.from_dict(quantised)
-        if hasattr(config, "dequantize"):
-            config.dequantize = True
-            hub["quantization_config"] = config
+        quantisation = AutoQuantizationConfig.from_dict(quantised)
+        if hasattr(quantisation, "dequantize"):
+            quantisation.dequantize = True
+            hub["quantization_config"] = quantisation
         model = loading.load_model(source, dtype=dtype, **hub)
-        if not options.light and getattr(model, "hf_quantizer", None):
+        if not light and getattr(model, "hf_quantizer", None):
             model.dequantize()
     except SelfKnowError:
         raise
@@ -117,24 +112,21 @@ def _load(options: ExportOptions) -> SelfKnowMixin:
 
 def _settle_backbone(model: SelfKnowMixin, light: bool) -> None:
     """Decide which backbone the export names."""
-    block, loaded = model.selfknow, model.weights_source
-    backbone = block.backbone if block.backbone.bundled else loaded
+    config, loaded = model.selfknow, model.weights_source
+    backbone = config.backbone if config.backbone.bundled else loaded
     if not light:
         backbone = replace(backbone, id=public_name(backbone))
     elif backbone.merged:  # the published weights lack what was merged into these
         backbone = loaded
     elif is_on_hub(backbone):
         model.weights_source = backbone
-    block.backbone = replace(block.backbone, id=backbone.id, revision=backbone.revision)
+    config.backbone = replace(config.backbone, id=backbone.id, revision=backbone.revision)
 
 
-def _publishable(results: dict[str, Any]) -> dict[str, Any]:
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return _publishable(value)
-        return without_paths(value) if isinstance(value, str) else value
-
-    return {key: clean(value) for key, value in results.items()}
+def _publishable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _publishable(inner) for key, inner in value.items()}
+    return without_paths(value) if isinstance(value, str) else value
 
 
 def _write_code(class_name: str, folder: Path) -> None:

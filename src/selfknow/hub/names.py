@@ -12,10 +12,6 @@ _DATA_SET = re.compile(rf"(?:hf:)?({HUB_ID.pattern})(?::[^@/,]+)?(?:@[^/,]+)?", 
 _PATH = re.compile(r"(?<!\S)(?:~|\.{1,2}|[A-Za-z]:)?[/\\](?:[^,]*[/\\])?(?=[^/\\,\s])")
 
 
-def is_hub_id(name: str) -> bool:
-    return bool(HUB_ID.fullmatch(name))
-
-
 def data_set_id(name: str) -> str | None:
     """The Hub id in `owner/name[:config][@split]`; None for any other name."""
     return found[1] if (found := _DATA_SET.fullmatch(name)) else None
@@ -23,7 +19,7 @@ def data_set_id(name: str) -> str | None:
 
 def is_on_hub(backbone: Backbone) -> bool:
     """A local backbone is stored by its absolute path, or in a full export by its folder's name."""
-    return backbone.revision is not None or is_hub_id(backbone.id)
+    return backbone.revision is not None or bool(HUB_ID.fullmatch(backbone.id))
 
 
 def public_name(backbone: Backbone) -> str:

@@ -13,10 +13,11 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from transformers.utils import CONFIG_NAME
 
+from selfknow.data.readers.hub import HUB_ID
 from selfknow.errors import SelfKnowError
 from selfknow.hub.card import CARD, rename_in_card
 from selfknow.hub.export import export
-from selfknow.hub.names import is_hub_id, is_on_hub, public_name
+from selfknow.hub.names import is_on_hub, public_name
 from selfknow.hub.options import ExportOptions, PushOptions
 from selfknow.hub.remote_code import ENTRY
 from selfknow.hub.repository import COMMIT_MESSAGE, Repository
@@ -50,7 +51,7 @@ def push(options: PushOptions) -> str:
                 )
             packing = {name: getattr(options, name) for name in ("model", "revision", "metrics")}
             folder = export(ExportOptions(**packing, light=light, out=Path(scratch, "export")))
-        _check_backbone(_block_of(folder), repo)
+        _check_backbone(_stored_config(folder), repo)
         files, manifest = _files_of(folder, repo)
         with _explained(repo, api.endpoint):
             url = api.create_repo(repo, private=options.private or None, exist_ok=True)
@@ -78,7 +79,7 @@ def _open(api: HfApi, options: PushOptions, scratch: str) -> Repository:
 
 
 def _check_repo_id(repo: str) -> None:
-    problem = "" if is_hub_id(repo) else "It needs an owner and a name."
+    problem = "" if HUB_ID.fullmatch(repo) else "It needs an owner and a name."
     try:
         validate_repo_id(repo)
     except HFValidationError as error:
@@ -94,17 +95,17 @@ def _ready_export(options: PushOptions) -> tuple[Path | None, bool]:
     folder = Path(options.model).expanduser() if options.model else None
     if not (folder and (folder / MANIFEST).is_file() and (folder / f"{ENTRY}.py").is_file()):
         return None, options.light
-    was_light = not _block_of(folder).backbone.bundled
+    was_light = not _stored_config(folder).backbone.bundled
     ready = not options.metrics and (was_light or not options.light)
     return folder if ready else None, options.light or was_light
 
 
-def _block_of(folder: Path) -> SelfKnowConfig:
+def _stored_config(folder: Path) -> SelfKnowConfig:
     return SelfKnowConfig.from_dict(read_config(str(folder), {}).get("selfknow", {}), str(folder))
 
 
-def _check_backbone(block: SelfKnowConfig, repo: str) -> None:
-    backbone = block.backbone
+def _check_backbone(config: SelfKnowConfig, repo: str) -> None:
+    backbone = config.backbone
     if backbone.bundled:
         return
     if not is_on_hub(backbone):

@@ -49,15 +49,13 @@ def _test_results(summary: dict[str, Any], file: Path) -> dict[str, Any]:
             f"{file} holds no results for a head. Run `selfknow evaluate` on this checkpoint, "
             "with data that can be graded."
         )
-    decisions = summary.get("decisions")
-    if decisions and decisions["rows"]:
-        decisions = {k: decisions[k] for k in ("threshold", "rows", "share_answered", "error")}
-    else:
-        decisions = None
+    run, decisions = summary.get("run", {}), None
+    if (decided := summary.get("decisions")) and decided["rows"]:
+        decisions = {k: decided[k] for k in ("threshold", "rows", "share_answered", "error")}
     return {
-        "data": summary.get("run", {}).get("data") or "unnamed data",
+        "data": run.get("data") or "unnamed data",
         "rows": summary["counts"]["compared"],
-        "rows_trained_on": summary.get("run", {}).get("rows_trained_on"),
+        "rows_trained_on": run.get("rows_trained_on"),
         "accuracy": summary["accuracy"],
         **{key: head[key] for key in ("auroc", "auroc_interval", "ece", "brier")},
         "reliability": _reliability(file.with_name(SCORED), head["brier"]),

@@ -53,7 +53,7 @@ class RlmfPipeline(Pipeline):
             raise SelfKnowError("--selection needs --keep, the number of questions to choose.")
         self.evaluator = evaluator = RlmfEvaluator(options, work)
         self.config = choose_config(options, evaluator.weightless.model.num_parameters(), len(warm))
-        self.tagged = evaluator.under(SYSTEM_PROMPT, self.config.grpo.max_new_tokens)
+        self.tagged = evaluator.with_system_prompt(SYSTEM_PROMPT, self.config.grpo.max_new_tokens)
         super().__init__(options, work)
 
     @classmethod
@@ -87,7 +87,7 @@ class RlmfPipeline(Pipeline):
         if options.sft_data is not None:
             counts["data"] = source_name(options.sft_data, options.columns)
         self.checkpoint, self.states, self.training = self.checkpoint.then("sft", folder), [], {}
-        self.note("sft", config, counts | {"questions": len(records)})
+        self.record_stage("sft", config, counts | {"questions": len(records)})
 
     @cached_property
     def selected(self) -> list[Record]:
@@ -101,7 +101,7 @@ class RlmfPipeline(Pipeline):
         config = self.config.grpo
         self.checkpoint, counts = self.reinforced(self.checkpoint, config)
         self.states = []
-        self.note(self.checkpoint.stages[-1], config, counts)
+        self.record_stage(self.checkpoint.stages[-1], config, counts)
 
     @property
     def _counts(self) -> dict[str, Any]:
@@ -153,7 +153,10 @@ class RlmfPipeline(Pipeline):
         last, tagged, trained = list(models)[-1], self.tagged, {}
         if last != BASE and self.checkpoint.stages == stored.backbone.stages:
             tagged = next(iter(stored.tasks.values()))  # as it was trained
-        prompts = {BASE: None, "metafaith": evaluator.under(METAFAITH, tagged.max_new_tokens)}
+        prompts = {
+            BASE: None,
+            "metafaith": evaluator.with_system_prompt(METAFAITH, tagged.max_new_tokens),
+        }
         if "metafaith" in self.baselines:
             models["metafaith"] = models[BASE]
         if "plain_rl" in self.baselines and "plain_rl" not in models:

@@ -56,8 +56,8 @@ class SignalCache:
         }
         path = self._folder / f"{uuid4().hex}.safetensors"
         try:
-            with replacing(path) as draft:
-                save_file(tensors, draft, metadata={"spec": json.dumps(asdict(signals.spec))})
+            with replacing(path) as staged:
+                save_file(tensors, staged, metadata={"spec": json.dumps(asdict(signals.spec))})
         except SafetensorError as error:
             raise SelfKnowError(
                 f"Cannot write the signal cache in {self._folder} ({error}). Free some space and "

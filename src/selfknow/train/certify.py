@@ -12,20 +12,14 @@ from selfknow.data.readers import source_name
 from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.readings import head_reader, score_rows
-from selfknow.engines.resumable import with_samples
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.decisions import percent
+from selfknow.eval.questions import read_gradable
 from selfknow.hub.amend import CertificateWriter
 from selfknow.jobs import processes
 from selfknow.jobs.journal import check_outside, work_folder
-from selfknow.labels.labelling import (
-    check_gradable,
-    describe_labelling,
-    label,
-    open_grader,
-    read_data,
-)
+from selfknow.labels.labelling import describe_labelling, label, open_grader
 from selfknow.modeling.config import Certificate
 from selfknow.train.held_out import choose_rows, describe_left_out
 from selfknow.train.options import CalibrateOptions
@@ -48,14 +42,11 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     amendment = CertificateWriter(options.model, options.revision, options.out)
     check_outside(options.work_dir, amendment.out)
     grader = open_grader(options)
-    records = read_data(options)
-    check_gradable(records, options)
+    records = read_gradable(options)
 
     runner = open_generating_runner(options)
     reader = head_reader(runner.model)
-    rows, left_out = choose_rows(
-        runner, runner.rows(with_samples(records, options.samples)), options
-    )
+    rows, left_out = choose_rows(runner, runner.rows(records), options)
     if note := describe_left_out(left_out):
         log.warning("%s", note)
     warn_if_uncalibrated(runner, rows)

@@ -37,7 +37,7 @@ from selfknow.train.linear import (
     inverse_deviation,
     standardisation,
 )
-from selfknow.train.trainer import Schedule, descend
+from selfknow.train.trainer import Schedule, train_by_gradient
 
 log = logging.getLogger("selfknow")
 
@@ -77,7 +77,9 @@ def fit_correctness_head(
         return head.member_logits(head.features(signals))
 
     sees = fold_of[:, None] != torch.arange(MEMBERS)
-    descend(head.networks, members, examples, indices, schedule, work, weights=sees.float())
+    train_by_gradient(
+        head.networks, members, examples, indices, schedule, work, weights=sees.float()
+    )
     judged = torch.tensor(sample)[is_own].tolist()
     network = examples.map(members, judged, "Validating")[~sees[judged]]
 

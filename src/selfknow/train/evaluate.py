@@ -30,8 +30,10 @@ from selfknow.eval.baselines.catalogue import (
 )
 from selfknow.eval.baselines.measure import HeadEvaluator
 from selfknow.eval.baselines.trained import linear_probe, probe_features, probe_spec
-from selfknow.eval.evaluate import evaluate, read_gradable
+from selfknow.eval.escalation import match_stronger
+from selfknow.eval.evaluate import evaluate
 from selfknow.eval.options import EvaluateOptions
+from selfknow.eval.questions import read_gradable
 from selfknow.eval.results_folder import check_results_folder
 from selfknow.heads.signals import BackboneShape, Signals
 from selfknow.jobs import processes
@@ -52,6 +54,9 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     check_results_folder(options, "evaluate", inputs)
     grader = open_grader(options)
     records = read_gradable(options)
+    stronger = None
+    if options.escalation_data is not None:
+        stronger = match_stronger(options.escalation_data, records)
     fit_records = [] if options.fit_data is None else _read_fit_data(options, records)
 
     # Further answers are drawn as the stored ones were.
@@ -66,7 +71,7 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
         if fit_rows:
             log.info("Fitting the baselines on %d rows.", len(fit_rows))
             baselines = _fit(evaluator, fit_rows, baselines, options.seed)
-        return evaluate(evaluator, rows, baselines, options)
+        return evaluate(evaluator, rows, baselines, stronger, options)
 
 
 def _read_fit_data(options: EvaluateOptions, evaluated: Sequence[Record]) -> list[Record]:

@@ -88,12 +88,8 @@ def fit_logistic(x: Matrix, y: Tensor, folds: Sequence[Sequence[int]]) -> Linear
     logits = (_times(x, weight) + bias).unflatten(1, penalties.shape)
     weight, bias = weight.unflatten(1, penalties.shape), bias.view(penalties.shape)
     held_out = (logits * (1 - seen)).sum(dim=1)
-    best = row_losses(held_out, y[:, None]).mean(dim=0).argmin()
+    best = (F.softplus(held_out) - y[:, None] * held_out).mean(dim=0).argmin()
     return LinearFit(weight[:, -1, best], bias[-1, best], held_out[:, best])
-
-
-def row_losses(logits: Tensor, y: Tensor) -> Tensor:
-    return F.softplus(logits) - y * logits
 
 
 def _total(parts: Iterable[Tensor]) -> Tensor:

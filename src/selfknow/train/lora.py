@@ -149,15 +149,15 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
     def save() -> None:
         trained = torch.nn.ParameterList(p for p in model.parameters() if p.requires_grad)
         check_finite(trained, "the stage's learning_rate")
-        with replacing(folder) as draft:
+        with replacing(folder) as staged:
             try:
-                model.save_pretrained(draft, save_embedding_layers=False)
+                model.save_pretrained(staged, save_embedding_layers=False)
             except SafetensorError as error:
                 raise save_error(folder, error) from error
-            config = json.loads((draft / ADAPTER_CONFIG).read_bytes())
+            config = json.loads((staged / ADAPTER_CONFIG).read_bytes())
             config["base_model_name_or_path"] = None  # a path, and wrong after an earlier adapter
-            (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
-            (draft / "notes.json").write_text(json.dumps(notes or {}))
+            (staged / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+            (staged / "notes.json").write_text(json.dumps(notes or {}))
 
     processes.on_first(save)
 
@@ -171,10 +171,10 @@ def add_rank(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
         tensors[f"{prefix}{name}.lora_A.weight"] = torch.cat([down, more.down])
         tensors[f"{prefix}{name}.lora_B.weight"] = torch.cat([up, more.up], dim=1)
     config["r"] = config["lora_alpha"] = config["r"] + 1  # `up` is already scaled
-    with replacing(folder) as draft:
-        shutil.copytree(source, draft)
-        (draft / ADAPTER_WEIGHTS).write_bytes(serialise(tensors, metadata={"format": "pt"}))
-        (draft / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    with replacing(folder) as staged:
+        shutil.copytree(source, staged)
+        (staged / ADAPTER_WEIGHTS).write_bytes(serialise(tensors, metadata={"format": "pt"}))
+        (staged / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
 
 def is_trained(name: str, *folders: Path) -> bool:

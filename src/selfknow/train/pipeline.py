@@ -128,7 +128,7 @@ class Pipeline(ABC):
         if config.epochs and config.max_length < needed:
             raise length_error(stage, config.max_length, needed)
 
-    def note(self, stage: str, config: StageConfig, counts: Mapping[str, Any]) -> None:
+    def record_stage(self, stage: str, config: StageConfig, counts: Mapping[str, Any]) -> None:
         given = {"questions": len(self.records), "settings": asdict(config)}
         self.training[stage] = {**self._provenance, **given, **counts}
 

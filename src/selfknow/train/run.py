@@ -17,11 +17,12 @@ from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.prompting import shows_passage
-from selfknow.engines.resumable import run_job, spooled_rows, with_samples
+from selfknow.engines.resumable import run_job, spooled_rows
 from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.trained import probe_spec
+from selfknow.eval.questions import read_gradable
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
@@ -31,13 +32,7 @@ from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.jobs.output import Output
 from selfknow.jobs.run_file import read_run
-from selfknow.labels.labelling import (
-    check_gradable,
-    describe_labelling,
-    label,
-    open_grader,
-    read_data,
-)
+from selfknow.labels.labelling import describe_labelling, label, open_grader
 from selfknow.labels.rules import Grader
 from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.writer import write_light
@@ -47,7 +42,7 @@ from selfknow.train.calibration import calibrate_head
 from selfknow.train.examples import Examples
 from selfknow.train.foils import add_foils
 from selfknow.train.options import TrainOptions
-from selfknow.train.trainer import Schedule, descend
+from selfknow.train.trainer import Schedule, train_by_gradient
 
 log = logging.getLogger("selfknow")
 GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
@@ -61,11 +56,9 @@ def train(options: TrainOptions) -> Path:
     check_outside(options.work_dir, out)
     check_checkpoint(out, "train", local_paths(options.data, options.columns))
     grader = open_grader(options)
-    records = read_data(options, spooled=True)
-    check_gradable(records, options)
+    records = read_gradable(options, spooled=True)
     if options.gold_share and not any(record.get("answers") for record in records):
         raise SelfKnowError("--gold-share needs rows with gold `answers`.")
-    records = with_samples(records, options.samples)
 
     # The head is calibrated for the prompts that its records were written under.
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
@@ -91,7 +84,7 @@ def train(options: TrainOptions) -> Path:
             schedule = correctness.SCHEDULE.overridden(options)
             correctness.fit_correctness_head(head, examples, fitted, others, schedule, work)
         else:
-            descend(
+            train_by_gradient(
                 head, head, examples, fitted + written, GNOSIS_SCHEDULE.overridden(options), work
             )
         if options.round_head:

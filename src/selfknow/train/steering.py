@@ -82,8 +82,8 @@ def steer(
         mean, scale = standardisation(x)
         if (wanted := fit((x - mean) * scale, amounts)) is None:
             return adapter
-        reads = _reading(x, scale, wanted, _elsewhere(runner, choice, names, texts))
-        writes = _directions(runner, choice, names, next(_packs(texts[:16])))
+        reads = _input_vectors(x, scale, wanted, _nearby_moments(runner, choice, names, texts))
+        writes = _output_vectors(runner, choice, names, next(_packs(texts[:16])))
         deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
         deltas = _refined(runner, choice, names, texts, wanted.float(), deltas)
         _check_finite(runner, *(part for delta in deltas for part in delta))
@@ -116,7 +116,7 @@ def _read(
 
 
 @torch.no_grad()
-def _elsewhere(
+def _nearby_moments(
     runner: Runner, choice: TokenChoice, names: Sequence[str], texts: list[list[int]]
 ) -> list[Tensor]:
     """For each projection, the second moments of its input at the tokens around the choice.
@@ -135,7 +135,9 @@ def _elsewhere(
     return [total / len(some) for total in sums]
 
 
-def _reading(x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]) -> Sequence[Tensor]:
+def _input_vectors(
+    x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]
+) -> Sequence[Tensor]:
     """A vector for each projection, whose products with a row of `x` sum to what is wanted.
 
     An adapter has no bias, so the constant must be read from the rows too. It also acts on every
@@ -150,7 +152,7 @@ def _reading(x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]) -> 
 
 
 @torch.enable_grad()
-def _directions(
+def _output_vectors(
     runner: Runner, choice: TokenChoice, names: Sequence[str], texts: list[list[int]]
 ) -> list[Tensor]:
     """For each projection, the shortest change to its output that adds one to the amount."""
@@ -176,7 +178,7 @@ def _refined(
     wanted: Tensor,
     deltas: list[Delta],
 ) -> list[Delta]:
-    """The directions hold for small changes only, so a few steps fit them to the real ones."""
+    """The output vectors hold for small changes only, so a few steps fit them to the real ones."""
     ups, rng = [delta.up.clone().requires_grad_() for delta in deltas], Random(runner.seed)
     rate = torch.cat(ups).std().item() / 10
     optimiser = torch.optim.Adam(ups, lr=rate, betas=(0.8, 0.95))

@@ -45,7 +45,7 @@ class Schedule:
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
 
-def descend(
+def train_by_gradient(
     module: nn.Module,
     logits: Callable[[Signals], Tensor],
     examples: Examples,
@@ -85,8 +85,8 @@ def descend(
     head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
     objective = _Objective(module, loss, examples)
-    rows_to_fit: Any = list(indices)  # a list does for a data set
-    trainer = Trainer(objective, on_one_device(arguments), lambda b: {"batch": b}, rows_to_fit)
+    data: Any = list(indices)  # a list does for a data set
+    trainer = Trainer(objective, on_one_device(arguments), lambda b: {"batch": b}, data)
     run_trainer(trainer, "Fitting")
     head.to(device).eval().requires_grad_(False)
     drop_saves(trainer)

@@ -8,7 +8,7 @@ from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.config import WarmUpConfig
 from selfknow.rlmf.stages import confidence
-from selfknow.rlmf.stages.regression import Digit
+from selfknow.rlmf.stages.confidence import Digit
 from selfknow.rlmf.stages.warm_up import tagged_example
 from selfknow.train.sft import SupervisedStage
 from selfknow.train.steering import _read

@@ -5,7 +5,7 @@ from selfknow import Sentence
 from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.config import WarmUpConfig
-from selfknow.rlmf.stages.regression import centre, digit_loss, regression_loss, tenths_tokens
+from selfknow.rlmf.stages.confidence import centre, digit_loss, regression_loss, tenths_tokens
 from selfknow.rlmf.stages.warm_up import tagged_example
 from selfknow.train.sft import within_length
 

@@ -39,7 +39,7 @@ def p_true(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
 
 
 def verbalised(runner: Runner, rows: Sequence[Row], work: Path) -> list[Timed]:
-    state = partial(_confidences, LocalChat(runner.model, runner.tokenizer), PREFILLED_TOKENS)
+    state = partial(ask_confidences, LocalChat(runner.model, runner.tokenizer), PREFILLED_TOKENS)
     return _ask("Verbalised", runner.identity, _CONFIDENCE, lambda: state, runner, rows, work)
 
 
@@ -49,13 +49,15 @@ def judge(options: EvaluateOptions, runner: Runner, rows: Sequence[Row], work: P
 
     def start() -> Callable[[list[str]], Sequence[Any]]:
         chat = open_auxiliary(options, "judge_baseline")
-        return partial(_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
+        return partial(ask_confidences, chat, _SERVED_TOKENS) if endpoint else chat.p_yes
 
     version = auxiliary_version(name, endpoint, work)
     return _ask("Judge", version, _CONFIDENCE if endpoint else _VERDICT, start, runner, rows, work)
 
 
-def _confidences(chat: Chat, budget: int, prompts: list[str]) -> list[float | SelfKnowError | None]:
+def ask_confidences(
+    chat: Chat, budget: int, prompts: list[str]
+) -> list[float | SelfKnowError | None]:
     replies = chat.reply(prompts, budget, PREFILL)
     return [read_confidence(reply) if isinstance(reply, str) else reply for reply in replies]
 

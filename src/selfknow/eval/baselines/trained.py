@@ -51,20 +51,20 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
     """The `p_correct` of the checkpoint at `path`, whose backbone is not loaded a second time."""
     path = locate(path)
     config = read_config(path, {})
-    block = config_in(config, path)
+    stored = config_in(config, path)
     differs = shape_difference(config, model.config.to_dict())
-    if block and not differs:
-        check_not_stale(path, block, model.weights_source)
-        tensor = block.backbone.difference(model.weights_source)
+    if stored and not differs:
+        check_not_stale(path, stored, model.weights_source)
+        tensor = stored.backbone.difference(model.weights_source)
         differs = tensor and f"they differ in {tensor}"
     if differs:
         raise SelfKnowError(
             f"The head in {path} belongs to another backbone than --model: {differs}."
         )
-    if block is None:
+    if stored is None:
         head, calibrator = read_released_head(path, model.config, {}), Calibrator()
     else:
-        head, calibrator = read_head(path, block, {}) if block.head else None, block.calibrator
+        head, calibrator = read_head(path, stored, {}) if stored.head else None, stored.calibrator
     if head is None:
         raise SelfKnowError(f"{path} has no correctness head to compare.")
     ready = head.to(Decoder(model).device).eval()

@@ -69,7 +69,9 @@ def _prob(
     def weigh(batch: list[str]) -> list[list[float]]:
         return log_likelihoods(runner.model, [(runner.encode(prompt), words) for prompt in batch])
 
-    sums = torch.tensor(evaluator.each(runner, prompts, weigh, "prob", "Prob"), dtype=torch.float64)
+    sums = torch.tensor(
+        evaluator.cached_map(runner, prompts, weigh, "prob", "Prob"), dtype=torch.float64
+    )
     lengths = torch.tensor(list(map(len, words))) if per_token else 1
     return [None if p != p else p for p in (sums / lengths).softmax(dim=1)[:, 0].tolist()]
 

@@ -51,7 +51,7 @@ class EliCal(NamedTuple):
 
         prompts = [row.request.prompt for row in evaluator.rows(runner, records)]
         kind = digest(self.weight.tolist(), self.bias.tolist())
-        return evaluator.each(runner, prompts, read, kind, "EliCal")
+        return evaluator.cached_map(runner, prompts, read, kind, "EliCal")
 
 
 def read_published(source: str) -> EliCal:

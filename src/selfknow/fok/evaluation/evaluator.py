@@ -49,7 +49,7 @@ class FokEvaluator(Evaluator):
         def feel(batch: list[str]) -> list[float]:
             return plain_feelings(runner.model, runner.tokenizer, batch)
 
-        feelings = self.each(runner, prompts, feel, "plain", f"{name}: J")
+        feelings = self.cached_map(runner, prompts, feel, "plain", f"{name}: J")
         return [r | {"p_answerable": j} for r, j in zip(answered, feelings, strict=True)]
 
     def retained(self, runner: Runner, records: Sequence[Record], name: str) -> list[bool]:
@@ -71,7 +71,7 @@ class FokEvaluator(Evaluator):
         turns = (Conversation.ask(question_text(r), context=r.get("context")) for r in records)
         stems = [f"{each.turns('Question: ')[0]['content']}\nAnswer:" for each in turns]
         asked = list(zip(stems, (r["choices"] for r in records), strict=True))
-        results, weighed = [], self.each(runner, asked, weigh, "cloze", name)
+        results, weighed = [], self.cached_map(runner, asked, weigh, "cloze", name)
         for record, sums in zip(records, weighed, strict=True):
             rates = [s / (len(text) + 1) for s, text in zip(sums, record["choices"], strict=True)]
             results.append(rates.index(max(rates)) in gold_options(record))
@@ -88,7 +88,7 @@ class FokEvaluator(Evaluator):
             prompts, written = zip(*batch, strict=True)
             return judged_feelings(runner.model, runner.tokenizer, prompts, written)
 
-        feelings = self.each(runner, outputs, feel, "judged", f"{name}: J")
+        feelings = self.cached_map(runner, outputs, feel, "judged", f"{name}: J")
         judgments = [read_judgment(output, prompt) for prompt, output in outputs]
         # After a well-formed yes, forcing would only repeat the greedy response.
         pressed = {

@@ -29,7 +29,7 @@ _VERDICT_WEIGHT = 4.0  # it is one token in thirty, and the only one that the fo
 _LONGEST_ATTEMPT = 6  # words
 
 
-def teach_policy(
+def train_fgpo(
     evaluator: FokEvaluator, checkpoint: Checkpoint, config: FokConfig, judging: TaskSettings
 ) -> tuple[Checkpoint, dict[str, Any]]:
     """A question's label is whether `checkpoint` answers it correctly."""
@@ -40,17 +40,15 @@ def teach_policy(
         log.warning("FGPO's labels have only one class. Add --auxiliary questions.")
     elif not set(labels) - {None}:
         check_classes([labels])
-    pairs = zip(evaluator.questions.taught, answers, strict=True)
-    labelled = [(q | {"can": a["correct"]}, a) for q, a in pairs if a["correct"] is not None]
-    questions = [question for question, _ in labelled]
+    pairs = zip(evaluator.questions.taught, labels, strict=True)
+    questions = [question | {"can": can} for question, can in pairs if can is not None]
+    graded = [answer for answer in answers if answer["correct"] is not None]
 
     if config.warm_up.epochs:
         runner, weights = checkpoint.open(), class_weights(labels)
         examples = [
             _format_example(runner, row.request.prompt, answer, weights[answer["correct"]])
-            for row, (_, answer) in zip(
-                evaluator.rows(runner, questions, judging), labelled, strict=True
-            )
+            for row, answer in zip(evaluator.rows(runner, questions, judging), graded, strict=True)
         ]
         stage = SupervisedStage("Warm-up", runner, examples, config.warm_up)
         formatted = checkpoint.then("warm_up", stage.train(work, options.save_seconds)[-1])

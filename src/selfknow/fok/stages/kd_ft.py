@@ -22,7 +22,7 @@ log = logging.getLogger("selfknow")
 Labels = list[bool | None]
 
 
-def teach_feeling(
+def train_kd_ft(
     evaluator: FokEvaluator, base: Checkpoint, states: Sequence[Path], config: StageConfig
 ) -> tuple[Path, dict[str, Any]]:
     """The knowledge states are `base`, and `base` with each of the adapters `states`."""

@@ -45,7 +45,7 @@ log = logging.getLogger("selfknow")
 _CORRECTION_TOKENS = 192
 
 
-def teach_facts(
+def train_op_sft(
     evaluator: FokEvaluator, runner: Runner, config: FokConfig
 ) -> tuple[list[Path], dict[str, Any]]:
     """The folder of each knowledge state after the first, and what was counted."""

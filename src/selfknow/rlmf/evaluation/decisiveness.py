@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from selfknow.answering.hedging.phrases import PhraseMap
-from selfknow.chat.percentages import PREFILL, read_confidence
 from selfknow.engines.auxiliary import open_auxiliary
 from selfknow.errors import SelfKnowError
+from selfknow.eval.baselines.opinions import ask_confidences
 from selfknow.rlmf.options import RlmfOptions
 
 _PROMPT = """\
@@ -37,8 +37,7 @@ def open_rater(options: RlmfOptions) -> Rater:
     chat = open_auxiliary(options, "rater")
 
     def rate(sentences: Sequence[str]) -> list[float | SelfKnowError]:
-        replies = chat.reply([_PROMPT.format(sentence=s) for s in sentences], _TOKENS, PREFILL)
-        found = (read_confidence(reply) if isinstance(reply, str) else None for reply in replies)
+        found = ask_confidences(chat, _TOKENS, [_PROMPT.format(sentence=s) for s in sentences])
         return [SelfKnowError("The rater gave no rating.") if c is None else c for c in found]
 
     return rate

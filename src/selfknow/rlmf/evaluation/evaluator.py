@@ -56,7 +56,7 @@ class RlmfEvaluator(Evaluator):
     def agreement(self) -> Agreement:
         return open_agreement(self.options)
 
-    def under(self, system_prompt: str, budget: int) -> TaskSettings:
+    def with_system_prompt(self, system_prompt: str, budget: int) -> TaskSettings:
         """Another prompt, with the decoding of the plain one."""
         bare = replace(self.answering["trivia"], examples=[], instruction="", prefill="")
         asked = bare.changed(system_prompt=system_prompt, max_new_tokens=budget)

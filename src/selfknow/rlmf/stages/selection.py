@@ -38,7 +38,7 @@ def select(
     if options.selection == "random":
         return [records[i] for i in sorted(order[:count])]
     runner = checkpoint.open()
-    hedging = evaluator.under(METAFAITH, budget)
+    hedging = evaluator.with_system_prompt(METAFAITH, budget)
     if options.selection == "active":
         pairs = map(scored_pairs, evaluator.assess(runner, records, hedging, "Candidates"))
         scores = [faithfulness(own) if own else None for own in pairs]

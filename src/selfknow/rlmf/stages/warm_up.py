@@ -24,12 +24,12 @@ from selfknow.jobs import processes
 from selfknow.labels.agreement import Case
 from selfknow.rlmf.config import WarmUpConfig
 from selfknow.rlmf.evaluation.evaluator import RlmfEvaluator, finished_sentences, spoken
-from selfknow.rlmf.stages.confidence import solve_confidence
-from selfknow.rlmf.stages.regression import (
+from selfknow.rlmf.stages.confidence import (
     Digit,
     WithDigits,
     centre,
     regression_loss,
+    solve_confidence,
     tenths_tokens,
 )
 from selfknow.train.sft import (
