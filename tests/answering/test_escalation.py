@@ -84,14 +84,13 @@ def test_a_plain_backbone_has_no_score_and_a_crash_is_a_result(backbone, monkeyp
     assert "ZeroDivisionError" in str(escalator.answer([{"question": "Which box?"}])[0])
 
 
-def test_another_family_answers_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(escalation, "_AS_ASKED", escalation.TaskSettings(max_new_tokens=4))
+def test_another_family_answers_too(tmp_path):
     sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.5}
     config = GPT2Config(vocab_size=tiny.VOCABULARY, bos_token_id=0, eos_token_id=2, **sizes)
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
-    reply, failure = open_escalator(str(tmp_path), None).answer([{"messages": TALK}, TOO_LONG])
+    reply, failure = open_escalator(str(tmp_path), None).answer([{"messages": TALK}, TOO_LONG], 4)
     assert reply.text and reply[1:] == ("length", None)
     assert isinstance(failure, SelfKnowError)
 

@@ -40,7 +40,7 @@ def test_a_question_that_opens_with_whitespace_does_not_hide_its_turn():
         (" \n", "empty"),
         ([{"role": "user", "content": ""}], "empty"),
         ([{"role": "assistant", "content": "Hi"}], "must end with"),
-        ([{"role": "user"}], "role and text content"),
+        ([{"content": "Hi"}], "role and text content"),
         (7, "must be text"),
     ],
 )

@@ -43,7 +43,7 @@ def use(source, text, revision=None, save=False):
         "class": type(model).__name__,
         "prompt": prompt,
         "score": model.score(ids).item(),
-        "maps": list(model.signals(ids, layers=[1], grid=4).maps.shape),
+        "maps": list(model.signals(ids, layers=[2], grid=4).maps.shape),
         "generated": model.generate(ids, max_new_tokens=3, do_sample=False)[0].tolist(),
     }
     if save:

@@ -52,11 +52,14 @@ def test_reference_leaves_out_the_sink_and_keys_beyond_the_window():
     torch.testing.assert_close(last, torch.tensor([math.log(4) / 2, 0, 1 / 4, 1 / 4, 1 / 4]))
 
 
-def test_reference_caps_the_scores():
+@pytest.mark.parametrize("backend", ["reference", "torch", "auto"])
+def test_a_soft_cap(backend):
     q, k = inputs(tokens=9, gain=5)
     scores = 2 * torch.tanh(q @ k.mT * 0.5 / 2) + torch.full((9, 9), -math.inf).triu(1).to(q.device)
-    found = pool_attention(q, k, 9, scale=0.5, softcap=2.0, backend="reference")
+    found = pool_attention(q, k, 9, scale=0.5, softcap=2.0, backend=backend)
     torch.testing.assert_close(found.maps, scores.softmax(-1))
+    with pytest.raises(SelfKnowError, match="no softcap"):
+        pool_attention(q, k, 9, softcap=2.0, backend="triton")
 
 
 def test_reference_has_the_weights_of_sdpa():
@@ -79,7 +82,6 @@ CASES = {
     "window of one": ({"tokens": 40}, 6, {"sliding_window": 1}),
     "wide window": ({"tokens": 230}, 3, {"sliding_window": 140, "prompt_lengths": [101]}),
     "sharp": ({"tokens": 90, "gain": 25}, None, {"sinks": [30.0]}),
-    "soft cap": ({"tokens": 90, "gain": 5}, 4, {"softcap": 2.0, "sliding_window": 70}),
     "extreme sinks": ({"tokens": 9, "heads": 2}, 2, {"sinks": [-math.inf, 200.0]}),
     "one row": ({"tokens": 200, "rows": 1, "dim": 128}, None, {"prompt_lengths": [199]}),
     "last rows": ({"tokens": 150, "rows": 90, "batch": 2, "heads": 2}, 5, EVERYTHING),
