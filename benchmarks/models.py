@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from transformers import Qwen3Config
 
 import selfknow
-from benchmarks.timing import median_seconds, peak_bytes, print_table
+from benchmarks.timing import lockstep_seconds, median_seconds, peak_bytes, print_table
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GRID, GnosisHead
 from selfknow.modeling.collect import collect_signals
@@ -50,8 +51,12 @@ def score(device: torch.device, quick: bool = False) -> None:
             "All response": partial(model.score, ids, response_mask=torch.ones_like(ids)),
             f"{SHORT_RESPONSE}-token response": partial(model.score, ids, response_mask=short),
         }
-        long = tokens > (4096 if on_gpu else 512)
-        seconds = median_seconds(calls, device, rounds=3 if long else 15)
+        rounds = 3 if tokens > (4096 if on_gpu else 512) else 15
+        if on_gpu:
+            seconds = median_seconds(calls, device, rounds)
+        else:
+            runs = [lockstep_seconds(calls, model.model.layers) for _ in range(rounds)]
+            seconds = {name: statistics.mean(run[name] for run in runs) for name in calls}
         stock = seconds.pop("stock")
         ratios = {name: f"{value / stock:.2f}×" for name, value in seconds.items()}
         rows.append({"Tokens": f"{tokens:,}", "Stock forward": f"{stock * 1e3:,.0f} ms"} | ratios)

@@ -6,10 +6,15 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from threading import Condition
 
 import torch
+from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
 Call = Callable[[], object]
@@ -43,6 +48,40 @@ def median_seconds(
         repeats[name] = max(int(_SAMPLE_SECONDS / seconds), 1)
     samples = [{n: sample(call, repeats[n]) for n, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(s[name] for s in samples) for name in calls}
+
+
+def lockstep_seconds(calls: Mapping[str, Call], modules: Iterable[nn.Module]) -> dict[str, float]:
+    """Each call's time on the CPU, with the calls taking turns whenever one enters a module.
+
+    A shared machine's speed can swing by a fifth within one long call. This way all calls meet the
+    same swings.
+    """
+    seconds, waiting, turn = dict.fromkeys(calls, 0.0), deque(calls), Condition()
+
+    def take_turn(name: str) -> None:
+        turn.wait_for(lambda: waiting[0] == name)
+        seconds[name] -= time.perf_counter()
+
+    def end_turn(*_: object, last: bool = False) -> None:
+        seconds[name := waiting.popleft()] += time.perf_counter()
+        turn.notify_all()
+        if not last:
+            waiting.append(name)
+            take_turn(name)
+
+    def run(name: str) -> None:
+        with turn:
+            take_turn(name)
+            try:
+                calls[name]()
+            finally:
+                end_turn(last=True)
+
+    with ExitStack() as hooks, ThreadPoolExecutor(len(calls)) as pool:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(end_turn))
+        list(pool.map(run, calls))
+    return seconds
 
 
 def peak_bytes(call: Call, device: torch.device | str) -> int:

@@ -1,5 +1,7 @@
 import functools
 import gc
+import re
+import sys
 
 import pytest
 
@@ -86,3 +88,26 @@ def stating(shallow, tmp_path_factory):
         patch.setattr(warm_up, "_targets", lambda *_: [warm_up.Target(0, [one]) for one in said])
         out = tmp_path_factory.mktemp("rlmf") / "warmed"
         return selfknow.rlmf.sft(model=shallow, out=out, sft=sft, **tiny.rlmf_settings())
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch):
+    """Runs a card's example as it stands, from the export's parent folder."""
+    from transformers import dynamic_module_utils
+
+    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(folder):
+        monkeypatch.chdir(folder.parent)
+        scope, card = {}, (folder / "README.md").read_text()
+        exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], scope)
+        return scope
+
+    def forget_remote_code():
+        for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
+            del sys.modules[name]
+
+    forget_remote_code()
+    yield run
+    forget_remote_code()

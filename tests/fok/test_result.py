@@ -1,7 +1,6 @@
 """What a user does with the model that `fok run` wrote."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -61,17 +60,15 @@ def test_a_declined_question_is_labelled_by_its_forced_answer(updated):
 
 
 @pytest.mark.parametrize("light", [False, True])
-def test_an_export_runs_its_cards_example(updated, tmp_path, monkeypatch, light):
-    monkeypatch.chdir(tmp_path)
-    out = selfknow.export(model=updated, out="taught", light=light)
+def test_an_export_runs_its_cards_example(updated, tmp_path, run_example, light):
+    out = selfknow.export(model=updated, out=tmp_path / "taught", light=light)
     assert (out / "adapters").exists() == light
     assert (out / "model.safetensors").exists() != light
     card = (out / "README.md").read_text()
     assert "| FGPO" in card
     assert str(tmp_path.parent) not in card
 
-    scope, sk = {}, selfknow.load(updated)
-    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], scope)
+    scope, sk = run_example(out), selfknow.load(updated)
     assert type(scope["model"]).__module__.startswith("transformers_modules")
     assert scope["j"] == pytest.approx(sk.p_answerable("Who wrote Dracula?"), abs=1e-4)
     assert selfknow.load(out).ask(CAN).text == "red"

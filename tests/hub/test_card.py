@@ -1,7 +1,5 @@
 import json
-import re
 import shutil
-import sys
 
 import pytest
 import tiny
@@ -10,33 +8,12 @@ from bs4 import BeautifulSoup
 from hub.exports import config_of, edited, untrained
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
-from transformers import GenerationConfig, dynamic_module_utils
+from transformers import GenerationConfig
 
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.eval.summary import Method, summarise
 from selfknow.hub.names import without_paths
-
-
-@pytest.fixture
-def run_example(tmp_path, monkeypatch):
-    """Runs a card's example as it stands, from the export's parent folder."""
-    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(folder):
-        monkeypatch.chdir(folder.parent)
-        scope = {}
-        exec(re.search(r"```python\n(.*?)```", card_of(folder).text, re.DOTALL)[1], scope)
-        return scope
-
-    def forget_remote_code():
-        for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
-            del sys.modules[name]
-
-    forget_remote_code()
-    yield run
-    forget_remote_code()
 
 
 def card_of(folder):

@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 import tiny
@@ -34,7 +33,7 @@ def test_an_answer_has_sentences_and_can_be_hedged(stating, capsys):
     assert capsys.readouterr().out == f"{answer.text}\nconfidence: {sentence.confidence}\n"
 
 
-def test_grpo_its_baselines_and_its_export(stating, tmp_path, monkeypatch):
+def test_grpo_its_baselines_and_its_export(stating, tmp_path, run_example):
     out = selfknow.rlmf.grpo(model=stating, out=tmp_path / "rl", **QUICK)
     deltas = read_deltas(out / "adapters" / "2-rlmf").values()
     assert all(delta.up.any() and delta.up.isfinite().all() for delta in deltas)
@@ -49,9 +48,7 @@ def test_grpo_its_baselines_and_its_export(stating, tmp_path, monkeypatch):
     assert "<img" in (tmp_path / "results" / "report.html").read_text()
     assert results["run"]["rivals"]["plain_rl"]["questions"] == 2
 
-    monkeypatch.chdir(tmp_path)
-    card, scope = (selfknow.export(model=out, out="export") / "README.md").read_text(), {}
-    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], scope)
+    scope = run_example(selfknow.export(model=out, out=tmp_path / "export"))
     [expected] = selfknow.generate(model=out, data=[{"question": "Who wrote Dracula?"}])
     assert scope["prompt"] == expected["prompt"]
     assert scope["output"][:10].tolist() == expected["response_ids"][:10]

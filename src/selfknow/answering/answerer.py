@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.local import decode
 from selfknow.engines.options import PromptOptions
-from selfknow.engines.readings import unless_empty
+from selfknow.engines.readings import p_correct_of, unless_empty
 from selfknow.engines.runner import Row, Runner, batch_places
 from selfknow.engines.setup import open_runner, override_tasks
 from selfknow.errors import SelfKnowError
@@ -198,14 +199,7 @@ class Answerer:
 
     def score(self, rows: Sequence[Row]) -> list[float]:
         warn_if_uncalibrated(self.runner, rows)
-        model = self.runner.model
-        spec = model.require_head().spec
-        scores: dict[int, float] = {}
-        for batch in self.runner.batches(rows):
-            signals = self.runner.run([rows[i] for i in batch], spec)
-            assert signals is not None
-            scores.update(zip(batch, self._checked(model.score_signals(signals)), strict=True))
-        return [unless_empty(row.record, scores[i]) for i, row in enumerate(rows)]
+        return self._checked(self.runner.map(partial(p_correct_of, self.runner), rows))
 
     def _write(self, candidates: Sequence[_Candidate]) -> Iterator[Events]:
         runner, head = self.runner, self.runner.model.correctness_head
@@ -248,7 +242,7 @@ class Answerer:
         signals = Signals.stack(head.spec, [rows for _, rows in reports]).to(head.device)
         with torch.autocast(head.device.type, enabled=False):
             state = head.update(state, signals)
-            scores = self._checked(model.selfknow.calibrator(head.read(state)))
+            scores = self._checked(model.selfknow.calibrator(head.read(state)).tolist())
         for i, (candidate, _) in enumerate(reports):
             candidate.state = {name: values[i : i + 1] for name, values in state.items()}
             candidate.p_correct = scores[i]
@@ -278,8 +272,8 @@ class Answerer:
         )
         return [(job, job.conclude())] if len(job.candidates) == job.size else []
 
-    def _checked(self, probabilities: Tensor) -> list[float]:
-        model, scores = self.runner.model, probabilities.tolist()
+    def _checked(self, scores: list[float]) -> list[float]:
+        model = self.runner.model
         if any(map(math.isnan, scores)):
             raise SelfKnowError(
                 f"The model gave NaN in {model.dtype}, so there is no score. Try float32."

@@ -16,7 +16,7 @@ from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.client import Client
 from selfknow.engines.options import ModelOptions
-from selfknow.engines.readings import score_answers
+from selfknow.engines.readings import p_correct_of
 from selfknow.engines.runner import Runner
 from selfknow.engines.setup import open_model
 from selfknow.errors import SelfKnowError
@@ -109,18 +109,16 @@ def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[
         if budget and budget < own.max_new_tokens + own.answer_tokens:
             settings = replace(own, max_new_tokens=min(budget, own.max_new_tokens), answer_tokens=0)
             row.request = replace(row.request, settings=settings)
-    head = runner.model.correctness_head
-    if head is not None:
+    scores = [math.nan] * len(rows)
+    if runner.model.correctness_head is None:
+        for batch in runner.batches(rows):
+            runner.run([rows[i] for i in batch], None)
+    else:
         warn_if_uncalibrated(runner, rows)
-    scores: dict[int, float] = {}
-    for batch in runner.batches(rows):
-        signals = runner.run([rows[i] for i in batch], None if head is None else head.spec)
-        if signals is not None:
-            read = zip(batch, score_answers(runner.model, signals).tolist(), strict=True)
-            scores.update((i, p) for i, p in read if not math.isnan(p))
+        scores = runner.map(partial(p_correct_of, runner), rows)
     return [
-        Reply(final_answer(r), r["finish_reason"], scores.get(i))
-        for i, r in enumerate(row.record for row in rows)
+        Reply(final_answer(row.record), row.record["finish_reason"], None if math.isnan(p) else p)
+        for row, p in zip(rows, scores, strict=True)
     ]
 
 

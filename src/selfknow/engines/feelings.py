@@ -21,14 +21,11 @@ def feelings(runner: Runner, records: Sequence[Record]) -> list[float]:
         feeling.check_bare(Conversation.of(record))
         return runner.row(dict(record))
 
-    rows = for_each(prepare, records)
-    values: dict[int, float] = {}
-    for batch in runner.batches(rows):
-        prompts = [rows[i].request.prompt for i in batch]
+    def read(rows: list[Row]) -> list[float]:
+        prompts = [row.request.prompt for row in rows]
         if judging is None:
-            found = feeling.plain_feelings(model, tokenizer, prompts)
-        else:
-            outputs = [done.text for done in runner.complete([rows[i].request for i in batch])]
-            found = feeling.judged_feelings(model, tokenizer, prompts, outputs)
-        values.update(zip(batch, found, strict=True))
-    return [values[i] for i in range(len(rows))]
+            return feeling.plain_feelings(model, tokenizer, prompts)
+        outputs = [done.text for done in runner.complete([row.request for row in rows])]
+        return feeling.judged_feelings(model, tokenizer, prompts, outputs)
+
+    return runner.map(read, for_each(prepare, records))

@@ -54,6 +54,14 @@ def unless_empty(record: Record, p_correct: P) -> P | float:
     return p_correct if final_answer(record) else 0.0
 
 
+def p_correct_of(runner: Runner, batch: Sequence[Row]) -> list[float]:
+    """Of one batch, whose rows are first answered if they need to be. NaN marks an overflow."""
+    signals = runner.run(batch, runner.model.require_head().spec)
+    assert signals is not None
+    scores = runner.model.score_signals(signals).tolist()
+    return [unless_empty(row.record, p) for row, p in zip(batch, scores, strict=True)]
+
+
 def head_reader(model: SelfKnowMixin) -> Reader:
     """Reads `p_correct`."""
     head = model.require_head()

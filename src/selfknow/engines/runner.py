@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,7 @@ from selfknow.jobs.journal import digest, run_id
 from selfknow.jobs.model_versions import weights_version
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.memory import padded_batches
 from selfknow.modeling.texts import Text
 from selfknow.modeling.wrapper import SelfKnowMixin
 
@@ -193,15 +195,20 @@ class Runner:
         """Indices, grouped by task and length, so that prefixes are shared and padding is small."""
         kinds = [(row.record["task"], row.answered) for row in rows]
         lengths = [len(self.text(r).ids if r.answered else r.request.prompt_ids) for r in rows]
-        batches: list[list[int]] = []
-        for i in sorted(range(len(rows)), key=lambda i: (kinds[i], lengths[i])):
-            batch = batches[-1] if batches else []
-            room = self.batch_size // batch_places(rows[i], lengths[i])
-            if batch and kinds[batch[0]] == kinds[i] and len(batch) < room:
-                batch.append(i)
-            else:
-                batches.append([i])
-        return batches
+        places = list(map(batch_places, rows, lengths))
+        order = sorted(range(len(rows)), key=lambda i: (kinds[i], lengths[i]))
+        return [
+            batch
+            for _, alike in groupby(order, kinds.__getitem__)
+            for batch in padded_batches(alike, places.__getitem__, self.batch_size)
+        ]
+
+    def map(self, compute: Callable[[list[Row]], Iterable[T]], rows: Sequence[Row]) -> list[T]:
+        """`compute` of each of the `batches`, with the results in the order of `rows`."""
+        results: dict[int, T] = {}
+        for batch in self.batches(rows):
+            results.update(zip(batch, compute([rows[i] for i in batch]), strict=True))
+        return [results[i] for i in range(len(rows))]
 
     def run(self, rows: Sequence[Row], spec: SignalSpec | None) -> Signals | None:
         """Answer the rows that have no response yet, and give every row's signals."""
@@ -213,11 +220,12 @@ class Runner:
                     kept[unanswered[place]] = done.signals
         if spec is None:
             return None
-        missing = [i for i in range(len(rows)) if i not in kept]
-        for batch in self.batches([rows[i] for i in missing]):
-            chosen = [missing[i] for i in batch]
-            signals = collect_signals(self.model, [self.text(rows[i]) for i in chosen], spec)
-            kept.update(zip(chosen, signals.unbind(), strict=True))
+
+        def read(batch: list[Row]) -> list[dict[str, Tensor]]:
+            return collect_signals(self.model, list(map(self.text, batch)), spec).unbind()
+
+        missing = {i: row for i, row in enumerate(rows) if i not in kept}
+        kept.update(zip(missing, self.map(read, list(missing.values())), strict=True))
         return Signals.stack(spec, [kept[i] for i in range(len(rows))])
 
     def complete(self, requests: Sequence[Request]) -> list[Completion]:

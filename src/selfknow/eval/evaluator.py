@@ -20,8 +20,8 @@ from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import override_tasks
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.eval.options import FineTuneOptions
+from selfknow.jobs.batches import cached
 from selfknow.jobs.journal import digest, run_id
 from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.labelling import describe_grader, label, open_grader

@@ -117,8 +117,10 @@ class CorrectnessHead(Head):
 
     def start(self, batch: int) -> State:
         newest = self.token_mean.new_zeros(batch, self.layout.token_size)
+        embedded = newest.new_zeros(batch, self.networks.embed.out_features)
         rows = torch.zeros(batch, dtype=torch.long, device=newest.device)
-        return {"rows": rows, "newest": newest, **no_sums(newest), **self.networks.start(batch)}
+        sums = no_sums(newest) | self.networks.start(batch)
+        return {"rows": rows, "newest": newest, "embedded": embedded, **sums}
 
     def update(self, state: State, signals: Signals) -> State:
         for part in signals.select(self.spec).split(
@@ -126,15 +128,23 @@ class CorrectnessHead(Head):
         ):
             new = token_features(part, state["rows"])
             tokens = torch.cat([state["newest"][:, None], new], dim=1)
+            embedded = self.networks.embed(self._standard_tokens(new))
+            embedded = torch.cat([state["embedded"][:, None], embedded], dim=1)
             step = torch.arange(new.shape[1], device=new.device)
             followed = (step < part.rows[:, None]) & (step + state["rows"][:, None] > 0)
-            newest = tokens.take_along_dim(part.rows[:, None, None], dim=1)[:, 0]
-            sums = self._add(state, tokens[:, :-1], followed)
-            state = {"rows": state["rows"] + part.rows, "newest": newest, **sums}
+            newest = torch.arange(len(new), device=new.device), part.rows
+            state = self._add(state, tokens[:, :-1], embedded[:, :-1], followed) | {
+                "rows": state["rows"] + part.rows,
+                "newest": tokens[newest],
+                "embedded": embedded[newest],
+            }
         return state
 
     def read(self, state: State) -> Tensor:
-        state = self._add(state, as_last(state["newest"])[:, None], state["rows"][:, None] > 0)
+        # Being the last sets one feature, whose column is all that the embedding lacks.
+        embedded = state["embedded"] + self.networks.embed.weight[:, -1] * self.token_scale[-1]
+        last, any_rows = as_last(state["newest"]), state["rows"] > 0
+        state = self._add(state, last[:, None], embedded[:, None], any_rows[:, None])
         width = self.probe.in_features
         place = self.spec.hidden_layers.index(self.settings["probe_layer"])
         summary = self._standard_summary(summarise(state, width, place))
@@ -154,9 +164,8 @@ class CorrectnessHead(Head):
     def member_logits(self, features: Features) -> Tensor:
         return self.networks(self._standard_tokens(features.tokens), features.valid)
 
-    def _add(self, state: State, tokens: Tensor, valid: Tensor) -> State:
-        pools = self.networks.update(state, self._standard_tokens(tokens), valid)
-        return add_to_sums(state, tokens, valid) | pools
+    def _add(self, state: State, tokens: Tensor, embedded: Tensor, valid: Tensor) -> State:
+        return add_to_sums(state, tokens, valid) | self.networks.update(state, embedded, valid)
 
     def _standard_tokens(self, tokens: Tensor) -> Tensor:
         return (tokens - self.token_mean).mul_(self.token_scale)

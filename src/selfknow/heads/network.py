@@ -34,7 +34,8 @@ class TokenEnsemble(nn.Module):
 
     def forward(self, tokens: Tensor, valid: Tensor) -> Tensor:
         """[batch, rows, token size] and [batch, rows] to each member's logit, [batch, members]."""
-        return self.read(self.update(self.start(len(tokens)), tokens, valid))
+        embedded = self.embed(self.dropout(tokens))
+        return self.read(self.update(self.start(len(tokens)), embedded, valid))
 
     def start(self, batch: int) -> State:
         """A running softmax for each pool: its largest logit, its total weight and its sum."""
@@ -43,8 +44,9 @@ class TokenEnsemble(nn.Module):
         lowest = pools + torch.finfo(pools.dtype).min
         return {"pool_peak": lowest, "pool_total": pools, "pooled": pools.repeat(1, 1, 1, channels)}
 
-    def update(self, state: State, tokens: Tensor, valid: Tensor) -> State:
-        x = F.gelu(self.embed(self.dropout(tokens))).unflatten(-1, (MEMBERS, -1))
+    def update(self, state: State, embedded: Tensor, valid: Tensor) -> State:
+        """Add rows that have been through `embed`, which is most of the work."""
+        x = F.gelu(embedded).unflatten(-1, (MEMBERS, -1))
         logits = self.attend(x).masked_fill(~valid[..., None, None], -torch.inf)[..., None]
         peak = torch.maximum(state["pool_peak"], logits.detach().amax(dim=1))
         kept, weights = (state["pool_peak"] - peak).exp(), (logits - peak[:, None]).exp()

@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm.auto import tqdm
 
 from selfknow.jobs import processes
-from selfknow.jobs.journal import Journal
+from selfknow.jobs.journal import Journal, digest
 
 log = logging.getLogger("selfknow")
 T = TypeVar("T")
@@ -49,30 +50,32 @@ def finish_batches(
     processes.barrier()
 
 
-def run_batches(
-    journal: Journal,
-    items: Mapping[str, T],
-    start: Callable[[], Callable[[list[T]], Sequence[Any]]],
-    *,
-    length: Callable[[T], int],
-    batch_size: int,
+def cached(
     description: str,
-) -> dict[str, Timed]:
-    """Compute a JSON value for each item that the journal lacks. Processes share the batches.
+    work: Path,
+    version: Any,
+    items: Sequence[T],
+    start: Callable[[], Callable[[list[T]], Sequence[Any]]],
+    batch_size: int,
+    length: Callable[[T], int] = lambda item: len(str(item)),
+) -> list[Timed]:
+    """Compute a JSON value for each item once, however often a run is resumed or repeated.
 
     Args:
-        items: By a digest of all that decides the value.
+        version: All that decides a value but its item.
         start: Gives the function that computes a batch. It is called only if there is work, and
             is not timed, so it is the place to load a model. That function gives an exception in
             place of a value that failed, which is then None, and is tried again by the next run.
     """
-    keys = sorted(items, key=lambda key: length(items[key]))
-    batches = [keys[i : i + batch_size] for i in range(0, len(keys), batch_size)]
+    journal, keys = Journal(work, f"computed-{digest(version)[:12]}"), list(map(digest, items))
+    named = dict(zip(keys, items, strict=True))
+    order = sorted(named, key=lambda key: length(named[key]))
+    batches = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
     failures: list[Exception] = []
 
     def finish(compute: Callable[[list[T]], Sequence[Any]], batch: list[str]) -> None:
         began = time.perf_counter()
-        values = dict(zip(batch, compute([items[key] for key in batch]), strict=True))
+        values = dict(zip(batch, compute([named[key] for key in batch]), strict=True))
         seconds = (time.perf_counter() - began) / len(batch)
         failures.extend(v for v in values.values() if isinstance(v, Exception))
         journal.add({k: (v, seconds) for k, v in values.items() if not isinstance(v, Exception)})
@@ -82,4 +85,4 @@ def run_batches(
         log.warning("%s: %d rows failed. The first: %s", description, len(failures), failures[0])
     if processes.world_size() > 1:
         journal.refresh()
-    return {key: Timed(*journal.get(key, (None, 0.0))) for key in items}
+    return [Timed(*journal.get(key, (None, 0.0))) for key in keys]

@@ -1,9 +1,9 @@
-"""Go on with smaller batches when memory runs out."""
+"""Bound batches by their tokens, and go on with smaller ones when memory runs out."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import torch
@@ -14,6 +14,19 @@ log = logging.getLogger("selfknow")
 T = TypeVar("T")
 R = TypeVar("R")
 _SYMPTOMS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+
+
+def padded_batches(items: Iterable[T], size: Callable[[T], float], budget: float) -> list[list[T]]:
+    """Runs of items that fit the budget when each is padded to the largest, or else go alone."""
+    batches: list[list[T]] = []
+    largest = 0.0
+    for item in items:
+        largest = max(largest, size(item))
+        if not batches or (len(batches[-1]) + 1) * largest > budget:
+            batches.append([])
+            largest = size(item)
+        batches[-1].append(item)
+    return batches
 
 
 def is_out_of_memory(error: BaseException) -> bool:

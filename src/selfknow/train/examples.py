@@ -16,7 +16,7 @@ from selfknow.engines.runner import Row, Runner
 from selfknow.heads.signals import Signals, SignalSpec, response_prefix
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
-from selfknow.modeling.memory import halving, is_out_of_memory
+from selfknow.modeling.memory import halving, is_out_of_memory, padded_batches
 from selfknow.train.cache import SignalCache
 
 T = TypeVar("T")
@@ -122,7 +122,7 @@ class Examples:
                     self._budget = len(batch) * max(map(self.tokens, batch)) // 2
                 raise
 
-        for batch in self._batches(indices, self._budget):
+        for batch in padded_batches(indices, self.tokens, self._budget):
             yield from halving(attempt, batch)
 
     def stream(
@@ -137,7 +137,7 @@ class Examples:
         def compute(batch: Sequence[int]) -> Tensor:
             return read(self.signals(batch)).to("cpu", copy=True)  # a view would hold its base
 
-        batches = self._batches(indices, _TOKEN_BUDGET)  # alike on every process
+        batches = padded_batches(indices, self.tokens, _TOKEN_BUDGET)  # alike on every process
         rank, world = processes.rank(), processes.world_size()
         turns = range(0, len(batches), world)
         for turn in tqdm(turns, description, unit="batch", delay=3, disable=rank > 0):
@@ -152,18 +152,6 @@ class Examples:
         order = sorted(range(len(indices)), key=lambda i: self.tokens(indices[i]))
         parts = self.stream(read, [indices[i] for i in order], description)
         return torch.cat(list(parts))[torch.tensor(order).argsort()]
-
-    def _batches(self, indices: Sequence[int], budget: int) -> list[list[int]]:
-        batches: list[list[int]] = []
-        longest = 0
-        for i in indices:
-            longest = max(longest, self.tokens(i))
-            if batches and (len(batches[-1]) + 1) * longest <= budget:
-                batches[-1].append(i)
-            else:
-                batches.append([i])
-                longest = self.tokens(i)
-        return batches
 
     def _fetch(self, indices: list[int]) -> list[dict[str, Tensor]]:
         if self.cache is not None:

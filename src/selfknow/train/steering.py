@@ -23,8 +23,8 @@ from torch.nn.functional import cross_entropy
 from selfknow.engines.likelihood import pack, runs_within
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.jobs import processes
+from selfknow.jobs.batches import cached
 from selfknow.jobs.journal import digest
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation

@@ -1,4 +1,4 @@
-"""Load a helper model of any architecture, and feed it batches of like length."""
+"""Load an auxiliary model of any architecture, and feed it batches of like length."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.modeling.head_file import find_file
-from selfknow.modeling.memory import halving
+from selfknow.modeling.memory import halving, padded_batches
 from selfknow.modeling.pretrained import cpu_dtype, read_config
 
 T = TypeVar("T")
@@ -48,6 +48,7 @@ def load_auxiliary(
     return model.eval(), tokenizer
 
 
+@torch.no_grad()
 def in_batches(
     model: Any,
     texts: Sequence[list[int]],
@@ -59,27 +60,17 @@ def in_batches(
     """`compute` of each text. One that leaves the context less than `room` gives an error."""
     context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     results: dict[int, T | SelfKnowError] = {}
-    batches: list[list[int]] = []
-    for i in sorted(range(len(texts)), key=lambda i: len(texts[i])):
-        size = len(texts[i]) + room
+    sizes = [len(text) + room for text in texts]
+    for i, size in enumerate(sizes):
         if context and size > context:
             results[i] = SelfKnowError(
                 f"The text needs {size} tokens, past the context of {model.name_or_path}, "
                 f"{context}. Nothing is truncated for you."
             )
-        elif batches and len(batches[-1]) < min(most, _BATCH_TOKENS // size):
-            batches[-1].append(i)
-        else:
-            batches.append([i])
-    with torch.no_grad():
-        for batch in batches:
-            results.update(
-                zip(
-                    batch,
-                    halving(lambda part: compute(list(part)), [texts[i] for i in batch]),
-                    strict=True,
-                )
-            )
+    fitting = sorted((i for i in range(len(texts)) if i not in results), key=sizes.__getitem__)
+    for batch in padded_batches(fitting, lambda i: max(sizes[i] * most / _BATCH_TOKENS, 1), most):
+        found = halving(lambda part: compute([texts[i] for i in part]), batch)
+        results.update(zip(batch, found, strict=True))
     return [results[i] for i in range(len(texts))]
 
 

@@ -15,9 +15,8 @@ from selfknow.data.records import question_text
 from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.eval.options import ConsistencyOptions
-from selfknow.jobs.batches import Timed
+from selfknow.jobs.batches import Timed, cached
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.agreement import (

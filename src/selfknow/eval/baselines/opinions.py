@@ -13,9 +13,8 @@ from selfknow.engines.auxiliary import Chat, open_auxiliary
 from selfknow.engines.auxiliary.local import LocalChat
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.eval.options import EvaluateOptions
-from selfknow.jobs.batches import Timed
+from selfknow.jobs.batches import Timed, cached
 from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.judge import full_question
 

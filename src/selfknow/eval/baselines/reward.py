@@ -17,9 +17,8 @@ from selfknow.chat.replies import final_answer
 from selfknow.engines.auxiliary.weights import in_batches, load_auxiliary, padded
 from selfknow.engines.runner import Row
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.eval.options import EvaluateOptions
-from selfknow.jobs.batches import Timed
+from selfknow.jobs.batches import Timed, cached
 from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.labels.judge import full_question
 from selfknow.modeling.pretrained import read_config

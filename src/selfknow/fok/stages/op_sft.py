@@ -19,7 +19,6 @@ from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.fok.config import FokConfig
 from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.fok.stages.correctors import (
@@ -31,6 +30,7 @@ from selfknow.fok.stages.correctors import (
     gold_text,
     read_correction,
 )
+from selfknow.jobs.batches import cached
 from selfknow.labels.rules.statements import LEAD_IN
 from selfknow.train.sft import (
     Example,

@@ -19,8 +19,8 @@ from selfknow.engines.auxiliary import check_auxiliary
 from selfknow.engines.resumable import with_samples
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.cache import cached
 from selfknow.eval.evaluator import LARGE, Evaluator
+from selfknow.jobs.batches import cached
 from selfknow.labels.agreement import MATCH, NLI, Agreement, Case, consistencies, open_agreement
 from selfknow.labels.entailment import entailment_label
 from selfknow.rlmf.evaluation.decisiveness import open_rater
