@@ -194,4 +194,4 @@ def test_an_escalation_keeps_to_the_budget_and_asks_a_repeated_question_once(che
 
 def test_an_escalation_that_can_never_happen_is_warned_of_once(checkpoint, caplog):
     selfknow.load(checkpoint, escalate_to=checkpoint).ask(["Who?", "Why?"], max_new_tokens=2)
-    assert caplog.text.count("never escalated") == 1
+    assert caplog.text.count("nothing is escalated") == 1

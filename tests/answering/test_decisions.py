@@ -1,11 +1,13 @@
 import json
+import math
 from dataclasses import replace
 
 import pytest
 
 import selfknow
-from selfknow.answering.decisions import certified_threshold
+from selfknow.answering.decisions import threshold_for
 from selfknow.engines.runner import Runner
+from selfknow.heads.calibrator import Calibrator
 from selfknow.modeling.config import Certificate, SelfKnowConfig
 from selfknow.modeling.loading import load_tokenizer
 
@@ -24,17 +26,18 @@ def parts(checkpoint):
 def threshold(parts, record, **changes):
     trivia = replace(parts[0].selfknow.tasks["trivia"], **changes)
     runner = Runner(*parts, tasks={"trivia": trivia})
-    return certified_threshold(runner, runner.row(dict(record)))
+    return threshold_for(runner, runner.row({"response": "The answer is red.", **record}))
 
 
 def test_the_threshold_applies_to_the_certified_way_of_asking(parts):
     model, tokenizer = parts
     own = model.build_prompt(tokenizer, QUESTION)
     for record in ({"messages": [USER]}, {"question": QUESTION, "prompt": own}):
-        assert threshold(parts, record) == 0.6
-    assert threshold(parts, {"question": QUESTION}, top_p=0.5) == 0.6  # greedy all the same
+        assert threshold(parts, record) == (0.6, None)
+    assert threshold(parts, {"question": QUESTION}, top_p=0.5) == (0.6, None)  # greedy all the same
+    assert threshold(parts, {"question": QUESTION}, temperature=1, top_k=1) == (0.6, None)
     spare = model.config.max_position_embeddings - len(tokenizer.encode(own))
-    assert threshold(parts, {"question": QUESTION + "~" * (spare - 3)}) == 0.6
+    assert threshold(parts, {"question": QUESTION + "~" * (spare - 6)}) == (0.6, None)
 
 
 @pytest.mark.parametrize(
@@ -48,12 +51,52 @@ def test_the_threshold_applies_to_the_certified_way_of_asking(parts):
         ({"messages": [USER, {"role": "assistant", "content": "Red."}, USER]}, {}),
         ({}, {"temperature": 0.5}),
         ({}, {"max_new_tokens": 4}),
+        ({}, {"prefill": "Surely"}),
         ({}, {"system_prompt": "Guess."}),
         ({}, {"template_kwargs": {"enable_thinking": True}}),
     ],
 )
-def test_it_applies_to_no_other(parts, record, changes):
-    assert threshold(parts, {"question": QUESTION, **record}, **changes) is None
+def test_any_other_gets_a_stricter_one_and_a_caveat(parts, record, changes):
+    value, caveat = threshold(parts, {"question": QUESTION, **record}, **changes)
+    assert value == 0.8 and "was certified" in caveat
+
+
+@pytest.mark.parametrize(
+    ("tokens", "finish_reason", "budget", "certified"),
+    [(3, "stop", 4, True), (7, "stop", 99, True), (8, "stop", 99, False), (4, "length", 4, False)],
+)
+def test_a_budget_that_neither_way_of_asking_reaches_keeps_the_certificate(
+    parts, tokens, finish_reason, budget, certified
+):
+    record = {"question": QUESTION, "response": "~" * tokens, "finish_reason": finish_reason}
+    caveat = threshold(parts, record, max_new_tokens=budget).caveat  # the checkpoint's is 8
+    assert caveat is None if certified else "max_new_tokens" in caveat
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, None),
+        ({"stop_below": 1e-9}, None),
+        ({"stop_below": 1.0}, "given up"),
+        ({"temperature": 1.0}, "temperature"),
+        ({"system_prompt": "Guess."}, "another prompt"),
+        ({"context": "It is red."}, "this is open-book trivia"),
+        ({"best_of": 2}, "best of several"),
+        ({"threshold": 0.5}, "caller's own"),
+    ],
+)
+def test_every_answer_has_a_decision(parts, checkpoint, options, cause):
+    sk = selfknow.load(checkpoint)
+    assert "no certified threshold" in sk.ask(QUESTION).caveat
+    for p in (0.55, 0.7, 0.9):
+        sk.model.selfknow.certificate = parts[0].selfknow.certificate
+        sk.model.selfknow.calibrator = Calibrator(0.0, math.log(p / (1 - p)))
+        answer = sk.ask(QUESTION, **options)
+        least = {None: 0.6, "given up": 1, "caller's own": 0.5}.get(cause, 0.8)
+        assert answer.decision == ("answer" if p >= least else "abstain")
+        assert answer.certified == (cause is None)
+        assert cause in answer.caveat if cause else answer.caveat is None
 
 
 def test_the_certificate_is_stored_optional_and_tied_to_the_head(parts):

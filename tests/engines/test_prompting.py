@@ -137,7 +137,7 @@ def test_a_certificate_covers_passages_only_if_it_rests_on_them(checkpoint, tmp_
     selfknow.calibrate(model=checkpoint, data=data, max_error=0.9, out=tmp_path / "out")
     certified = selfknow.load(tmp_path / "out")
     for asked in (None, PASSAGE):
-        assert (certified.ask("Why?", context=asked).decision is not None) == (asked == context)
+        assert certified.ask("Why?", context=asked).certified == (asked == context)
 
 
 def test_a_plain_response_is_an_answer_where_the_template_opens_a_thought(templated):

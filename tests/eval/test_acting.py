@@ -31,7 +31,9 @@ def test_the_threshold_and_escalation_are_reported(certified, tmp_path):
     *rows, outside = tiny.read_jsonl(tmp_path / "report" / "scored.jsonl")
     answered = [row for row in rows if row["p_correct"] >= decisions["threshold"]]
     assert answered == [row for row in rows if row["decision"] == "answer"]
-    assert outside["decision"] is None and decisions["not_covered"] == 1
+    assert all(row["certified"] for row in rows) and not outside["certified"]
+    assert outside["decision"] == ("answer" if outside["p_correct"] >= 0.7 else "abstain")
+    assert decisions["not_covered"] == decisions["uncertified"]["rows"] == 1
     assert 0 < decisions["share_answered"] == len(answered) / 30 < 1
     assert decisions["wrong"] == sum(not row["correct"] for row in answered)
     assert (escalation["rows"], escalation["unmatched"]) == (30, 1)
@@ -46,12 +48,36 @@ def test_the_threshold_and_escalation_are_reported(certified, tmp_path):
     assert "| Evaluated on rows given in Python | 30 |" in (export / "README.md").read_text()
 
 
-def test_another_models_responses_get_no_decision(certified, tmp_path):
+def test_another_models_responses_are_not_certified(certified, tmp_path):
     data = tiny.write_jsonl(tmp_path / "rows.jsonl", RECORDS)
     (tmp_path / "rows.jsonl.run.json").write_text('{"format_version": 1, "model": "acme/big"}')
     summary = selfknow.evaluate(model=certified, data=data)
     assert summary["decisions"]["not_covered"] == 30 and summary["escalation"] is None
     assert "applies to no graded row" in format_summary(summary)
+
+
+def test_each_source_and_kind_is_reported_apart(certified, tmp_path):
+    (tmp_path / "other").mkdir()
+    passages = [row | {"context": "It is red."} for row in tiny.graded_records(20, seed=9)]
+    named = [row | {"data_source": "<b>mine"} for row in tiny.graded_records(10, seed=10)]
+    files = {"a.jsonl": RECORDS, "other/a.jsonl": passages, "b.jsonl": named}
+    data = [tiny.write_jsonl(tmp_path / name, rows) for name, rows in files.items()]
+    summary = selfknow.evaluate(model=certified, data=data, out=tmp_path / "out")
+
+    def sizes(key):
+        return {name: part["counts"]["rows"] for name, part in summary[key].items()}
+
+    assert sizes("sources") == {"a.jsonl (1)": 30, "a.jsonl (2)": 20, "<b>mine": 10}
+    assert sizes("kinds") == {"trivia": 40, "open-book trivia": 20}
+    alone, part = (
+        selfknow.evaluate(model=certified, data=passages),
+        summary["sources"]["a.jsonl (2)"],
+    )
+    assert part["methods"]["head"]["brier"] == pytest.approx(alone["brier"], abs=1e-4)
+    assert part["decisions"] == alone["decisions"]
+    page = (tmp_path / "out/report.html").read_text()
+    assert "Source &lt;b&gt;mine" in page and "with no guarantee" in page
+    assert "Task open-book trivia: 20" in format_summary(summary)
 
 
 def test_the_curve_escalates_the_lowest_first_and_ties_at_random():

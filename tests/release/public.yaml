@@ -1,4 +1,5 @@
-selfknow.Answer: [text, p_correct, decision, reason, sentences, finish_reason, source, escalation_error]
+selfknow.Answer: [text, p_correct, decision, certified, caveat, reason, sentences, finish_reason,
+  source, escalation_error]
 selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=None, **options)', 'stream(self,
     question, *, task=None, choices=None, context=None, **options)', 'score(self, question, answer=None,
     *, task=None, choices=None, context=None)', 'p_answerable(self, question, *, choices=None, context=None)']
@@ -183,5 +184,5 @@ body of /v1/chat/completions: [best_of, choices, context, max_completion_tokens,
   n, seed, select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k,
   top_p]
 body of /v1/score: [choices, context, messages, question, records, response, task]
-fields of a choice: [decision, escalation_error, finish_reason, logprobs, p_correct, reason, sentences,
-  source, stop_reason]
+fields of a choice: [caveat, certified, decision, escalation_error, finish_reason, logprobs, p_correct,
+  reason, sentences, source, stop_reason]

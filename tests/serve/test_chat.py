@@ -38,7 +38,8 @@ def test_answers_and_scores_are_the_librarys(served, checkpoint):
     [choice] = reply.choices
     assert (choice.message.content, choice.finish_reason) == (answer.text, answer.finish_reason)
     assert choice.p_correct == pytest.approx(answer.p_correct, abs=1e-4)
-    assert choice.decision is None
+    assert (choice.decision, choice.certified) == (None, False)
+    assert "no certified threshold" in choice.caveat
     prompt = sk.tokenizer.encode(sk.model.build_prompt(sk.tokenizer, QUESTION))
     assert reply.usage.prompt_tokens == len(prompt)
     assert reply.usage.total_tokens == len(prompt) + reply.usage.completion_tokens

@@ -29,8 +29,8 @@ def test_from_training_to_a_decision(backbone, tmp_path):
     assert row["messages"] == chats(2)[0]["messages"]
     assert sk.score(row["messages"], row["response"]) == pytest.approx(row["p_correct"], abs=1e-4)
 
-    assert sk.ask(chat("Which box?")).decision in ("answer", "abstain")
-    assert sk.ask("Which box?").decision is None  # no bare question was held out
+    assert sk.ask(chat("Which box?")).certified
+    assert not sk.ask("Which box?").certified  # no bare question was held out
 
 
 def test_a_users_turn_does_not_choose_how_the_reply_is_read(checkpoint):

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
-from selfknow.answering.decisions import certified_threshold
+from selfknow.answering.decisions import Threshold, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.judgments import read_judgment
@@ -52,7 +52,7 @@ class Job:
     record: Record
     rows: list[Row]
     options: AnswerOptions
-    threshold: float | None
+    may_abstain: bool
     stream: bool
     cancelled: bool = False
     shown: str = ""
@@ -79,11 +79,6 @@ class Job:
         """Whether it is scored after each token."""
         return self.stream or bool(self.options.stop_below)
 
-    @property
-    def may_abstain(self) -> bool:
-        judges = format_of(self.rows[0].record) == VERDICT
-        return judges or self.threshold is not None or bool(self.options.stop_below)
-
     def cancel(self) -> None:
         """From any thread. The job's rows leave their batch at the next token."""
         self.cancelled = True
@@ -95,16 +90,6 @@ class Job:
             new = f"\n\n{text}"  # what was shown proved to be a thought, which no tag had opened
         self.shown += new
         return Step(text=new, p_correct=p_correct, answer=answer)
-
-    def conclude(self) -> Step:
-        candidates = [self.candidates[i] for i in range(self.size)]
-        answer = best_answer(candidates, self.options.select, self.rows[0].record)
-        if answer.finish_reason == HOPELESS:
-            answer = replace(answer, decision="abstain")
-        elif answer.reason is None and self.threshold is not None and answer.p_correct is not None:
-            sure = answer.p_correct >= self.threshold
-            answer = replace(answer, decision="answer" if sure else "abstain")
-        return self.show(answer.text, answer.p_correct, answer)
 
 
 Events = list[tuple[Job, Step]]
@@ -147,15 +132,18 @@ class Answerer:
             override_tasks(runner, options)
         first = 0 if options.temperature == 0 else sample * options.best_of
         rows = [runner.row({**record, "sample": first + i}) for i in range(options.best_of)]
-        threshold = options.threshold
-        if threshold is None and options.best_of == 1 and not options.stop_below:
-            threshold = certified_threshold(runner, rows[0])
-        job = Job({**record, "task": rows[0].record["task"]}, rows, options, threshold, stream)
-        if self.escalator and not job.may_abstain and not self._warned:
+        may_abstain = (
+            options.threshold is not None
+            or runner.model.selfknow.certificate is not None
+            or bool(options.stop_below)
+            or format_of(rows[0].record) == VERDICT
+        )
+        job = Job({**record, "task": rows[0].record["task"]}, rows, options, may_abstain, stream)
+        if self.escalator and not may_abstain and not self._warned:
             self._warned = True
             log.warning(
-                "No threshold applies to this question, so it is never escalated. Give a "
-                "threshold, or ask with the prompt and decoding that `calibrate` certified."
+                "The checkpoint has no threshold, so nothing is escalated. Give a threshold, or "
+                "certify one with `calibrate`."
             )
         return job
 
@@ -185,6 +173,7 @@ class Answerer:
                     text=reply.text,
                     p_correct=reply.p_correct,
                     decision="escalate",
+                    caveat="The guarantee does not cover the stronger model's answer.",
                     finish_reason=reply.finish_reason,
                     source=name,
                 )
@@ -270,7 +259,25 @@ class Answerer:
             finish_reason=record["finish_reason"],
             source=self.runner.model.selfknow.backbone.id,
         )
-        return [(job, job.conclude())] if len(job.candidates) == job.size else []
+        return [(job, self._conclude(job))] if len(job.candidates) == job.size else []
+
+    def _conclude(self, job: Job) -> Step:
+        candidates = [job.candidates[i] for i in range(job.size)]
+        answer, caveat = best_answer(candidates, job.options.select, job.rows[0].record), None
+        if answer.finish_reason == HOPELESS:
+            caveat = "The answer was given up at stop_below, which is not certified."
+        elif job.size > 1:
+            caveat = "The best of several scores flatters its answer, and is not certified."
+        if job.options.threshold is None:
+            threshold = threshold_for(self.runner, job.rows[0], caveat)
+        else:
+            threshold = Threshold(job.options.threshold, "The threshold is the caller's own.")
+        decision = threshold.decide(answer.p_correct) or answer.decision
+        if answer.finish_reason == HOPELESS or answer.reason is not None:
+            decision = "abstain"
+        certified = threshold.caveat is None
+        answer = replace(answer, decision=decision, certified=certified, caveat=threshold.caveat)
+        return job.show(answer.text, answer.p_correct, answer)
 
     def _checked(self, scores: list[float]) -> list[float]:
         model = self.runner.model

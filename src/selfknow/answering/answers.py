@@ -20,8 +20,10 @@ class Answer:
     Attributes:
         text: The answer, without tags or thinking. It is kept on abstention.
         p_correct: The calibrated probability that it is right. None from a model with no head.
-        decision: "answer", "abstain" or "escalate"; None where no threshold applies, unless the
-            model was trained by `fok` to decide for itself.
+        decision: "answer", "abstain" or "escalate"; None only if there is no threshold, and the
+            model was not trained by `fok` to decide for itself.
+        certified: Whether the checkpoint's error guarantee covers this call.
+        caveat: Why it does not, in a sentence; otherwise None.
         reason: Such a model's explanation, if it declines. `text` is then the same.
         sentences: From a model that `rlmf` trained, each sentence with the confidence that it
             states. There are none if its output is malformed.
@@ -34,6 +36,8 @@ class Answer:
     text: str
     p_correct: float | None
     decision: str | None = None
+    certified: bool = False
+    caveat: str | None = None
     reason: str | None = None
     sentences: tuple[Sentence, ...] | None = None
     finish_reason: str

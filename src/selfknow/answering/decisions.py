@@ -1,27 +1,55 @@
-"""Where a certified threshold applies: to questions asked as the held-out ones were."""
+"""Answer or abstain, and say whether the certificate covers that decision."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 from selfknow.chat.prompts import TaskSettings
 from selfknow.data.records import question_text
 from selfknow.engines.prompting import is_prompt_of
 from selfknow.engines.runner import Row, Runner
 
-_DECODING = {"max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k", "min_p"}
+_BUDGETS = {"max_new_tokens", "answer_tokens"}
+_DECODING = {*_BUDGETS, "temperature", "top_p", "top_k", "min_p"}
 
 
-def certified_threshold(runner: Runner, row: Row) -> float | None:
-    """The checkpoint's threshold, if it was certified for this row's task, prompt and decoding.
+class Threshold(NamedTuple):
+    """The least `p_correct` that is answered. `caveat` says why it carries no guarantee."""
 
-    The model answers when `p_correct >= threshold`.
-    """
+    value: float | None
+    caveat: str | None = None
+
+    def decide(self, p_correct: float | None) -> str | None:
+        if p_correct is None or self.value is None:
+            return None
+        return "answer" if p_correct >= self.value else "abstain"
+
+
+def threshold_for(runner: Runner, row: Row, caveat: str | None = None) -> Threshold:
+    """For an answered row. `caveat` is any reason of the caller's why it is not certified."""
     certificate = runner.model.selfknow.certificate
-    if certificate is None or (settings := certificate.tasks.get(row.conversation.kind)) is None:
-        return None
-    applies = decodes_as(runner, row, settings) and prompts_as(runner, row, settings)
-    return certificate.threshold if applies else None
+    if certificate is None:
+        return Threshold(None, "The checkpoint has no certified threshold.")
+    if caveat := caveat or _departure(runner, row, certificate.tasks):
+        return Threshold(certificate.uncertified_threshold, caveat)
+    return Threshold(certificate.threshold)
+
+
+def _departure(runner: Runner, row: Row, certified: dict[str, TaskSettings]) -> str | None:
+    """A sentence on how the row was asked otherwise than the held-out questions were."""
+    kind = row.conversation.kind
+    if (settings := certified.get(kind)) is None:
+        return f"The threshold was certified for {' and '.join(certified)}, and this is {kind}."
+    if not prompts_as(runner, row, settings):
+        return "The threshold was certified under another prompt."
+    if changed := changed_decoding(runner, row, settings):
+        text, budgets = runner.text(row), (settings, row.request.settings)
+        short = text.end - text.start < min(each.max_new_tokens for each in budgets)
+        if short and row.record.get("finish_reason") == "stop":
+            changed = [name for name in changed if name not in _BUDGETS]
+    names = " and ".join(changed)
+    return f"The threshold was certified under another {names}." if changed else None
 
 
 def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
@@ -30,22 +58,26 @@ def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
     if not (record.get("messages") or question_text(record).strip()):
         return False
     if request.messages is not None:
-        same_template = request.settings.template_kwargs == settings.template_kwargs
-        return same_template and list(request.messages) == settings.messages(row.conversation)
+        alike = {"template_kwargs", "prefill"}.isdisjoint(
+            changed_settings(request.settings, settings)
+        )
+        return alike and list(request.messages) == settings.messages(row.conversation)
     tokenizer = runner.tokenizer
     return bool(tokenizer.chat_template) and is_prompt_of(
         tokenizer, request.prompt, record, settings
     )
 
 
-def decodes_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:
-    """Whether the row is decoded by `settings`, as far as the model's context leaves room."""
+def changed_decoding(runner: Runner, row: Row, settings: TaskSettings) -> list[str]:
+    """In what the row's decoding is not that of `settings`, as far as the context leaves room."""
     room = runner.decoder.context - len(row.request.prompt_ids)
 
     def fitted(asked: TaskSettings) -> TaskSettings:
+        asked = replace(asked, temperature=0) if asked.top_k == 1 else asked
         return replace(asked, max_new_tokens=max(1, min(room, asked.max_new_tokens)))
 
-    return _DECODING.isdisjoint(changed_settings(fitted(row.request.settings), fitted(settings)))
+    changed = changed_settings(fitted(row.request.settings), fitted(settings))
+    return [name for name in changed if name in _DECODING]
 
 
 def changed_settings(used: TaskSettings, own: TaskSettings) -> list[str]:

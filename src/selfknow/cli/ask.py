@@ -34,6 +34,8 @@ def ask(options: AskOptions, question: str, as_json: bool) -> None:
         show(f"decision: escalate, answered by {answer.source}")
     elif answer.decision:
         show(f"decision: {answer.decision}")
+        if answer.caveat and answer.p_correct is not None:
+            show(f"caveat: {answer.caveat}")
 
 
 def _listed(value: Any) -> list[Any]:

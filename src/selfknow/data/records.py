@@ -20,6 +20,7 @@ from selfknow.errors import SelfKnowError
 Record = dict[str, Any]
 
 FORMAT_VERSION = 1
+SOURCE = "data_source"  # the column by which `evaluate` tells data sets apart
 Task = Literal["trivia", "math", "choice"]
 TASKS: tuple[str, ...] = get_args(Task)
 FIELDS = (

@@ -14,17 +14,27 @@ if TYPE_CHECKING:
     from selfknow.modeling.config import Certificate
 
 
-def decide(p_correct: float | None, threshold: float | None) -> str | None:
-    if p_correct is None or threshold is None:
-        return None
-    return "answer" if p_correct >= threshold else "abstain"
-
-
 def summarise_decisions(
-    certificate: Certificate, records: Sequence[Record], decisions: Sequence[str | None]
+    certificate: Certificate, rows: Sequence[tuple[Record, str | None, bool]]
 ) -> dict[str, Any]:
-    """The share answered and the error, on the graded rows that have a decision."""
-    decided = [(r, d) for r, d in zip(records, decisions, strict=True) if d is not None]
+    """The share answered and the error: within the certificate and, apart, outside it.
+
+    Args:
+        rows: Each record, its decision, and whether that is certified.
+    """
+    decided = [(record, d, covered) for record, d, covered in rows if d is not None]
+    within, outside = ([(r, d) for r, d, c in decided if c == wanted] for wanted in (True, False))
+    return {
+        "threshold": certificate.threshold,
+        "max_error": certificate.max_error,
+        "confidence": certificate.confidence,
+        "not_covered": len(rows) - len(within),
+        **_tally(within),
+        "uncertified": {"threshold": certificate.uncertified_threshold, **_tally(outside)},
+    }
+
+
+def _tally(decided: Sequence[tuple[Record, str]]) -> dict[str, Any]:
     graded = [(r, d) for r, d in decided if r.get("correct") is not None]
     answered = [record for record, decision in graded if decision == "answer"]
     wrong = sum(not record["correct"] for record in answered)
@@ -33,11 +43,7 @@ def summarise_decisions(
     if answered and len(set(map(question_key, answered))) == len(answered):
         interval = list(map(float, binomtest(wrong, len(answered)).proportion_ci(CONFIDENCE)))
     return {
-        "threshold": certificate.threshold,
-        "max_error": certificate.max_error,
-        "confidence": certificate.confidence,
         "rows": len(graded),
-        "not_covered": len(records) - len(decided),
         "ungraded": len(decided) - len(graded),
         "answered": len(answered),
         "share_answered": len(answered) / len(graded) if graded else None,
@@ -55,19 +61,24 @@ def decisions_note(decisions: Mapping[str, Any] | None) -> str:
         f"The threshold {decisions['threshold']:g}, certified for an error of at most "
         f"{percent(decisions['max_error'])}, "
     )
-    if not decisions["rows"]:
-        text += "applies to no graded row."
-    else:
+    text += _outcome(decisions) if decisions["rows"] else "applies to no graded row."
+    if (outside := decisions["uncertified"])["rows"]:
         text += (
-            f"answers {decisions['share_answered']:.1%} of the rows "
-            f"({decisions['answered']:,} of {decisions['rows']:,})."
+            " For another task, prompt, decoding or model, with no guarantee, the threshold "
+            f"{outside['threshold']:g} {_outcome(outside)}"
         )
-    if decisions["answered"]:
-        span = decisions["error_interval"]
+    return text
+
+
+def _outcome(tally: Mapping[str, Any]) -> str:
+    text = (
+        f"answers {tally['share_answered']:.1%} of the rows "
+        f"({tally['answered']:,} of {tally['rows']:,})."
+    )
+    if tally["answered"]:
+        span = tally["error_interval"]
         within = f" (95%: {span[0]:.1%} to {span[1]:.1%})" if span else ""
-        text += f" The error among them is {decisions['error']:.1%}{within}."
-    if outside := decisions["not_covered"]:
-        text += f" Rows of another task, prompt, decoding or model, or unscored: {outside:,}."
+        text += f" The error among them is {tally['error']:.1%}{within}."
     return text
 
 

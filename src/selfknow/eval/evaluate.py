@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from selfknow.answering.decisions import certified_threshold
+from selfknow.answering.decisions import threshold_for
 from selfknow.answering.provenance import (
     describe_generation,
     foreign_origin,
@@ -21,11 +22,11 @@ from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
 from selfknow.eval.baselines.catalogue import HEAD, LABELS, OTHER_HEAD
 from selfknow.eval.baselines.measure import HeadEvaluator
-from selfknow.eval.decisions import decide, summarise_decisions
+from selfknow.eval.decisions import summarise_decisions
 from selfknow.eval.escalation import summarise_escalation
 from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.results_folder import result_files, write_results
-from selfknow.eval.summary import Method, summarise
+from selfknow.eval.summary import Method, groups, summarise
 from selfknow.eval.text import overlap_note
 from selfknow.jobs import processes
 from selfknow.labels.labelling import describe_labelling
@@ -50,14 +51,24 @@ def evaluate(
     if processes.rank() == 0 and head["head"]:
         warn_if_uncalibrated(evaluator.runner, rows)
     certificate = evaluator.runner.model.selfknow.certificate
-    thresholds = _thresholds(evaluator.runner, rows, options) if certificate else [None] * len(rows)
+    caveats = _foreign(evaluator.runner, rows, options) if certificate else [None] * len(rows)
     methods, generation_seconds = evaluator.measure(rows, baselines)
 
     def conclude() -> dict[str, Any]:
         summary = summarise(records, methods, seed=options.seed)
         scores = methods[0].scores  # the head's, wherever there is a certificate
-        decisions = list(map(decide, scores, thresholds))
-        summary["decisions"] = certificate and summarise_decisions(certificate, records, decisions)
+        thresholds = list(map(partial(threshold_for, evaluator.runner), rows, caveats))
+        decisions = [threshold.decide(p) for threshold, p in zip(thresholds, scores, strict=True)]
+        certified = [threshold.caveat is None for threshold in thresholds]
+
+        def acted(among: Iterable[int]) -> dict[str, Any] | None:
+            chosen = [(records[i], decisions[i], certified[i]) for i in among]
+            return summarise_decisions(certificate, chosen) if certificate else None
+
+        summary["decisions"] = acted(range(len(records)))
+        for key, members in groups(records).items():
+            for name, among in members.items():
+                summary[key][name] = summary[key][name] | {"decisions": acted(among)}
         summary["escalation"] = stronger and summarise_escalation(
             records, scores, stronger, decisions
         )
@@ -69,24 +80,23 @@ def evaluate(
             "seconds": {method.name: method.seconds for method in methods},
         }
         if options.out is not None:
-            write_results(options.out, "evaluate", _files(records, methods, decisions, summary))
+            acts = {"decision": decisions, "certified": certified} if certificate else {}
+            write_results(options.out, "evaluate", _files(records, methods, acts, summary))
         return summary
 
     return processes.on_first(conclude)
 
 
-def _thresholds(
-    runner: Runner, rows: Sequence[Row], options: EvaluateOptions
-) -> list[float | None]:
-    """The certified threshold of each row. Call it while only stored responses are answered."""
+def _foreign(runner: Runner, rows: Sequence[Row], options: EvaluateOptions) -> list[str | None]:
+    """Why a row's response is not this checkpoint's. Call it while only stored ones are there."""
     if complaint := foreign_server(runner):
-        log.warning("%s The certified threshold does not apply.", complaint)
-        return [None] * len(rows)
+        log.warning("%s The certificate does not apply.", complaint)
+        return [complaint] * len(rows)
     stored = {row.record["task"] for row in rows if row.answered}
-    foreign = stored and foreign_origin(runner, generation_runs(options), stored)
+    foreign = foreign_origin(runner, generation_runs(options), stored) if stored else None
     if foreign:
-        log.warning("%s The certified threshold does not apply to stored responses.", foreign)
-    return [None if foreign and row.answered else certified_threshold(runner, row) for row in rows]
+        log.warning("%s The certificate does not apply to stored responses.", foreign)
+    return [foreign if row.answered else None for row in rows]
 
 
 def _describe_head(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
@@ -123,7 +133,7 @@ def _describe(
 def _files(
     records: Sequence[Record],
     methods: Sequence[Method],
-    decisions: Sequence[str | None],
+    acts: Mapping[str, Any],
     summary: Mapping[str, Any],
 ) -> dict[str, bytes]:
     from selfknow.eval.report import render_report  # matplotlib is slow to import
@@ -136,8 +146,7 @@ def _files(
         columns[f"score_{method.name}"] = method.scores
         if method.probabilities is not None:
             columns[f"probability_{method.name}"] = method.probabilities
-    if summary["decisions"]:
-        columns["decision"] = decisions
+    columns |= acts
     scored = [
         {name: value for name, value in record.items() if not _is_result(name, value)}
         | {name: values[i] for name, values in columns.items()}
@@ -151,6 +160,8 @@ def _is_result(column: Any, value: Any) -> bool:
     """Whether an evaluation writes this column, so that one in the input is from an earlier run."""
     if column == "decision":  # a common name, so the values tell whose it is
         return value in ("answer", "abstain", None)
+    if column == "certified":
+        return isinstance(value, bool)
     kind, _, method = str(column).partition("_")
     ours = method in LABELS or method.startswith(OTHER_HEAD)
     return column == "p_correct" or (kind in ("score", "probability") and ours)

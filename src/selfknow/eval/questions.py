@@ -20,7 +20,7 @@ _DROPPED = {*_OF_A_RESPONSE, *_RESULTS}
 
 def read_gradable(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
     """The rows of --data for a head, with a copy of each unanswered one for each sample."""
-    records = read_data(options, spooled=spooled)
+    records = read_data(options, spooled=spooled, sourced=True)
     check_gradable(records, options)
     return with_samples(records, options.samples)
 

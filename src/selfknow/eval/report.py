@@ -43,7 +43,7 @@ def render_report(
         right_colour=plots.RIGHT,
         wrong_colour=plots.WRONG,
         curves=curves,
-        decisions_note=decisions_note(summary.get("decisions")),
+        decisions_note=decisions_note,
         escalation_note=escalation_note(escalation),
         histograms=_histograms(comparison),
         judge=next(iter(comparison.scores), None),

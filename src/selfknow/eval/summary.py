@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from heapq import nlargest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from selfknow.data.records import Record, question_key, question_text, task_of
+from selfknow.chat.conversation import Conversation
+from selfknow.data.records import SOURCE, Record, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.estimates import Estimate, estimate, with_intervals
@@ -20,6 +23,7 @@ from selfknow.labels.rules.questions import echoes_question
 
 FORMAT_VERSION = 1
 WITH_INTERVALS = ("auroc", "ece", "brier")
+_MOST_GROUPS = 50
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ class ScoreMatrix:
 def summarise(
     records: Sequence[Record], methods: Sequence[Method], *, seed: int = 0
 ) -> dict[str, Any]:
-    """Every metric of every method: on all rows, without echoes, and for each task.
+    """Every metric of every method: on all rows, without echoes, and for each of `groups`.
 
     The first method is the reference for paired differences, and its main results are repeated
     at the top level. The result holds JSON values only.
@@ -134,12 +138,11 @@ def summarise(
         [echoes_question(question_text(r), r.get("response") or "") for r in records], dtype=bool
     )
     questions = [question_key(record) or row for row, record in enumerate(records)]
-    tasks = np.array([task_of(record) for record in records])
 
     def describe(among: NDArray[np.bool_]) -> dict[str, Any]:
         comparison = table.compare(among)
-        groups = [questions[row] for row in comparison.rows.tolist()]
-        bootstrap = metrics.Bootstrap(comparison.correct, groups, seed=seed)
+        asked = [questions[row] for row in comparison.rows.tolist()]
+        bootstrap = metrics.Bootstrap(comparison.correct, asked, seed=seed)
         rows, graded = int(among.sum()), int((~np.isnan(table.correct[among])).sum())
         correct = int(np.nansum(table.correct[among]))
         counts = {
@@ -150,8 +153,8 @@ def summarise(
             "accuracy": correct / graded if graded else None,
             "cut_off": int(cut_off[among].sum()),
             "echoes": int(echoes[among].sum()),
-            "unscored": graded - len(groups),
-            "compared": len(groups),
+            "unscored": graded - len(asked),
+            "compared": len(asked),
             "compared_questions": len(bootstrap.sizes),
         }
         return {
@@ -160,10 +163,11 @@ def summarise(
             "methods": _results(methods, comparison, bootstrap),
         }
 
-    overall = describe(np.ones(len(records), dtype=bool))
+    @cache
+    def part(*members: int) -> dict[str, Any]:
+        return describe(np.isin(np.arange(len(records)), members))
 
-    def part(among: NDArray[np.bool_]) -> dict[str, Any]:
-        return overall if among.all() else describe(among)
+    overall = part(*range(len(records)))
 
     reference = methods[0].name if methods else None
     headline = overall["methods"].get(reference, {})
@@ -174,8 +178,26 @@ def summarise(
         **{key: headline.get(key) for key in ("auroc", "auroc_interval", "ece", "brier")},
         "seed": seed,
         **overall,
-        "without_echoes": part(~echoes),
-        "tasks": {task: part(tasks == task) for task in np.unique(tasks).tolist()},
+        "without_echoes": part(*np.flatnonzero(~echoes).tolist()),
+        **{
+            key: {name: part(*members) for name, members in named.items()}
+            for key, named in groups(records).items()
+        },
+    }
+
+
+def groups(records: Sequence[Record]) -> dict[str, dict[str, list[int]]]:
+    """The rows of each task, kind and source. A pooled AUROC rewards telling those apart."""
+    found: dict[str, dict[str, list[int]]] = {key: {} for key in ("tasks", "kinds", "sources")}
+    for row, record in enumerate(records):
+        task = task_of(record)
+        kind = replace(Conversation.of(record), task=task).kind
+        for named, name in zip(found.values(), (task, kind, record.get(SOURCE)), strict=True):
+            if name is not None:
+                named.setdefault(str(name), []).append(row)
+    return {
+        key: dict(sorted(nlargest(_MOST_GROUPS, named.items(), key=lambda item: len(item[1]))))
+        for key, named in found.items()
     }
 
 

@@ -40,8 +40,9 @@ def overlap_note(run: Mapping[str, Any], rows: int) -> str:
 def slices(summary: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """The parts of a summary that differ from the whole, by heading."""
     parts = {"Without echoes": summary["without_echoes"]} if summary["counts"]["echoes"] else {}
-    if len(summary["tasks"]) > 1:
-        parts |= {f"Task {task}": part for task, part in summary["tasks"].items()}
+    for key, heading in (("kinds", "Task"), ("sources", "Source")):
+        if len(summary[key]) > 1:
+            parts |= {f"{heading} {name}": part for name, part in summary[key].items()}
     return parts
 
 
@@ -50,8 +51,7 @@ def format_summary(summary: Mapping[str, Any]) -> str:
     parts = {"All rows": summary} | slices(summary)
     tables = [_format_part(heading, part) for heading, part in parts.items()]
     note = overlap_note(summary.get("run", {}), summary["counts"]["rows"])
-    acts = decisions_note(summary.get("decisions")), escalation_note(summary.get("escalation"))
-    return "\n\n".join(filter(None, [*tables, *acts, note]))
+    return "\n\n".join(filter(None, [*tables, escalation_note(summary.get("escalation")), note]))
 
 
 def _format_part(heading: str, part: Mapping[str, Any]) -> str:
@@ -62,5 +62,6 @@ def _format_part(heading: str, part: Mapping[str, Any]) -> str:
         f"accuracy {format_value(counts['accuracy'], '.1%')}",
         left_out(part),
         *("  " + "  ".join(row).rstrip() for row in method_table(part, _SHOWN).padded()),
+        decisions_note(part.get("decisions")),
     ]
     return "\n".join(filter(None, lines))

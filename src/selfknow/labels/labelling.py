@@ -25,6 +25,7 @@ def read_data(
     need_columns: Sequence[str] = (),
     *,
     spooled: bool = False,
+    sourced: bool = False,
 ) -> list[Record]:
     return read_records(
         options.required("data"),
@@ -36,6 +37,7 @@ def read_data(
         limit=options.limit,
         seed=options.seed,
         spooled=spooled,
+        sourced=sourced,
     )
 
 

@@ -138,6 +138,14 @@ class Certificate:
         if not (self.answered and 0 <= self.wrong <= self.answered <= self.questions):
             raise ValueError("the certificate's counts do not add up")
 
+    @property
+    def uncertified_threshold(self) -> float:
+        """For other questions, where an average over the held-out ones says nothing.
+
+        From 1 - `max_error` up, a calibrated score bounds the error of each answer.
+        """
+        return max(self.threshold, round(1 - self.max_error, 10))
+
 
 @dataclass
 class SelfKnowConfig:

@@ -77,6 +77,8 @@ def _outcome(answer: Answer) -> dict[str, Any]:
         "logprobs": None,
         "p_correct": answer.p_correct,
         "decision": answer.decision,
+        "certified": answer.certified,
+        "caveat": answer.caveat,
         "reason": answer.reason,
         "sentences": answer.sentences and list(map(asdict, answer.sentences)),
         "source": answer.source,

@@ -7,7 +7,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from selfknow.answering.decisions import changed_settings, decodes_as, prompts_as
+from selfknow.answering.decisions import changed_decoding, changed_settings, prompts_as
 from selfknow.answering.provenance import foreign_origin, foreign_server, generation_runs
 from selfknow.data.records import question_key, question_mark
 from selfknow.engines.runner import Row, Runner
@@ -44,7 +44,7 @@ def choose_rows(
             left_out["trained_on"] += 1
         elif not prompts_as(runner, row, settings):
             left_out["other_prompt"] += 1
-        elif not decodes_as(runner, row, settings):
+        elif changed_decoding(runner, row, settings):
             left_out["repeats"] += 1
         else:
             by_question[question_key(row.record)].append(i)

@@ -18,7 +18,7 @@ from selfknow.data.readers.nested import flat_rows
 from selfknow.data.readers.rows import Rows
 from selfknow.data.readers.survey import Survey
 from selfknow.data.readers.values import read_as, to_task
-from selfknow.data.records import Record
+from selfknow.data.records import SOURCE, Record
 from selfknow.data.spool import Spool
 from selfknow.errors import SelfKnowError
 
@@ -65,6 +65,7 @@ def read_records(
     seed: int = 0,
     quiet: bool = False,
     spooled: bool = False,
+    sourced: bool = False,
 ) -> list[Record]:
     """Read ``data`` as a list of records, in order. It is never empty.
 
@@ -85,6 +86,7 @@ def read_records(
         seed: Orders the sources that ask for ``shuffle``.
         quiet: Whether to leave out that line and its warnings, as for data that was read before.
         spooled: Whether to keep the records' long values on disk.
+        sourced: Whether the records of several sources get a column that names theirs.
 
     Raises:
         SelfKnowError: For any fault in the data, naming the place.
@@ -99,7 +101,11 @@ def read_records(
         id_prefix = f"{number}-" if len(sources) > 1 else ""
         readers.append(_read(source, renamers[-1], need, seed, id_prefix, keep))
     parts: list[list[Record]] = [[] for _ in readers]
+    names = [_name(source.path) for source in sources]
     for index, record in islice(_in_turn(readers), limit):
+        if sourced and len(sources) > 1 and record.get(SOURCE) is None:
+            name = names[index]
+            record[SOURCE] = name if names.count(name) == 1 else f"{name} ({index + 1})"
         parts[index].append(keep(record))
     records = list(chain.from_iterable(parts))
     for renamer in () if quiet else renamers:
@@ -112,14 +118,14 @@ def read_records(
 
 def source_name(data: Any, columns: Mapping[str, str] | str | None = None) -> str:
     """A name that is fit to publish: a Hub id as it is, and a local path's last part alone."""
+    return ", ".join(_name(source.path) for source in _sources(data, columns))
 
-    def name(source: Any) -> str:
-        if not isinstance(source, str | os.PathLike):
-            return "rows given in Python"
-        path = Path(source).expanduser()
-        return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
 
-    return ", ".join(name(source.path) for source in _sources(data, columns))
+def _name(source: Any) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return "rows given in Python"
+    path = Path(source).expanduser()
+    return path.resolve().name if path.exists() or path.is_absolute() else os.fspath(source)
 
 
 def local_paths(data: Any, columns: Mapping[str, str] | str | None = None) -> list[Path]:
