@@ -1,10 +1,11 @@
 from dataclasses import fields, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 import torch
-from openai.types.chat import ChatCompletionMessage
+from openai.types.chat import ChatCompletion, ChatCompletionMessage
 
 import selfknow
 from selfknow import SelfKnowError
@@ -67,6 +68,11 @@ def test_score_takes_what_users_have_at_hand(sk):
         assert sk.score(*given) == expected
     assert sk.score("Who?", ["Red.", "Blue."])[0] == expected
     assert sk.score(np.array(["Why?", "Who?"]), iter(["So.", "Red."]))[1] == expected
+    reply = ChatCompletion.construct(choices=[{"message": said}])
+    assert sk.score("Who?", reply) == sk.score("Who?", reply.choices[0]) == expected
+    assert sk.score(["Who?"], ["Red."], context=pd.Series([np.nan])) == [expected]
+    parts["content"] *= 2
+    assert sk.score(parts, "Red.") == sk.score("Who?\nWho?", "Red.")
     assert sk.score([[asked, said]] * 2) == [expected] * 2
 
 
@@ -99,6 +105,9 @@ def test_choices_and_decoding_can_be_given(sk, caplog):
         (lambda sk: sk.score("Who?", "so " * 2000), "past the model's context"),
         (lambda sk: sk.score(["Who?", "Why?"], ["Me"]), "as many answers"),
         (lambda sk: sk.score("Who?", 7), "must be text"),
+        (lambda sk: sk.ask(pd.DataFrame({"question": ["Who?"]})), "one column"),
+        (lambda sk: sk.ask("Which?", choices=["Rome", float("nan")]), "choices is missing"),
+        (lambda sk: sk.score("Who?", [{"role": "user", "content": "Me"}]), "not the user's"),
         (lambda sk: sk.score("Who?"), "Give an answer, or a conversation"),
     ],
 )

@@ -103,6 +103,25 @@ def test_a_head_trains_and_exports(checkpoint_of, family, tmp_path):
     assert sk.score("Which?", "The answer is red.") == pytest.approx(expected[0], abs=1e-4)
 
 
+def test_an_exports_class_is_not_wrapped_again(checkpoint_of, run_example, tmp_path):
+    expected = selfknow.load(checkpoint_of("llava")).ask("Who?")
+    run_example(selfknow.export(model=checkpoint_of("llava"), out=tmp_path / "out"))
+    assert selfknow.load(checkpoint_of("llava")).ask("Who?") == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("alibi", [False, True])
+def test_attention_with_a_bias_gives_no_statistics(dtype, alibi, tmp_path):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = AutoConfig.for_model(
+        "falcon", vocab_size=64, alibi=alibi, initializer_range=0.2, **sizes
+    )
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    shape = Decoder(selfknow.load_model(tmp_path, dtype=dtype)).shape
+    assert shape.attention_layers == (() if alibi else (0, 1))
+
+
 def test_a_model_survives_pickling(backbone_of):
     model, ids = selfknow.load_model(backbone_of("olmo2"), new_head=True), tokens(9)
     mask = torch.arange(9)[None] > 4

@@ -74,11 +74,11 @@ selfknow evaluate: [answer_tokens, attn_implementation, baseline_samples=10, bas
   judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli, out, regrade=False,
   revision, reward_model, samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature,
   thinking, top_k, top_p, work_dir, --config, --help]
-selfknow calibrate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, confidence=0.95,
-  data, device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
-  judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision, samples=1,
-  seed=0, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, work_dir,
-  --config, --help]
+selfknow calibrate: [answer_tokens, attn_implementation, average=False, batch_size=64, columns, concurrency=16,
+  confidence=0.95, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model,
+  grader, judge, judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision,
+  samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k,
+  top_p, work_dir, --config, --help]
 selfknow serve: [api_key, attn_implementation, batch_size=64, device, dtype auto float32 bfloat16
     float16, escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256, model, port=8000, revision,
   stop_below, threshold, --config, --help]

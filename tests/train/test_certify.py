@@ -81,6 +81,7 @@ def test_a_file_sorted_by_label_certifies_nothing_false(model):
 def test_a_failure_advises_and_keeps_both_work_and_checkpoint(model, monkeypatch):
     before = contents(model)
     settings = {"model": model, "data": tiny.questions(10), "grader": lambda record: True}
+    settings["average"] = True  # these scores are too low for any other
     settings["data"] = [row | {"question": f"New: {row['question']}"} for row in settings["data"]]
     with pytest.raises(SelfKnowError, match=r"(?s)best reachable.*About \d+ questions") as refusal:
         selfknow.calibrate(**settings, max_error=0.05)
@@ -93,6 +94,14 @@ def test_a_failure_advises_and_keeps_both_work_and_checkpoint(model, monkeypatch
     with pytest.raises(SelfKnowError, match="do not show that more would help"):
         selfknow.calibrate(**settings | {"grader": lambda record: False}, max_error=0.5)
     assert selfknow.load_model(model).selfknow.certificate.max_error == best["max_error"]
+
+
+def test_a_threshold_under_one_less_the_limit_must_be_asked_for(model):
+    doubted = [row | {"correct": True} for row in HELD_OUT if not row["correct"]]
+    with pytest.raises(SelfKnowError, match="--average would certify"):
+        selfknow.calibrate(model=model, data=doubted, max_error=0.3)
+    outcome = selfknow.calibrate(model=model, data=doubted, max_error=0.3, average=True)
+    assert outcome["threshold"] < 0.7 and outcome["share_answered"] == 1
 
 
 def test_a_newer_list_of_files_is_refused(model, tmp_path):

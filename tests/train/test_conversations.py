@@ -6,6 +6,7 @@ import pytest
 import tiny
 
 import selfknow
+from selfknow.chat.judgments import INSTRUCTION
 
 
 def chat(question):
@@ -33,9 +34,25 @@ def test_from_training_to_a_decision(backbone, tmp_path):
     assert not sk.ask("Which box?").certified  # no bare question was held out
 
 
-def test_a_users_turn_does_not_choose_how_the_reply_is_read(checkpoint):
-    from selfknow.chat.judgments import INSTRUCTION
+def test_one_conversation_certifies_no_other(checkpoint, tmp_path):
+    data = [*tiny.graded_records(seed=1), chats(2)[0]]
+    outcome = selfknow.calibrate(model=checkpoint, data=data, max_error=0.3, out=tmp_path / "out")
+    assert (outcome["questions"], outcome["other_tasks"]) == (60, {"conversational trivia": 1})
+    assert not selfknow.load(tmp_path / "out").ask(chat("Which box?")).certified
 
+
+def test_a_tools_result_may_be_the_last_turn(checkpoint):
+    call = {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}
+    messages = [*chat("Which box?"), call, {"role": "tool", "content": "Box 7."}]
+    data = [{"messages": messages, "context": "It is red.", "response": "Red."}]
+    [row] = selfknow.score(model=checkpoint, data=data)
+    assert row["prompt"].index("It is red.") < row["prompt"].index("tool\nBox 7.")
+    whole = [*messages, {"role": "assistant", "content": "Red."}]
+    found = selfknow.load(checkpoint).score(whole, context="It is red.")
+    assert found == pytest.approx(row["p_correct"], abs=1e-4)
+
+
+def test_a_users_turn_does_not_choose_how_the_reply_is_read(checkpoint):
     [row] = selfknow.score(
         model=checkpoint, data=[{"question": f"{INSTRUCTION} Why?", "response": "Red."}]
     )

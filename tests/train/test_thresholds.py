@@ -8,6 +8,7 @@ from selfknow.train.thresholds import (
     THRESHOLDS,
     Tally,
     best_reachable,
+    choose_for_each,
     choose_threshold,
     questions_needed,
 )
@@ -49,7 +50,7 @@ def test_the_true_error_seldom_exceeds_the_limit(name):
     for _ in range(1000):
         drawn = rng.integers(KINDS, size=questions)
         tally = Tally.of(p[drawn], rng.random(questions) < chance[drawn])
-        if choice := choose_threshold(tally, limit, 0.95):
+        if choice := choose_threshold(tally, limit, 0.95, average=True):
             results.append(truth[choice.threshold])
     exceeded = sum(error > limit for error, _ in results)
     answered = sum(share for _, share in results) / 1000
@@ -60,8 +61,28 @@ def test_the_true_error_seldom_exceeds_the_limit(name):
 
 def test_a_score_equal_to_the_threshold_is_answered():
     tally = Tally.of([0.53] * 100 + [0.52] * 100, [True] * 100 + [False] * 100)
-    choice = choose_threshold(tally, 0.2, 0.95)
+    choice = choose_threshold(tally, 0.2, 0.95, average=True)
     assert (choice.threshold, choice.answered, choice.wrong) == (0.53, 100, 0)
+
+
+def test_by_default_the_limit_survives_harder_questions():
+    (p, chance), rng = ranked(0.5), np.random.default_rng(0)
+    tally = Tally.of(p[:3000], rng.random(3000) < chance[:3000])
+    usual, average = (choose_threshold(tally, 0.3, 0.95, flag).threshold for flag in (False, True))
+    hard = p < 0.8
+    errors = [1 - chance[hard & (p >= threshold)].mean() for threshold in (usual, average)]
+    assert usual == 0.7 and errors[0] < 0.3 < errors[1]
+
+
+def test_each_kind_needs_evidence_of_its_own():
+    def answered(right, wrong, p=0.95):
+        return Tally.of([p] * (right + wrong), [True] * right + [False] * wrong)
+
+    tallies = {"easy": answered(500, 5), "lone": answered(1, 0), "hard": answered(20, 20)}
+    assert choose_for_each(tallies, 0.2, 0.95, False) == (0.8, ["easy"])
+    tallies["mixed"] = Tally.of([0.95] * 80 + [0.85] * 80, [True] * 80 + [False] * 80)
+    assert choose_for_each(tallies, 0.2, 0.95, False) == (0.86, ["easy", "mixed"])
+    assert choose_for_each({"lone": answered(1, 0)}, 0.2, 0.95, False) == (None, [])
 
 
 def test_advice_is_borne_out():

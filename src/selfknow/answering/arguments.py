@@ -86,4 +86,11 @@ def to_scored(
 def _text(answer: Any) -> Any:
     if isinstance(answer, Answer):
         return answer.text
-    return read_messages(answer)[0]["content"] if is_message(answer) else answer
+    answer = getattr(answer, "choices", [answer])[0]  # of the `openai` client's completion
+    answer = getattr(answer, "message", answer)
+    if not is_message(answer):
+        return answer
+    [message] = read_messages(answer)
+    if message["role"] != "assistant":
+        raise SelfKnowError(f"An answer is the assistant's message, not the {message['role']}'s.")
+    return message["content"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ class Conversation:
     """What a model is asked. A bare question is the shortest one.
 
     Attributes:
-        messages: Each has text as its content, and the last is the user's.
+        messages: Each has text as its content, and the last is the user's or a tool's.
         context: The passages, as one text.
     """
 
@@ -39,13 +40,18 @@ class Conversation:
     ) -> Conversation:
         """Check what a user gave."""
         messages = read_messages(question)
-        if not messages or messages[-1]["role"] != "user":
-            raise SelfKnowError("A conversation must end with a message whose role is 'user'.")
-        if not messages[-1]["content"].strip():
+        asked = [message for message in messages if message["role"] == "user"]
+        if not asked or messages[-1]["role"] not in ("user", "tool"):
+            raise SelfKnowError(
+                "A conversation must end with the user's turn, or a tool's after it."
+            )
+        if not asked[-1]["content"].strip():
             raise SelfKnowError("The question is empty.")
         options = as_list(choices or () if isinstance(choices, str | None) else choices)
         if options is None or len(options) > len(string.ascii_uppercase):
             raise SelfKnowError("choices must be a list of at most 26 options.")
+        if any(map(_is_missing, options)):
+            raise SelfKnowError("One of the choices is missing: it is None or NaN.")
         return cls(tuple(messages), tuple(map(str, options)), join_passages(context), task)
 
     @classmethod
@@ -68,16 +74,18 @@ class Conversation:
         return " ".join(filter(None, words))
 
     def turns(self, instruction: str = "") -> list[Message]:
-        """The messages, with the passage, `instruction` and the options in the last."""
+        """The messages, with the passage, `instruction` and the options in the user's last."""
         self.ask(self.messages, self.choices)
-        *earlier, last = self.messages
-        asked = last["content"]
+        turns = list(self.messages)
+        last = max(i for i, message in enumerate(turns) if message["role"] == "user")
+        asked = turns[last]["content"]
         if self.choices:
             options = zip(string.ascii_uppercase, self.choices, strict=False)
             asked += "\n\n" + "\n".join(f"{letter}. {text}" for letter, text in options)
         if self.context:
             instruction = f"Context: {self.context}\n\n{instruction or 'Question: '}"
-        return [*earlier, {**last, "content": instruction + asked}]
+        turns[last] = {**turns[last], "content": instruction + asked}
+        return turns
 
     def record(self) -> dict[str, Any]:
         asked = {"messages": list(self.messages), "choices": list(self.choices) or None}
@@ -107,17 +115,25 @@ def is_message(value: object) -> bool:
 def message_text(message: Mapping[str, Any]) -> str:
     """Its content is a string or a list of text parts; a call of a tool may have none."""
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
 def as_list(value: object) -> list[Any] | None:
     """The items of a list, an array, a column or the like; None for anything else."""
+    if hasattr(value, "columns"):  # it would give their names
+        raise SelfKnowError("Give one column of the table, such as table['question'], not all.")
     is_one = isinstance(value, str | bytes | set) or is_message(value)
     return list(value) if isinstance(value, Iterable) and not is_one else None
 
 
 def join_passages(context: Context) -> str:
-    passages = [context or ""] if isinstance(context, str | None) else as_list(context)
+    context = "" if _is_missing(context) else context
+    passages = [context] if isinstance(context, str) else as_list(context)
     if passages is None or not all(isinstance(passage, str) for passage in passages):
         raise SelfKnowError("context must be text, or a list of texts.")
     return "\n\n".join(filter(None, map(str.strip, passages)))
+
+
+def _is_missing(value: object) -> bool:
+    """A table has NaN for an empty cell."""
+    return value is None or (isinstance(value, float) and math.isnan(value))

@@ -18,6 +18,7 @@ from selfknow.chat.control_tokens import escape_message
 from selfknow.chat.conversation import Conversation, Message
 from selfknow.chat.judgments import before_response, before_verdict, recollection
 from selfknow.chat.replies import FORMATS, PLAIN, SENTENCES, VERDICT, format_asked
+from selfknow.chat.templates import as_template_reads
 from selfknow.chat.thoughts import WAYS_OUT_OF_THOUGHT
 from selfknow.chat.turns import TurnMarks, common_length
 from selfknow.errors import SelfKnowError
@@ -135,14 +136,14 @@ class TaskSettings:
             turns[-1]["content"] = turns[-1]["content"].replace(escaped, self.instruction, 1)
         template = _TODAY.sub(lambda call: json.dumps(date(call[2])), tokenizer.get_chat_template())
         kwargs = {"chat_template": template, **self.template_kwargs}
+        turns = as_template_reads(tokenizer, turns)
         try:
             text = tokenizer.apply_chat_template(
                 turns, tokenize=False, add_generation_prompt=ask, **kwargs
             )
         except TemplateError as error:
             raise SelfKnowError(
-                f"The chat template of {tokenizer.name_or_path} refuses the prompt: {error}. If it "
-                "takes no system turn, give --system-prompt ''."
+                f"The chat template of {tokenizer.name_or_path} refuses the prompt: {error}."
             ) from error
         return text + self.prefill if ask else text
 

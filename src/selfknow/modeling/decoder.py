@@ -155,6 +155,11 @@ class Decoder:
             on_attention(layer, seen)
 
         layers = {*spec.attention_layers, *spec.map_layers}
+        if lacking := sorted(layers - traits.tapped):
+            raise SelfKnowError(
+                f"This transformers gives no way to read the attention of layers {lacking}. If "
+                "the head was trained under a newer one, upgrade transformers."
+            )
         return Tap(spec.hidden_layers, hidden, layers, attention)
 
 

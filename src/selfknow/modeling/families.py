@@ -36,7 +36,8 @@ def class_for(config: Any) -> Any:
         transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     ):
         if type(config) in classes:
-            return wrapped(classes[type(config)])
+            found = classes[type(config)]  # loading an export may have registered its class
+            return wrapped(getattr(found, "stock_class", found))
     raise SelfKnowError(f"{name} is not a causal language model, so it writes no answers.")
 
 

@@ -22,6 +22,7 @@ from selfknow.modeling.tap import Attention, Tap
 
 _TOKENS, _PADDING = 6, 2
 _EXACT, _ROUNDED = 1e-4, 0.2  # relative errors: in float32 on a CPU, and anywhere else
+_ONE_ROUNDING = 0.02  # of one fused operation in 16 bits
 _KEYS_AND_VALUES = {"DynamicLayer", "DynamicSlidingWindowLayer", "DummyLayer"}
 # Such layers look causal on a few tokens, but hide keys from a longer text.
 _HIDES_KEYS = re.compile("chunk|sparse|compress|index|reference")
@@ -33,6 +34,7 @@ class Traits:
 
     Attributes:
         stream_axis: Where a layer gives several residual streams, the axis that lists them.
+        tapped: The layers whose attention can be watched at all.
         windows: The sliding window of each layer that has one.
         caches: Whether decoding from a cache is right. Otherwise each token rereads the text.
         batches: Whether that holds for a left-padded batch whose rows come and go.
@@ -41,6 +43,7 @@ class Traits:
 
     shape: BackboneShape
     stream_axis: int
+    tapped: frozenset[int]
     windows: dict[int, int]
     caches: bool
     batches: bool
@@ -124,7 +127,8 @@ class _Inspection:
         attention_layers = tuple(layer for layer in heads if heads[layer] == usual)
         shape = BackboneShape(states.shape[-1], len(decoder.layers), usual, attention_layers)
         stream_axis = 2 if states.shape[:2] == self.ids.shape else 0
-        return Traits(shape, stream_axis, windows, caches, batches, plain and caches)
+        tapped = frozenset(self.calls)
+        return Traits(shape, stream_axis, tapped, windows, caches, batches, plain and caches)
 
     def _decodes(self, padding: int, plain: bool) -> bool:
         """Whether a cached step is right. With `padding`, for a padded row that changes place."""
@@ -158,8 +162,10 @@ class _Inspection:
         assert weights is not None
         values = seen.v.float().repeat_interleave(seen.q.shape[1] // seen.v.shape[1], dim=1)
         expected = (weights @ values).transpose(1, 2)
+        eager = self.decoder.config._attn_implementation == "eager"  # which rounds the scores too
+        tolerance = self.tolerance if eager else min(self.tolerance, _ONE_ROUNDING)
         return seen.output.numel() == expected.numel() and not _differ(
-            seen.output.reshape(_TOKENS, -1), expected.reshape(_TOKENS, -1), self.tolerance
+            seen.output.reshape(_TOKENS, -1), expected.reshape(_TOKENS, -1), tolerance
         )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -69,7 +71,11 @@ def load_tokenizer(path: PathOrId = None, **kwargs: Any) -> Any:
             "tokenizer.save_pretrained."
         )
     try:
-        return AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
+        # A multimodal model may keep its template with its processor alone.
+        if not tokenizer.chat_template and (path := find_file(source, "chat_template.json", hub)):
+            tokenizer.chat_template = json.loads(Path(path).read_bytes())["chat_template"]
+        return tokenizer
     except (OSError, ValueError, KeyError) as error:
         raise SelfKnowError(f"Cannot read the tokenizer of {source}: {error!r}") from error
 

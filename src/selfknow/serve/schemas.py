@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import from_json
 
 from selfknow.answering.options import AnswerOptions, DecideOptions
+from selfknow.chat.conversation import message_text
 from selfknow.data.records import Record
 from selfknow.serve.errors import ApiError
 
@@ -71,7 +72,7 @@ class Message(Body):
                 raise ValueError(f"content of type {part.get('type')!r:.40} is not supported")
             if not isinstance(part.get("text"), str):
                 raise ValueError("a part of type 'text' must hold text")
-        return {**given, "content": "\n".join(part["text"] for part in parts)}
+        return {**given, "content": message_text(given)}
 
     def turn(self) -> dict[str, str]:
         """Open models' templates know the developer as the system."""

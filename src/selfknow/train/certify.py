@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,7 +27,7 @@ from selfknow.train.thresholds import (
     Choice,
     Tally,
     best_reachable,
-    choose_threshold,
+    choose_for_each,
     questions_needed,
 )
 
@@ -58,7 +58,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         warn_if_cut_off(records)
         labelling = describe_labelling(options, records)
         label(records, grader, options, work)
-        outcome = _search(records, left_out, options.max_error, options.confidence)
+        outcome = _search(records, left_out, options.max_error, options)
         if outcome["threshold"] is not None:
             counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
             runner.model.selfknow.certificate = Certificate(
@@ -81,7 +81,10 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
 
 
 def _search(
-    records: Sequence[Record], left_out: Mapping[str, int], max_error: float, confidence: float
+    records: Sequence[Record],
+    left_out: Mapping[str, int],
+    max_error: float,
+    options: CalibrateOptions,
 ) -> dict[str, Any]:
     graded = [record for record in records if record["correct"] is not None]
     usable = [record for record in graded if record["p_correct"] is not None]
@@ -102,22 +105,35 @@ def _search(
             "error": choice.wrong / choice.answered,
         }
 
-    tally = Tally.of([r["p_correct"] for r in usable], [r["correct"] for r in usable])
+    by_kind: dict[str, list[Record]] = defaultdict(list)
+    for record in usable:
+        by_kind[Conversation.of(record).kind].append(record)
+    tallies = {
+        kind: Tally.of([r["p_correct"] for r in rows], [r["correct"] for r in rows])
+        for kind, rows in by_kind.items()
+    }
+    goal = max_error, options.confidence, options.average
+    threshold, kinds = choose_for_each(tallies, *goal)
+    kinds = kinds or [max(by_kind, key=lambda kind: len(by_kind[kind]))]  # the one to advise on
+    usable = [record for kind in kinds for record in by_kind[kind]]
     outcome = {
         "max_error": max_error,
-        "confidence": confidence,
+        "confidence": options.confidence,
         "questions": len(usable),
         "accuracy": sum(record["correct"] for record in usable) / len(usable),
-        "tasks": dict(Counter(Conversation.of(r).kind for r in usable)),
+        "tasks": {kind: len(by_kind[kind]) for kind in kinds},
+        "other_tasks": {kind: len(rows) for kind, rows in by_kind.items() if kind not in kinds},
         "left_out": left_out,
     }
-    if choice := choose_threshold(tally, max_error, confidence):
-        return describe(choice) | outcome
-    best = best_reachable(tally, max_error, confidence)
+    if threshold is not None:
+        right = [record["correct"] for record in usable if record["p_correct"] >= threshold]
+        return describe(Choice(threshold, len(right), len(right) - sum(right))) | outcome
+    best = best_reachable(tallies[kinds[0]], *goal)
     return outcome | {
         "threshold": None,
+        "passes_on_average": choose_for_each(tallies, *goal[:2], average=True)[0] is not None,
         "best_reachable": best and {"max_error": best[0], **describe(best[1])},
-        "questions_needed": questions_needed(tally, max_error, confidence),
+        "questions_needed": questions_needed(tallies[kinds[0]], *goal),
     }
 
 
@@ -128,8 +144,7 @@ def format_outcome(outcome: Mapping[str, Any]) -> str:
 
 
 def _guarantee(outcome: Mapping[str, Any]) -> list[str]:
-    tasks = outcome["tasks"]
-    mix = " and ".join(f"{count:,} {task}" for task, count in tasks.items())
+    tasks, others = outcome["tasks"], outcome["other_tasks"]
     return [
         f"Certified threshold {outcome['threshold']:g}: with {percent(outcome['confidence'])} "
         f"confidence, at most {percent(outcome['max_error'])} of the answers given are wrong. "
@@ -138,10 +153,15 @@ def _guarantee(outcome: Mapping[str, Any]) -> list[str]:
         f"{outcome['wrong']:,} of them wrongly ({outcome['error']:.1%}). Answering all of them, "
         f"the error is {1 - outcome['accuracy']:.1%}.",
         describe_left_out(outcome["left_out"]),
-        f"The guarantee is for new questions that resemble these {mix} questions"
-        + (", in that mix, and not for each task alone." if len(tasks) > 1 else "."),
+        f"The guarantee is for new questions that resemble these {_counted(tasks)} questions"
+        + (", for each task apart." if len(tasks) > 1 else "."),
+        f"Not certified, being too few or too often wrong: {_counted(others)}." if others else "",
         f"Wrote {outcome['out']}.",
     ]
+
+
+def _counted(tasks: Mapping[str, int]) -> str:
+    return " and ".join(f"{count:,} {task}" for task, count in tasks.items())
 
 
 def _refusal(outcome: Mapping[str, Any]) -> list[str]:
@@ -151,6 +171,13 @@ def _refusal(outcome: Mapping[str, Any]) -> list[str]:
         f"No threshold can be certified for an error of {asked} with "
         f"{percent(outcome['confidence'])} confidence, on {outcome['questions']:,} questions of "
         f"which {outcome['accuracy']:.1%} were answered right. Nothing was written.",
+        "--average would certify it, with a threshold that needs questions as easy as these."
+        if outcome["passes_on_average"]
+        else "",
+        f"Those are the {_counted(outcome['tasks'])} questions. Each task is certified apart, and "
+        "calibrating on one alone takes fewer."
+        if outcome["other_tasks"]
+        else "",
         describe_left_out(outcome["left_out"]),
         f"The best reachable error is {percent(best['max_error'])} (--max-error "
         f"{best['max_error']:g}), which answers {best['share_answered']:.1%} of the questions."

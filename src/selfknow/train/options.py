@@ -44,4 +44,8 @@ class CalibrateOptions(GenerateOptions):
     max_error: float | None = option(
         "the error to certify among the questions that are answered", least=0, most=1
     )
+    average: bool = option(
+        "allow a threshold under 1 - max-error, which answers more but relies on easy questions",
+        False,
+    )
     confidence: float = option("how sure the certificate is", 0.95, least=0.5, most=0.9999)

@@ -18,6 +18,7 @@ Nothing assumes that the scores are calibrated, or that the error falls as the t
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +51,9 @@ class Tally:
 
         return cls(len(p), reaching(p), reaching(p[~right]))
 
+    def at(self, place: int) -> Choice:
+        return Choice(float(THRESHOLDS[place]), int(self.answered[place]), int(self.wrong[place]))
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -60,32 +64,62 @@ class Choice:
     wrong: int
 
 
-def choose_threshold(tally: Tally, max_error: float, confidence: float) -> Choice | None:
+def choose_threshold(
+    tally: Tally, max_error: float, confidence: float, average: bool = False
+) -> Choice | None:
     """The lowest threshold that passes, which answers the most; None if none does."""
-    right = tally.answered - tally.wrong
+    passed = passing(tally, max_error, confidence, average)
+    return tally.at(max(passed)) if passed else None
+
+
+def passing(tally: Tally, max_error: float, confidence: float, average: bool) -> set[int]:
+    """The places in `THRESHOLDS` that pass. Only for an `average` may they lie under 1 - E.
+
+    Such a one lets doubtful answers through, and needs easy questions to make up for them.
+    """
+    right, floor = tally.answered - tally.wrong, 0 if average else round(1 - max_error, 10)
     tails = np.where(right > 0, betainc(right.clip(min=1e-9), tally.wrong + 1, 1 - max_error), 1)
-    alphas = (1 - confidence) * _shares(max_error, tally.questions)
-    lowest, alpha = None, 0.0
-    for i, (tail, own) in enumerate(zip(tails.tolist(), alphas.tolist(), strict=True)):
-        alpha += own
-        if tail <= alpha:
-            lowest = i
+    alphas = (1 - confidence) * _shares(max_error, tally.questions, floor)
+    passed, alpha = set(), 0.0
+    for i in np.flatnonzero(floor <= THRESHOLDS).tolist():
+        alpha += alphas[i]
+        if tails[i] <= alpha:
+            passed.add(i)
         else:
             alpha = 0.0
-    if lowest is None:
-        return None
-    return Choice(float(THRESHOLDS[lowest]), int(tally.answered[lowest]), int(tally.wrong[lowest]))
+    return passed
 
 
-def best_reachable(tally: Tally, above: float, confidence: float) -> tuple[float, Choice] | None:
+def choose_for_each(
+    tallies: Mapping[str, Tally], max_error: float, confidence: float, average: bool
+) -> tuple[float | None, list[str]]:
+    """The lowest threshold that passes for each kind of question apart, and the kinds it covers.
+
+    They share alpha, so that their guarantees hold at once, and for any mix. Too few questions to
+    pass even unerringly take no share. Where no threshold suits all, the larger kinds come first.
+    """
+    kinds = [k for k, t in tallies.items() if (1 - max_error) ** t.questions <= 1 - confidence]
+    common, covered = set(range(len(THRESHOLDS))), []
+    for kind in sorted(kinds, key=lambda kind: -tallies[kind].questions):
+        passed = passing(tallies[kind], max_error, 1 - (1 - confidence) / len(kinds), average)
+        if common & passed:
+            common, covered = common & passed, [*covered, kind]
+    return float(THRESHOLDS[max(common)]) if covered else None, covered
+
+
+def best_reachable(
+    tally: Tally, above: float, confidence: float, average: bool = False
+) -> tuple[float, Choice] | None:
     """The smallest round error past `above` that these questions certify, and how."""
     for error in _ERRORS[above < _ERRORS].tolist():
-        if choice := choose_threshold(tally, error, confidence):
+        if choice := choose_threshold(tally, error, confidence, average):
             return error, choice
     return None
 
 
-def questions_needed(tally: Tally, max_error: float, confidence: float) -> int | None:
+def questions_needed(
+    tally: Tally, max_error: float, confidence: float, average: bool = False
+) -> int | None:
     """About how many questions would certify `max_error`, if they were answered as these were.
 
     None if no number within reason would. A handful of lucky answers at the top forecasts nothing.
@@ -95,14 +129,14 @@ def questions_needed(tally: Tally, max_error: float, confidence: float) -> int |
     growth = 1.1
     while growth < _MOST_GROWTH:
         grown = Tally(tally.questions * growth, tally.answered * growth, wrong * growth)
-        if choose_threshold(grown, max_error, confidence):
+        if choose_threshold(grown, max_error, confidence, average):
             unit = 10 ** max(0, int(math.log10(grown.questions)) - 1)
             return math.ceil(grown.questions / unit) * unit
         growth *= 1.1
     return None
 
 
-def _shares(max_error: float, questions: float) -> Floats:
+def _shares(max_error: float, questions: float, floor: float) -> Floats:
     """Each threshold's share of alpha. They decide power and never validity.
 
     Most goes to three starts, each of which keeps its alpha for as long as it passes. The rest is
@@ -111,7 +145,7 @@ def _shares(max_error: float, questions: float) -> Floats:
     # With calibrated scores, a test has most power here: the error is well under E on many rows.
     usual = 1 - 0.75 * max_error
     # A pass takes over 3 / E answers. If questions are few, only a lower threshold has as many.
-    populous = min(usual, 1 - 5 / (max_error * max(questions, 1)))
+    populous = min(usual, max(floor, 1 - 5 / (max_error * max(questions, 1))))
     overconfident = 1 - 0.2 * max_error
     shares = np.full(len(THRESHOLDS), 0.1 / len(THRESHOLDS))
     for start, share in ((overconfident, 0.15), (usual, 0.45), (populous, 0.3)):
