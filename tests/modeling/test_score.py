@@ -49,6 +49,26 @@ def test_the_last_assistant_turn_is_found_and_its_closing_is_ignored(checkpoint)
     assert not torch.allclose(model.score(*padded([(ids, len(prompt) - 9)], "right")), expected)
 
 
+def test_a_template_that_opens_with_the_end_token_and_marks_turns_with_text(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(["?\n"])  # as in OLMo-2, a question's end merges with the next mark
+    tokenizer.chat_template = (
+        "{{ eos_token }}{% for m in messages %}[{{ m.role }}]\n{{ m.content }}"
+        "{{ eos_token if m.role == 'assistant' else '\n' }}{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]\n{% endif %}"
+    )
+    tokenizer.save_pretrained(tiny.save_backbone(tmp_path / "base", vocab_size=len(tokenizer)))
+    head = selfknow.fit(model=tmp_path / "base", data=tiny.graded_records(), out=tmp_path / "head")
+    sk, questions = selfknow.load(head), ["Who?", "Which planet painted it"]
+    expected = pytest.approx(sk.score(questions, ["Green."] * 2), abs=1e-5)
+    texts = [sk.model.build_prompt(tokenizer, question) + "Green." for question in questions]
+    assert sk.model.score(tokenizer(texts).input_ids).tolist() == expected
+    for pad in (tokenizer.pad_token, tokenizer.eos_token):
+        tokenizer.pad_token = pad
+        ids = tokenizer(texts, padding=True, padding_side="left").input_ids
+        assert sk.model.score(ids).tolist() == expected
+
+
 def test_tokens_come_in_any_usual_form(checkpoint):
     model, tokenizer = selfknow.load_model(checkpoint), tiny.tokenizer()
     prompts = [model.build_prompt(tokenizer, question) for question in ("Who?", "Which planet?")]

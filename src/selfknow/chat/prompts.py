@@ -262,15 +262,19 @@ def template_marks(tokenizer: Any, tasks: Sequence[TaskSettings]) -> TurnMarks:
     def ids(text: str) -> list[int]:
         return tokenizer.encode(text, add_special_tokens=False)
 
+    def common_end(*texts: str) -> list[int]:
+        backwards = [ids(text)[::-1] for text in texts]
+        return backwards[0][: common_length(backwards)][::-1]
+
     plain = TaskSettings()
     text = plain.render(tokenizer, chat)
     openings = text.partition(first)[0], text.partition(reply)[2].partition(second)[0]
-    # A closing newline could merge with whitespace at the start of the user's text.
-    backwards = [ids(opening.rstrip())[::-1] for opening in openings]
     leads = {task.render(tokenizer, chat).partition(second)[2] for task in (plain, *tasks)}
     return TurnMarks(
-        user=backwards[0][: common_length(backwards)][::-1],
-        assistant=sorted(ids(lead) for lead in leads),
+        # Where a mark is plain text, its edge can merge with the user's text into one token.
+        user=common_end(*(opening.rstrip() for opening in openings)),
+        assistant=sorted(common_end(*(edge + lead for edge in ("", *"?. \nx"))) for lead in leads),
         closing=ids(plain.render(tokenizer, chat[:2], ask=False).partition(reply)[2]),
         end=ends,
+        start=[token for token in ids(text)[:1] if token in tokenizer.all_special_ids],
     )

@@ -15,12 +15,14 @@ class TurnMarks:
         assistant: The ways in which the template leads from a user's message to the response.
         closing: What follows the assistant's last message.
         end: The tokens that stop generation.
+        start: The special token with which every prompt opens, if there is one.
     """
 
     user: list[int] = field(default_factory=list)
     assistant: list[list[int]] = field(default_factory=list)
     closing: list[int] = field(default_factory=list)
     end: list[int] = field(default_factory=list)
+    start: list[int] = field(default_factory=list)
 
     def response_start(self, ids: list[int]) -> int | None:
         """Where the last assistant turn's content begins, if the marks show it."""

@@ -26,7 +26,8 @@ class SpecialTokens:
             {id_ for config in configs if (id_ := getattr(config, name, None)) is not None}
             for name in ("pad_token_id", "bos_token_id")
         )
-        return cls(pad, bos, model.end_tokens(), model.selfknow.turns)
+        marks = model.selfknow.turns  # OLMo-2 opens with its end token, and its config has no BOS
+        return cls(pad, bos | set(marks.start), model.end_tokens(), marks)
 
     def own_tokens(self, ids: list[int], mask: list[int] | None) -> list[int]:
         """1 on each token that the row would have alone."""

@@ -99,7 +99,8 @@ def choose_for_each(
     pass even unerringly take no share. Where no threshold suits all, the larger kinds come first.
     """
     kinds = [k for k, t in tallies.items() if (1 - max_error) ** t.questions <= 1 - confidence]
-    common, covered = set(range(len(THRESHOLDS))), []
+    common = set(range(len(THRESHOLDS)))
+    covered: list[str] = []
     for kind in sorted(kinds, key=lambda kind: -tallies[kind].questions):
         passed = passing(tallies[kind], max_error, 1 - (1 - confidence) / len(kinds), average)
         if common & passed:
