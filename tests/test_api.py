@@ -35,7 +35,7 @@ url: int = selfknow.push(out="me/head")  # assignment
 
 def test_a_type_checker_finds_a_programs_mistakes_and_none_in_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MYPYPATH", str(Path(selfknow.__file__).parents[1]))
+    monkeypatch.setenv("MYPYPATH", str(ROOT / "src"))
     Path("program.py").write_text(PROGRAM)
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for i, text in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)):

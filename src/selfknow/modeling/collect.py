@@ -18,7 +18,7 @@ from selfknow.modeling.tap import Attention, Tap
 from selfknow.modeling.texts import Text
 
 # Logits held at once. Each chunk reads the whole output matrix, so chunks must not be tiny.
-_LOGITS_PER_CHUNK = {"cpu": 1 << 26}
+_LOGITS_PER_CHUNK = {"cpu": 1 << 27}
 _LOGITS_PER_CHUNK_ELSEWHERE = 1 << 28
 
 
