@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 import selfknow
 from selfknow import SelfKnowError
+from selfknow.modeling import tap
 from selfknow.modeling.decoder import Decoder
 
 families = pytest.mark.parametrize("family", tiny.OTHER_FAMILIES)
@@ -150,3 +151,10 @@ def test_logits_that_are_not_the_models_own_are_refused(backbone_of, monkeypatch
     monkeypatch.setattr(Decoder, "logits", lambda self, hidden: self.model.lm_head(hidden))
     with pytest.raises(SelfKnowError, match="its logits do not follow"):
         selfknow.load_model(backbone_of("granite"))
+
+
+def test_attention_that_cannot_be_tapped_is_named(checkpoint, monkeypatch):
+    """As for Falcon, when a head is taken to an older transformers."""
+    monkeypatch.setattr(tap, "_ProxyConfig", lambda config, layer: config)
+    with pytest.raises(SelfKnowError, match=r"attention of layers \[2, 3\]"):
+        selfknow.load(checkpoint).score("Who?", "Red.")
