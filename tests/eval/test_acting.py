@@ -80,6 +80,14 @@ def test_each_source_and_kind_is_reported_apart(certified, tmp_path):
     assert "Task open-book trivia: 20" in format_summary(summary)
 
 
+def test_a_users_own_certified_column_is_kept_and_an_earlier_runs_is_not(checkpoint, tmp_path):
+    ours = RECORDS[0] | {"decision": "answer", "certified": True}
+    data = [ours, *(row | {"certified": True} for row in RECORDS[1:])]
+    selfknow.evaluate(model=checkpoint, data=data, out=tmp_path / "out")
+    first, *others = tiny.read_jsonl(tmp_path / "out/scored.jsonl")
+    assert "certified" not in first and all(row["certified"] for row in others)
+
+
 def test_the_curve_escalates_the_lowest_first_and_ties_at_random():
     records = [{"correct": label} for label in (False, True, False, True, None, True)]
     scores, stronger = [0.1, 0.5, 0.5, 0.9, 0.2, 0.3], [1, 1, 1, 0.5, 1, None]

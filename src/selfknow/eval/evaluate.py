@@ -148,7 +148,7 @@ def _files(
             columns[f"probability_{method.name}"] = method.probabilities
     columns |= acts
     scored = [
-        {name: value for name, value in record.items() if not _is_result(name, value)}
+        {name: value for name, value in record.items() if not _is_result(name, record)}
         | {name: values[i] for name, values in columns.items()}
         for i, record in enumerate(records)
     ]
@@ -156,12 +156,10 @@ def _files(
     return result_files(summary, scored, render_report(records, methods, summary, title=title))
 
 
-def _is_result(column: Any, value: Any) -> bool:
+def _is_result(column: Any, record: Record) -> bool:
     """Whether an evaluation writes this column, so that one in the input is from an earlier run."""
-    if column == "decision":  # a common name, so the values tell whose it is
-        return value in ("answer", "abstain", None)
-    if column == "certified":
-        return isinstance(value, bool)
+    if column in ("decision", "certified"):  # common names, so the decision tells whose they are
+        return record.get("decision", "") in ("answer", "abstain", None)
     kind, _, method = str(column).partition("_")
     ours = method in LABELS or method.startswith(OTHER_HEAD)
     return column == "p_correct" or (kind in ("score", "probability") and ours)
