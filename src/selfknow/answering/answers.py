@@ -24,7 +24,7 @@ class Answer:
             model was not trained by `fok` to decide for itself.
         certified: Whether the checkpoint's error guarantee covers this call.
         caveat: Why it does not, in a sentence; otherwise None.
-        reason: Such a model's explanation, if it declines. `text` is then the same.
+        reason: Why a model that `fok` trained declines, if it does. `text` is then the same.
         sentences: From a model that `rlmf` trained, each sentence with the confidence that it
             states. There are none if its output is malformed.
         finish_reason: "stop"; "length" if the token budget cut it off; "hopeless" if `stop_below`

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import from_json
 
 from selfknow.answering.options import AnswerOptions, DecideOptions
-from selfknow.chat.conversation import message_text
+from selfknow.chat.conversation import message_text, read_messages
 from selfknow.data.records import Record
 from selfknow.serve.errors import ApiError
 
@@ -74,13 +74,6 @@ class Message(Body):
                 raise ValueError("a part of type 'text' must hold text")
         return {**given, "content": message_text(given)}
 
-    def turn(self) -> dict[str, str]:
-        """Open models' templates know the developer as the system."""
-        return {
-            "role": "system" if self.role == "developer" else self.role,
-            "content": self.content,
-        }
-
 
 class QuestionFields(Body):
     task: str | None = None
@@ -121,7 +114,7 @@ class ChatRequest(QuestionFields):
         return self
 
     def record(self) -> Record:
-        turns = [message.turn() for message in self.messages]
+        turns = read_messages(self.messages)
         return {"messages": turns, **self.asked()}
 
     def options(self, defaults: DecideOptions) -> AnswerOptions:
@@ -165,7 +158,7 @@ class ScoreRequest(QuestionFields):
         record: Record = {"response": self.response, **self.asked()}
         if self.messages is None:
             return {"question": self.question, **record}
-        return {"messages": [message.turn() for message in self.messages], **record}
+        return {"messages": read_messages(self.messages), **record}
 
 
 class ScoreBatch(Body):
