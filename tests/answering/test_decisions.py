@@ -109,3 +109,11 @@ def test_the_certificate_is_stored_optional_and_tied_to_the_head(parts):
         SelfKnowConfig.from_dict(stored, "here")
     del stored["certificate"]
     assert SelfKnowConfig.from_dict(stored, "here").certificate is None
+
+
+def test_a_conversation_has_room_to_answer_unless_the_caller_sets_a_budget(checkpoint):
+    sk = selfknow.load(checkpoint)
+    chat = [{"role": "system", "content": "Be kind."}, USER]
+    bare, roomy = sk.ask(QUESTION), sk.ask(chat)
+    assert bare.finish_reason == "length" and len(roomy.text) > 4 * len(bare.text)
+    assert len(sk.ask(chat, max_new_tokens=8).text) < len(roomy.text) / 4

@@ -87,3 +87,10 @@ class GenerateOptions(EngineOptions, ScoreOptions, GradeOptions):
         1,
         least=1,
     )
+    vary: float = option(
+        "the share of plain questions that are put as applications do: under other system "
+        "prompts, after other turns, or with the wrong passage",
+        0.0,
+        least=0,
+        most=1,
+    )

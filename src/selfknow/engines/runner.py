@@ -38,6 +38,7 @@ from selfknow.modeling.wrapper import SelfKnowMixin
 
 T = TypeVar("T")
 SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
+CONVERSATION_TOKENS = 512
 _BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
 _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transformers_version"}
 
@@ -71,6 +72,9 @@ class Runner:
         tasks: Prompts and decoding to use in place of the checkpoint's.
         engine: Writes the responses; by default, `model` does.
         engine_name: The model's name on the server, if `engine` is one.
+
+    Attributes:
+        conversation_tokens: The least budget for a reply in a conversation.
     """
 
     def __init__(
@@ -88,6 +92,7 @@ class Runner:
         self.tasks = dict(tasks or {})
         self.engine = engine or LocalEngine(model, tokenizer)
         self.engine_name, self.batch_size, self.seed = engine_name, batch_size, seed
+        self.conversation_tokens = CONVERSATION_TOKENS
 
     @property
     def decoder(self) -> Decoder:
@@ -120,11 +125,19 @@ class Runner:
             self.tasks[task] = self.model.task_settings(self.tokenizer, task)
         return self.tasks[task]
 
+    def settings_for(self, record: Record) -> TaskSettings:
+        """A task's budget is for its own prompt, which keeps replies short. A chat needs more."""
+        settings = self.settings(record["task"])
+        if len(record.get("messages") or ()) > 1:
+            budget = max(settings.max_new_tokens, self.conversation_tokens)
+            return replace(settings, max_new_tokens=budget)
+        return settings
+
     def row(self, record: Record) -> Row:
         """Fill in the record's `task` and `prompt`, and check that it fits the context."""
         default = None if record.get("choices") else self.model.selfknow.default_task
         record["task"] = task_of(record, default)
-        settings = self.settings(record["task"])
+        settings = self.settings_for(record)
         if record.get("prompt"):
             messages, prompt = None, stored_prompt(self.tokenizer, record)
             if (

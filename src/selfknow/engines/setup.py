@@ -74,6 +74,8 @@ def override_tasks(runner: Runner, options: PromptOptions) -> None:
     recipe = options.tasks or {}
     for task in recipe.keys() - set(TASKS):
         raise SelfKnowError(f"tasks names the unknown task {task!r}: use {', '.join(TASKS)}.")
+    if options.max_new_tokens is not None:
+        runner.conversation_tokens = 0
     for task in TASKS:
         settings = runner.settings(task)
         try:

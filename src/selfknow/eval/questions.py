@@ -8,6 +8,7 @@ from typing import Any
 
 from selfknow.answering.options import GenerateOptions
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
+from selfknow.data.variations import vary
 from selfknow.engines.resumable import with_samples
 from selfknow.errors import SelfKnowError
 from selfknow.eval.options import FineTuneOptions, HeldOutOptions
@@ -22,7 +23,7 @@ def read_gradable(options: GenerateOptions, *, spooled: bool = False) -> list[Re
     """The rows of --data for a head, with a copy of each unanswered one for each sample."""
     records = read_data(options, spooled=spooled, sourced=True)
     check_gradable(records, options)
-    return with_samples(records, options.samples)
+    return vary(with_samples(records, options.samples), options.vary, options.seed, options.samples)
 
 
 def read_set(

@@ -64,7 +64,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
             runner.model.selfknow.certificate = Certificate(
                 **{key: outcome[key] for key in counts},
                 tasks={
-                    Conversation.of(r).kind: runner.settings(r["task"])
+                    Conversation.of(r).kind: runner.settings_for(r)
                     for r in records
                     if Conversation.of(r).kind in outcome["tasks"]
                 },

@@ -39,7 +39,7 @@ def choose_rows(
     left_out = dict.fromkeys(REASONS, 0)
     by_question: dict[str, list[int]] = defaultdict(list)
     for i, row in enumerate(rows):
-        settings = runner.settings(row.record["task"])
+        settings = runner.settings_for(row.record)
         if question_mark(row.record) in runner.model.selfknow.trained_on:
             left_out["trained_on"] += 1
         elif not prompts_as(runner, row, settings):
