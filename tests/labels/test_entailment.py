@@ -6,6 +6,7 @@ import torch
 from tokenizers.processors import TemplateProcessing
 from transformers import BartConfig, BartForSequenceClassification
 
+import selfknow
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.journal import Journal
 from selfknow.labels.agreement import Case, Claim, Question, clusters, equivalent
@@ -99,3 +100,30 @@ def test_a_pair_past_the_context_voids_only_its_question(bart, caplog):
 def test_another_kind_of_model_is_refused(backbone):
     with pytest.raises(SelfKnowError, match="not an entailment model"):
         Entailment(str(backbone))
+
+
+def test_only_close_answers_that_the_rules_reject_are_settled(bart, monkeypatch, tmp_path):
+    seen = []
+
+    def classify(self, pairs):
+        seen.extend(pairs)
+        return [("spongy" in premise, 1.0) for premise, _ in pairs]
+
+    monkeypatch.setattr(Entailment, "_classify", classify)
+    row = {"question": "Which French sweet is it?", "answers": ["Bun", "French almond cake"]}
+    responses = ["A spongy almond dessert", "Almond milk", "A spongy French tart", "A bun"]
+    data = [row | {"response": text} for text in responses]
+    data += [data[0] | {"correct": False}, data[0] | {"answerable": False}]
+    graded = selfknow.grade(data=data, settle=bart, out=tmp_path / "graded.jsonl")
+    assert [record["correct"] for record in graded] == [True, False, False, True, False, False]
+    hypothesis = "The answer is French almond cake."
+    assert seen == [(f"{row['question']} {text}", hypothesis) for text in responses[:2]]
+    assert "for close answers" in next(tmp_path.glob("*.run.json")).read_text()
+
+
+def test_settling_needs_an_entailment_model_and_the_built_in_rules(bart, backbone):
+    data = tiny.graded_records(2)
+    with pytest.raises(SelfKnowError, match="not an entailment model"):
+        selfknow.grade(data=data, settle=str(backbone))
+    with pytest.raises(SelfKnowError, match="built-in rules"):
+        selfknow.grade(data=data, settle=bart, grader=tiny.coin_grader)

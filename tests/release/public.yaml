@@ -54,18 +54,18 @@ selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, cho
   thinking, threshold, top_k, top_p, --config, --help, --json, question]
 selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, data,
   device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
-  judge_endpoint, limit, max_new_tokens, model, out, regrade=False, revision, samples=1, seed=0, system_prompt,
-  task trivia math choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, work_dir, --config,
-  --help]
+  judge_endpoint, limit, max_new_tokens, model, out, regrade=False, revision, samples=1, seed=0, settle,
+  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, work_dir,
+  --config, --help]
 selfknow grade: [columns, concurrency=16, data, encoding, grader, judge, judge_endpoint, limit, out,
-  regrade=False, seed=0, task trivia math choice, work_dir, --config, --help]
+  regrade=False, seed=0, settle, task trivia math choice, work_dir, --config, --help]
 selfknow train: [answer_tokens, attn_implementation, batch_size=64, cache=head head all none, calibration_share=0.15,
   columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
   endpoint, endpoint_model, epochs, gold_share=0.0, grader, gradient_accumulation_steps=1, head=selfknow
     selfknow gnosis gnosis-hidden, head_settings, judge, judge_endpoint, learning_rate, limit, max_new_tokens,
   model, out, rebalance=none none downsample upsample, regrade=False, revision, round_head=False,
-  samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k,
-  top_p, train_batch_size, vary=0.0, work_dir, --config, --help]
+  samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
+  top_k, top_p, train_batch_size, vary=0.0, work_dir, --config, --help]
 selfknow score: [attn_implementation, batch_size=64, columns, data, device, dtype auto float32 bfloat16
     float16, encoding, limit, model, out, revision, seed=0, task trivia math choice, work_dir, --config,
   --help]
@@ -73,13 +73,13 @@ selfknow evaluate: [answer_tokens, attn_implementation, baseline_samples=10, bas
   columns, concurrency=16, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint,
   endpoint_model, escalation_data, fit_data, grader, judge, judge_baseline, judge_baseline_endpoint,
   judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli, out, regrade=False,
-  revision, reward_model, samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature,
-  thinking, top_k, top_p, vary=0.0, work_dir, --config, --help]
+  revision, reward_model, samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks,
+  temperature, thinking, top_k, top_p, vary=0.0, work_dir, --config, --help]
 selfknow calibrate: [answer_tokens, attn_implementation, average=False, batch_size=64, columns, concurrency=16,
   confidence=0.95, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model,
   grader, judge, judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision,
-  samples=1, seed=0, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k,
-  top_p, vary=0.0, work_dir, --config, --help]
+  samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
+  top_k, top_p, vary=0.0, work_dir, --config, --help]
 selfknow serve: [api_key, attn_implementation, batch_size=64, device, dtype auto float32 bfloat16
     float16, escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256, model, port=8000, revision,
   stop_below, threshold, --config, --help]

@@ -15,7 +15,7 @@ from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.texts import Text
 from selfknow.train import correctness
 from selfknow.train.examples import Examples
-from selfknow.train.foils import gold_and_foils
+from selfknow.train.foils import gold_and_foils, gold_and_near_misses
 
 
 def asked(question, answers, **more):
@@ -53,6 +53,18 @@ def test_a_multiple_choice_foil_is_another_option():
     assert len(pairs) >= 25
     assert all("B" in gold["response"] or "Iron" in gold["response"] for gold, _ in pairs)
     assert not any("B" in foil["response"] or "Iron" in foil["response"] for _, foil in pairs)
+
+
+def test_each_near_miss_is_paired_with_the_gold_in_the_same_words():
+    misses = ["Milan", "Turin", "Rome, Italy"]  # the last is no miss
+    record = asked("Capital of Italy?", ["Rome"], near_misses=misses, statement="{It} is {}.")
+    pairs = gold_and_near_misses(record)
+    assert [(gold["correct"], miss["correct"]) for gold, miss in pairs] == [(True, False)] * 2
+    for (gold, miss), city in zip(pairs, misses, strict=False):
+        assert miss["response"] == gold["response"].replace("Rome", city)
+    assert sum(gold["response"] == "{It} is Rome." for gold, _ in pairs) == 1
+    assert len(gold_and_near_misses(record | {"near_misses": "Milan"})) == 1
+    assert gold_and_near_misses(record | {"answers": []}) == []
 
 
 def test_a_prefix_cut_from_signals_equals_the_signals_of_the_prefix(backbone):

@@ -37,6 +37,7 @@ class FineTuneOptions(PromptOptions, ScoreOptions, GradeOptions):
     """What the commands that train adapters share."""
 
     regrade: bool = field(default=False, init=False)
+    settle: None = field(default=None, init=False)
     answer_tokens: None = field(default=None, init=False)
     max_steps: int | None = option("stop each training after this many steps", least=1)
     max_length: int | None = option("the most tokens in a training example", least=2)

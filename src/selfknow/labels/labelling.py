@@ -1,4 +1,4 @@
-"""Read and grade a command's records. Nothing here loads a model, unless a judge is asked for."""
+"""Read and grade a command's records. Nothing here loads a model, unless one is asked for."""
 
 import logging
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from selfknow.jobs.options import DataOptions
 from selfknow.jobs.run_file import GIVEN_LABELS, read_run
 from selfknow.labels.options import GradeOptions
 from selfknow.labels.rules import Grader, grade_records, is_gradable, resolve_grader
+from selfknow.labels.settling import settle
 
 log = logging.getLogger("selfknow")
 _JUDGED = [name for name in FIELDS if name not in ("id", "sample", "correct", "p_correct")]
@@ -45,6 +46,12 @@ def open_grader(options: GradeOptions) -> Grader | None:
     """The grader that replaces the built-in ones, if any. Call it before long work starts."""
     if options.grader is not None and options.judge is not None:
         raise SelfKnowError("Give --grader or --judge, not both.")
+    if options.settle is not None:
+        if options.grader is not None or options.judge is not None:
+            raise SelfKnowError("--settle is for the built-in rules, not for --grader or --judge.")
+        from selfknow.labels.entailment import entailment_label
+
+        entailment_label(options.settle)
     if options.judge is not None:
         from selfknow.engines.auxiliary import open_auxiliary
         from selfknow.labels.judge import Judge
@@ -76,19 +83,31 @@ def check_gradable(records: Sequence[Record], options: GradeOptions) -> None:
 def label(
     records: Sequence[Record], grader: Grader | None, options: GradeOptions, work: Path
 ) -> None:
-    """Set `correct` in place, on every process. A judge's verdicts are kept in `work`."""
+    """Set `correct` in place, on every process. A model's verdicts are kept in `work`."""
 
     def labels() -> list[bool | None]:
         chosen = grader
         if grader is not None and options.judge is not None:
             version = auxiliary_version(options.judge, options.judge_endpoint, work)
             chosen = _Remembered(grader, Journal(work, f"verdicts-{version[:12]}"))
+        fresh = [record for record in records if options.regrade or record.get("correct") is None]
         summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
         log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)
+        if options.settle is not None:
+            _settle(fresh, options.settle, options, work)
         return [record["correct"] for record in records]
 
     for record, correct in zip(records, processes.on_first(labels), strict=True):
         record["correct"] = correct
+
+
+def _settle(records: Sequence[Record], name: str, options: GradeOptions, work: Path) -> None:
+    from selfknow.labels.entailment import Entailment
+
+    memory = Journal(work, f"entailment-{auxiliary_version(name, None, work)[:12]}")
+    entailment = Entailment(name, getattr(options, "device", None), memory)
+    right = settle(records, entailment, options.task)
+    log.info("%s found %d of the wrong answers right.", name, right)
 
 
 def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict[str, str]:
@@ -103,6 +122,8 @@ def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict
 def describe_grader(options: GradeOptions) -> str:
     if options.judge:
         return f"the judge {source_name(options.judge)}"
+    if options.settle:
+        return f"built-in with {source_name(options.settle)} for close answers"
     if callable(options.grader):
         return getattr(options.grader, "__qualname__", type(options.grader).__name__)
     return Path(options.grader).name if options.grader else "built-in"

@@ -17,6 +17,9 @@ class GradeOptions(ClientOptions, DataOptions):
     judge_endpoint: str | None = option(
         "the OpenAI-compatible server that runs the judge (default: load it here)"
     )
+    settle: str | None = option(
+        "an entailment model, which settles the answers that the rules reject but that come close"
+    )
     regrade: bool = option("replace the labels that rows bring", False)
 
 

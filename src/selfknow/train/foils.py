@@ -34,7 +34,7 @@ _COPIED = ("id", "task", "question", "messages", "context", "choices", "answers"
 def add_foils(
     examples: Examples, indices: Sequence[int], share: float, seed: int, work: Path
 ) -> list[int]:
-    """Add a gold answer and a foil for `share` of the questions."""
+    """Add a gold answer and a foil for `share` of the questions, and for every near miss."""
     if not share:
         return []
     runner = examples.runner
@@ -44,9 +44,11 @@ def add_foils(
     )
     spec = probe_spec(runner.decoder.shape)
     states = examples.map(lambda s: probe_features(s.select(spec)), firsts, "Finding foils")
-    pairs = gold_and_foils([examples.rows[i].record for i in firsts], states, seed)
+    records = [examples.rows[i].record for i in firsts]
+    pairs = gold_and_foils(records, states, seed)
     pairs = Random(seed).sample(pairs, round(share * len(pairs)))
-    log.info("Adding a gold and a wrong answer to %d questions.", len(pairs))
+    pairs += [pair for record in records for pair in gold_and_near_misses(record, seed)]
+    log.info("Adding %d pairs of a gold and a wrong answer.", len(pairs))
     rows = runner.rows([record for pair in pairs for record in pair])
     if examples.cache is not None:
         run_job(runner, rows, work, examples.cache, "Reading gold and wrong answers")
@@ -79,11 +81,27 @@ def gold_and_foils(
             nearest = (directions @ directions[i]).topk(min(_NEIGHBOURS, len(records))).indices
             alike = (j for j in nearest.tolist() if not records[j].get("choices"))
             gold, options = golds[i], (golds[j] for j in alike if golds[j])
-        right = _answered(record, wording.format(gold))
-        wrongs = (_answered(record, wording.format(option)) for option in options)
+        right = _answered(record, wording, gold)
+        wrongs = (_answered(record, wording, option) for option in options)
         foil = next((wrong for wrong in wrongs if wrong["correct"] is False), None)
         if gold and right["correct"] and foil:
             pairs.append((right, foil))
+    return pairs
+
+
+def gold_and_near_misses(record: Record, seed: int = 0) -> list[tuple[Record, Record]]:
+    """A right and a wrong record for each of the record's `near_misses`.
+
+    One pair in two is worded as its `statement`, a sentence with "{}" in the answer's place.
+    """
+    misses, golds = gold_answers({"answers": record.get("near_misses")}), gold_answers(record)
+    draw, statement = Random(f"{seed} {question_key(record)}"), str(record.get("statement"))
+    pairs = []
+    for i, miss in enumerate(misses if golds else (), start=draw.randrange(2)):
+        wording = statement if i % 2 and "{}" in statement else draw.choice(_WORDINGS)
+        right, wrong = (_answered(record, wording, answer) for answer in (golds[0], miss))
+        if right["correct"] and wrong["correct"] is False:
+            pairs.append((right, wrong))
     return pairs
 
 
@@ -97,6 +115,7 @@ def _options(record: Record, gold: str, draw: Random) -> Iterator[str]:
         yield from (form.format(letter, texts[letter].rstrip(".")) for letter in [right, *others])
 
 
-def _answered(record: Record, text: str) -> Record:
-    written = {name: record[name] for name in _COPIED if name in record} | {"response": text}
+def _answered(record: Record, wording: str, answer: str) -> Record:
+    written = {name: record[name] for name in _COPIED if name in record}
+    written["response"] = wording.replace("{}", answer)
     return written | {"correct": grade_response(written)}
