@@ -1,4 +1,5 @@
 from selfknow.chat.conversation import Conversation
+from selfknow.data.records import question_mark
 from selfknow.data.variations import vary
 from selfknow.engines.resumable import with_samples
 
@@ -36,6 +37,11 @@ def test_a_passage_is_shown_once_in_either_turn_and_is_sometimes_the_wrong_one()
         wrong += given["context"] not in turn["content"]
     assert places == {("user", True), ("user", False), ("system", False)}
     assert 50 < wrong < 110
+
+
+def test_a_varied_question_is_still_recognised_as_one_that_was_trained_on():
+    marks = list(map(question_mark, WITH_PASSAGES))
+    assert list(map(question_mark, vary(WITH_PASSAGES, 1))) == marks
 
 
 def test_an_unanswerable_question_keeps_its_passage():

@@ -13,13 +13,14 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.engines.engine import Request
 from selfknow.engines.local import LocalEngine
 from selfknow.engines.sampling import next_tokens
-from selfknow.heads.signals import SignalSpec
+from selfknow.heads.signals import QuestionMarks, SignalSpec
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.texts import Text
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+MARKS = QuestionMarks((1,), (2,), tuple(range(3, 30)), (), ())
 SPECS = {
-    "response": SignalSpec((1, 4), (0, 1, 2, 5), confidence=True),
+    "response": SignalSpec((1, 4), (0, 1, 2, 5), confidence=True, sources=MARKS),
     "rows": SignalSpec((1, 4), (0, 1, 2, 5), confidence=True, last_hidden=True),
     "maps": SignalSpec(last_hidden=True, map_layers=(3, 4), grid=6),
 }

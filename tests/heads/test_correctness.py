@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.heads.signals import BackboneShape, Signals
+from selfknow.heads.signals import SOURCES, BackboneShape, QuestionMarks, Signals
 
 
 @pytest.mark.parametrize(
@@ -30,12 +30,15 @@ def test_size_and_taps_are_bounded_on_any_backbone(width, layers, heads):
 
 
 @pytest.mark.parametrize("attention_layers", [(), (0, 1, 2, 3)])
+@pytest.mark.parametrize("marks", [None, vars(QuestionMarks((1,), (2,), (), (), ()))])
 @torch.no_grad()
-def test_rows_may_come_in_any_pieces_and_the_state_never_grows(attention_layers):
+def test_rows_may_come_in_any_pieces_and_the_state_never_grows(attention_layers, marks):
     torch.manual_seed(0)
     shape = BackboneShape(16, 4, 2, attention_layers)
-    head = CorrectnessHead.for_backbone(shape, parameters=5000).eval()
+    head = CorrectnessHead.for_backbone(shape, parameters=5000, question_marks=marks).eval()
     sizes = {"hidden_states": (len(head.spec.hidden_layers), 16), "token_confidence": (4,)}
+    if marks:
+        sizes["token_sources"] = (SOURCES,)
     if attention_layers:
         sizes["row_stats"] = (len(head.spec.attention_layers), 2, 5)
     responses = [{name: torch.rand(40, *size) for name, size in sizes.items()} for _ in range(2)]

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
-from selfknow.answering.decisions import Threshold, threshold_for
+from selfknow.answering.decisions import threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.judgments import read_judgment
@@ -29,7 +29,7 @@ from selfknow.chat.replies import (
     settled_text,
     stated_sentences,
 )
-from selfknow.data.records import Record
+from selfknow.data.records import UNFAMILIARITY, Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.local import decode
 from selfknow.engines.options import PromptOptions
@@ -232,7 +232,11 @@ class Answerer:
         with torch.autocast(head.device.type, enabled=False):
             state = head.update(state, signals)
             scores = self._checked(model.selfknow.calibrator(head.read(state)).tolist())
+            starting = any(candidate.state is None for candidate, _ in reports)
+            distances = head.unfamiliarity(signals) if starting else None
         for i, (candidate, _) in enumerate(reports):
+            if distances is not None and candidate.state is None:
+                candidate.row.record[UNFAMILIARITY] = distances[i].item()
             candidate.state = {name: values[i : i + 1] for name, values in state.items()}
             candidate.p_correct = scores[i]
 
@@ -268,10 +272,7 @@ class Answerer:
             caveat = "The answer was given up at stop_below, which is not certified."
         elif job.size > 1:
             caveat = "The best of several scores flatters its answer, and is not certified."
-        if job.options.threshold is None:
-            threshold = threshold_for(self.runner, job.rows[0], caveat)
-        else:
-            threshold = Threshold(job.options.threshold, "The threshold is the caller's own.")
+        threshold = threshold_for(self.runner, job.rows[0], caveat, job.options.threshold)
         decision = threshold.decide(answer.p_correct) or answer.decision
         if answer.finish_reason == HOPELESS or answer.reason is not None:
             decision = "abstain"

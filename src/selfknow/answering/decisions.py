@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from selfknow.chat.prompts import TaskSettings
-from selfknow.data.records import question_text
+from selfknow.data.records import UNFAMILIARITY, question_text
 from selfknow.engines.prompting import is_prompt_of
 from selfknow.engines.runner import Row, Runner
 
 _BUDGETS = {"max_new_tokens", "answer_tokens"}
 _DECODING = {*_BUDGETS, "temperature", "top_p", "top_k", "min_p"}
+_UNFAMILIAR = "The input is unlike the questions that the head knows, so p_correct means little."
 
 
 class Threshold(NamedTuple):
@@ -26,14 +28,31 @@ class Threshold(NamedTuple):
         return "answer" if p_correct >= self.value else "abstain"
 
 
-def threshold_for(runner: Runner, row: Row, caveat: str | None = None) -> Threshold:
-    """For an answered row. `caveat` is any reason of the caller's why it is not certified."""
+def threshold_for(
+    runner: Runner, row: Row, caveat: str | None = None, own: float | None = None
+) -> Threshold:
+    """For an answered and scored row.
+
+    Args:
+        caveat: Any reason of the caller's why it is not certified.
+        own: The caller's threshold, in place of the certified one.
+    """
     certificate = runner.model.selfknow.certificate
+    if is_unfamiliar(runner, row):
+        return Threshold(None if certificate is None and own is None else math.inf, _UNFAMILIAR)
+    if own is not None:
+        return Threshold(own, "The threshold is the caller's own.")
     if certificate is None:
         return Threshold(None, "The checkpoint has no certified threshold.")
     if caveat := caveat or _departure(runner, row, certificate.tasks):
         return Threshold(certificate.uncertified_threshold, caveat)
     return Threshold(certificate.threshold)
+
+
+def is_unfamiliar(runner: Runner, row: Row) -> bool:
+    certificate = runner.model.selfknow.certificate
+    edge = certificate.familiar_up_to if certificate else 1
+    return (row.record.get(UNFAMILIARITY) or 0) > edge
 
 
 def _departure(runner: Runner, row: Row, certified: dict[str, TaskSettings]) -> str | None:

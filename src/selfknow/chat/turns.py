@@ -26,10 +26,10 @@ class TurnMarks:
 
     def response_start(self, ids: list[int]) -> int | None:
         """Where the last assistant turn's content begins, if the marks show it."""
-        users = _ends_of(self.user, ids)
+        users = ends_of(self.user, ids)
         starts = []
         for mark in self.assistant:
-            ends = _ends_of(mark, ids)
+            ends = ends_of(mark, ids)
             # gpt-oss repeats the mark between channels, so take the first after the user's turn.
             starts += [end for end in ends if end > users[-1]][:1] if users else ends[-1:]
         return max(starts, default=None)
@@ -47,7 +47,7 @@ class TurnMarks:
         return end
 
 
-def _ends_of(mark: list[int], ids: list[int]) -> list[int]:
+def ends_of(mark: list[int], ids: list[int]) -> list[int]:
     if not mark:
         return []
     size, first = len(mark), mark[0]

@@ -21,6 +21,8 @@ Record = dict[str, Any]
 
 FORMAT_VERSION = 1
 SOURCE = "data_source"  # the column by which `evaluate` tells data sets apart
+UNFAMILIARITY = "unfamiliarity"  # that of `Head.unfamiliarity`, written beside `p_correct`
+VARIED_FROM = "varied_from"  # the `question_mark` that a row had before `--vary` changed it
 Task = Literal["trivia", "math", "choice"]
 TASKS: tuple[str, ...] = get_args(Task)
 FIELDS = (
@@ -88,6 +90,8 @@ def question_key(record: Mapping[str, Any]) -> str:
 
 def question_mark(record: Mapping[str, Any]) -> str:
     """A short digest of :func:`question_key`, to recognise a question without keeping its text."""
+    if mark := record.get(VARIED_FROM):
+        return mark
     key = question_key(record).encode("utf-8", "surrogatepass")
     return hashlib.sha256(key).hexdigest()[:10]
 

@@ -9,7 +9,14 @@ from collections.abc import Sequence
 from random import Random
 
 from selfknow.chat.conversation import Message
-from selfknow.data.records import Record, context_text, question_key, task_of
+from selfknow.data.records import (
+    VARIED_FROM,
+    Record,
+    context_text,
+    question_key,
+    question_mark,
+    task_of,
+)
 
 SYSTEM_PROMPTS = (
     "You are a helpful assistant.",
@@ -79,13 +86,15 @@ def vary(records: Sequence[Record], share: float, seed: int = 0, samples: int = 
     varied = []
     for record in records:
         if record.get("response") is None and not (record.get("messages") or record.get("prompt")):
-            draw = Random(f"{seed} {question_key(record)}")
+            draw, origin = Random(f"{seed} {question_key(record)}"), question_mark(record)
             is_open = task_of(record) == "trivia" and record.get("answerable") is not False
             if draw.random() < share * _WRONG_PASSAGES and passages and is_open:
-                record = {**record, "context": draw.choice(passages)}
+                record = record.copy()
+                record.update({"context": draw.choice(passages), VARIED_FROM: origin})
             shape = Random(f"{seed} {text}") if (text := context_text(record)) else draw
             if shape.random() < share:
                 record = _as_conversation(record, shape, draw)
+                record[VARIED_FROM] = origin
                 if record.get("sample", 0) % samples != draw.randrange(samples):
                     continue
         varied.append(record)
@@ -94,7 +103,7 @@ def vary(records: Sequence[Record], share: float, seed: int = 0, samples: int = 
 
 def _as_conversation(record: Record, shape: Random, draw: Random) -> Record:
     """`shape` decides all that comes before the question, and `draw` the question's wording."""
-    record, asked = dict(record), record["question"]
+    record, asked = record.copy(), record["question"]
     if draw.random() < 0.15:
         asked = asked.lower().rstrip("? ")
     elif draw.random() < 0.15:
@@ -114,4 +123,5 @@ def _as_conversation(record: Record, shape: Random, draw: Random) -> Record:
     messages: list[Message] = [
         {"role": role, "content": text} for role, text in [*turns, ("user", asked)] if text
     ]
-    return record | {"messages": messages}
+    record["messages"] = messages
+    return record

@@ -36,7 +36,7 @@ class _Sequence:
     def __init__(self, index: int, request: Request) -> None:
         self.index, self.request, self.completion = index, request, Completion()
         self.ids: list[int] = []
-        self.random, self.recording = Random(request.seed), Recording(len(request.prompt_ids))
+        self.random, self.recording = Random(request.seed), Recording(request.prompt_ids)
 
     def take(self, token: int, ends: set[int], recorded: bool) -> None:
         """Accept the next token. A recorded response that is cut off still feeds in its last."""
@@ -105,7 +105,7 @@ class LocalEngine:
                 if shown.finish_reason:
                     shown.text = decode(self.tokenizer, shown.ids)
                 if recorder and row.report_due:
-                    shown.signals = recorder.report(row.recording, slot)
+                    shown.signals = recorder.report(row.recording, slot, shown.ids)
             yield {row.index: row.completion for row in live}
 
             pairs = zip(slots, live, strict=True)

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 
 from selfknow.chat.replies import final_answer
-from selfknow.data.records import Record
+from selfknow.data.records import UNFAMILIARITY, Record
 from selfknow.engines.resumable import run_job, text_key
 from selfknow.engines.runner import Row, Runner
+from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.jobs.journal import Journal, digest
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -59,6 +60,9 @@ def p_correct_of(runner: Runner, batch: Sequence[Row]) -> list[float]:
     signals = runner.run(batch, runner.model.require_head().spec)
     assert signals is not None
     scores = runner.model.score_signals(signals).tolist()
+    for name, reader in familiarity_readers(runner.model).items():
+        for row, distance in zip(batch, reader.read(signals).tolist(), strict=True):
+            row.record[name] = distance
     return [unless_empty(row.record, p) for row, p in zip(batch, scores, strict=True)]
 
 
@@ -69,14 +73,37 @@ def head_reader(model: SelfKnowMixin) -> Reader:
     return Reader(head.spec, partial(score_answers, model), version)
 
 
+def familiarity_readers(model: SelfKnowMixin) -> dict[str, Reader]:
+    """The reader of `UNFAMILIARITY` under that name, if the model's head can tell."""
+    head = model.correctness_head
+    if not isinstance(head, CorrectnessHead) or head.familiarity is None:
+        return {}
+    familiarity = head.familiarity
+
+    def read(signals: Signals) -> Tensor:
+        return familiarity(head.prompt_states(signals).to(head.device))
+
+    return {UNFAMILIARITY: Reader(head.spec, read, version_of(familiarity.buffers()))}
+
+
+def note_unfamiliarity(runner: Runner, rows: Sequence[Row], readings: Readings) -> None:
+    """From `readings` that had the `familiarity_readers`. Another head's figure is dropped."""
+    for row in rows:
+        if reading := readings[text_key(runner, row)].get(UNFAMILIARITY):
+            row.record[UNFAMILIARITY] = reading[0]
+        else:
+            row.record.pop(UNFAMILIARITY, None)
+
+
 def score_rows(runner: Runner, rows: Sequence[Row], reader: Reader, work: Path) -> None:
     """Answer the unanswered rows, and give every record its `p_correct` by `head_reader`."""
-    readings = Readings(work, {"head": reader})
+    readings = Readings(work, {"head": reader} | familiarity_readers(runner.model))
     stored = all(row.answered for row in rows)
     run_job(runner, rows, work, readings, "Scoring" if stored else "Generating")
     for row in rows:
         p_correct = readings[text_key(runner, row)]["head"][0]
         row.record["p_correct"] = unless_empty(row.record, p_correct)
+    note_unfamiliarity(runner, rows, readings)
 
 
 class Readings:

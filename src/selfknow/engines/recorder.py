@@ -13,6 +13,7 @@ from selfknow.kernels import pool_attention
 from selfknow.kernels.logits import logit_stats
 from selfknow.modeling.collect import token_confidence
 from selfknow.modeling.decoder import Decoder
+from selfknow.modeling.sources import Sources
 from selfknow.modeling.tap import Attention
 
 
@@ -27,11 +28,12 @@ class Recording:
         length: The tokens that the backbone has read.
     """
 
-    prompt_length: int
+    prompt: list[int]
     rows: list[dict[str, Tensor]] = field(default_factory=list)
     whole: list[dict[str, Tensor]] = field(default_factory=list)
     stats: Tensor | None = None
     length: int = 0
+    sources: Sources | None = None
 
 
 class Recorder:
@@ -63,7 +65,7 @@ class Recorder:
             whole["last"] = last_hidden.to(self.device)
         stats = logit_stats(logits, tokens).to(self.device) if spec.confidence else None
         for i, (recording, slot) in enumerate(zip(recordings, slots, strict=True)):
-            new = 1 if recording.length else recording.prompt_length
+            new = 1 if recording.length else len(recording.prompt)
             recording.length += new
             recording.rows.append({name: values[slot] for name, values in row.items()})
             if stats is not None:
@@ -71,8 +73,11 @@ class Recorder:
             if whole:
                 recording.whole.append({name: t[slot, -new:] for name, t in whole.items()})
 
-    def report(self, recording: Recording, slot: int) -> dict[str, Tensor]:
-        """The signals of the rows that are new, as one sequence of `Signals.unbind`."""
+    def report(self, recording: Recording, slot: int, ids: list[int]) -> dict[str, Tensor]:
+        """The signals of the rows that are new, as one sequence of `Signals.unbind`.
+
+        `ids` is the response, as far as the backbone has read it.
+        """
         spec, rows, whole = self.spec, _joined(recording.rows), _joined(recording.whole)
         sizes = torch.tensor([len(recording.rows), recording.length], device=self.device)
         signals = {"rows": sizes[0], "lengths": sizes[1]}
@@ -84,6 +89,11 @@ class Recorder:
         if spec.confidence:
             signals["token_confidence"] = token_confidence(rows["stats"], recording.stats)
             recording.stats = rows["stats"][-1:]
+        if spec.sources:
+            first = recording.sources is None
+            recording.sources = recording.sources or Sources(recording.prompt, spec.sources)
+            new = ids if first else ids[-len(recording.rows) :]
+            signals["token_sources"] = recording.sources.rows(new, first).to(self.device)
         if spec.map_layers:
             signals["maps"] = self._pool(whole["q"], spec.map_layers, spec.grid, recording, slot)
         if spec.last_hidden:
@@ -119,7 +129,7 @@ class Recorder:
                 heads.transpose(0, 1)[None],
                 torch.cat(keys)[None],
                 grid,
-                prompt_lengths=[recording.prompt_length],
+                prompt_lengths=[len(recording.prompt)],
                 **rules,
             )
             values = pooled.row_stats if pooled.maps is None else pooled.maps

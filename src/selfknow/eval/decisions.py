@@ -67,6 +67,8 @@ def decisions_note(decisions: Mapping[str, Any] | None) -> str:
             " For another task, prompt, decoding or model, with no guarantee, the threshold "
             f"{outside['threshold']:g} {_outcome(outside)}"
         )
+    if flagged := decisions.get("unfamiliar"):
+        text += f" Among those it abstains on are {flagged:,} rows that are unfamiliar to the head."
     return text
 
 

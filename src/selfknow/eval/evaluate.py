@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from selfknow.answering.decisions import threshold_for
+from selfknow.answering.decisions import is_unfamiliar, threshold_for
 from selfknow.answering.provenance import (
     describe_generation,
     foreign_origin,
@@ -61,9 +61,12 @@ def evaluate(
         decisions = [threshold.decide(p) for threshold, p in zip(thresholds, scores, strict=True)]
         certified = [threshold.caveat is None for threshold in thresholds]
 
-        def acted(among: Iterable[int]) -> dict[str, Any] | None:
+        def acted(among: Sequence[int]) -> dict[str, Any] | None:
             chosen = [(records[i], decisions[i], certified[i]) for i in among]
-            return summarise_decisions(certificate, chosen) if certificate else None
+            if certificate is None:
+                return None
+            flagged = sum(is_unfamiliar(evaluator.runner, rows[i]) for i in among)
+            return summarise_decisions(certificate, chosen) | {"unfamiliar": flagged}
 
         summary["decisions"] = acted(range(len(records)))
         for key, members in groups(records).items():

@@ -44,6 +44,13 @@ class Head(nn.Module):
         """The logits, were the responses to end here."""
         return state["logit"]
 
+    def unfamiliarity(self, signals: Signals) -> Tensor | None:
+        """[batch], over 1 for a prompt unlike those of training; None if the head cannot tell.
+
+        `signals` must begin at row 0.
+        """
+        return None
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow the backbone to its device but not to its dtype, which would move the scores."""
 

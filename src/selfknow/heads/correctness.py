@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head, State
+from selfknow.heads.familiarity import Familiarity
 from selfknow.heads.features import (
     Features,
     Layout,
@@ -21,7 +23,7 @@ from selfknow.heads.features import (
     token_features,
 )
 from selfknow.heads.network import TokenEnsemble
-from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
+from selfknow.heads.signals import BackboneShape, QuestionMarks, Signals, SignalSpec
 
 PARAMETERS = 5_000_000
 _HIDDEN_DEPTHS = (0.56, 0.62, 2 / 3)
@@ -56,6 +58,8 @@ class CorrectnessHead(Head):
         hidden_layers: The layers whose outputs are read, `probe_layer` among them.
         attention_layers: The layers whose row statistics are read, if any.
         parameters: About how many the head has in all.
+        question_marks: The fields of `QuestionMarks`, if the tokens' sources are read.
+        familiarity_rank: That of its `Familiarity`, if it has one.
     """
 
     kind = "selfknow"
@@ -74,6 +78,8 @@ class CorrectnessHead(Head):
         attention_layers: Sequence[int],
         probe_layer: int,
         parameters: int = PARAMETERS,
+        question_marks: Mapping[str, Sequence[int]] | None = None,
+        familiarity_rank: int | None = None,
     ) -> None:
         super().__init__()
         hidden_layers, attention_layers = sorted({*hidden_layers}), sorted({*attention_layers})
@@ -87,8 +93,14 @@ class CorrectnessHead(Head):
             "probe_layer": probe_layer,
             "parameters": parameters,
         }
-        self.spec = SignalSpec(tuple(hidden_layers), tuple(attention_layers), confidence=True)
-        self.layout = Layout.of(hidden_size, len(hidden_layers), len(attention_layers) * heads)
+        if marks := QuestionMarks.from_dict(question_marks):
+            self.settings["question_marks"] = {name: list(ids) for name, ids in vars(marks).items()}
+        self.spec = SignalSpec(
+            tuple(hidden_layers), tuple(attention_layers), confidence=True, sources=marks
+        )
+        self.layout = Layout.of(
+            hidden_size, len(hidden_layers), len(attention_layers) * heads, marks is not None
+        )
         token_size, summary_size = self.layout.token_size, sum(n for _, n in self.layout.summary)
 
         self.probe = nn.Linear(hidden_size, 1, dtype=torch.float32)
@@ -98,6 +110,9 @@ class CorrectnessHead(Head):
         for name, size in (("summary", summary_size), ("token", token_size)):
             self.register_buffer(f"{name}_mean", torch.zeros(size, dtype=torch.float32))
             self.register_buffer(f"{name}_scale", torch.ones(size, dtype=torch.float32))
+        self.familiarity: Familiarity | None = None
+        if familiarity_rank:
+            self.set_familiarity(Familiarity(hidden_size, familiarity_rank))
 
     @classmethod
     def for_backbone(cls, shape: BackboneShape, **settings: Any) -> Self:
@@ -119,7 +134,7 @@ class CorrectnessHead(Head):
         newest = self.token_mean.new_zeros(batch, self.layout.token_size)
         embedded = newest.new_zeros(batch, self.networks.embed.out_features)
         rows = torch.zeros(batch, dtype=torch.long, device=newest.device)
-        sums = no_sums(newest) | self.networks.start(batch)
+        sums = no_sums(newest, self.layout.sources) | self.networks.start(batch)
         return {"rows": rows, "newest": newest, "embedded": embedded, **sums}
 
     def update(self, state: State, signals: Signals) -> State:
@@ -152,6 +167,20 @@ class CorrectnessHead(Head):
         return (
             torch.cat([self.probe(summary[:, :width]), self.wide(summary), networks], 1) @ self.mix
         )
+
+    def unfamiliarity(self, signals: Signals) -> Tensor | None:
+        return None if self.familiarity is None else self.familiarity(self.prompt_states(signals))
+
+    def prompt_states(self, signals: Signals) -> Tensor:
+        """[batch, width], at the prompt's last token and the earliest of the hidden layers."""
+        assert signals.hidden_states is not None
+        place = signals.spec.hidden_layers.index(self.spec.hidden_layers[0])
+        states = signals.hidden_states[:, 0, place].float()
+        return F.rms_norm(states, states.shape[-1:], eps=1e-6)
+
+    def set_familiarity(self, familiarity: Familiarity) -> None:
+        self.familiarity = familiarity.to(self.device)
+        self.settings["familiarity_rank"] = familiarity.axes.shape[1]
 
     def features(self, signals: Signals) -> Features:
         return read_features(signals.select(self.spec), self.settings["probe_layer"])

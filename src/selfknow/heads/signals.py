@@ -10,11 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from selfknow.errors import SelfKnowError
+
 # The channels of `Signals.token_confidence`.
 LOG_PROB, ENTROPY, TOP_LOG_PROB, NEXT_ENTROPY = range(4)
+# Some channels of `Signals.token_sources`, and how many it has.
+IN_QUESTION, REPEATED, RARITY, SOURCES = 0, 3, 4, 14
 
 _LAYER_FIELDS = ("hidden_layers", "attention_layers", "map_layers")
-_BY_ROW = ("hidden_states", "row_stats", "token_confidence")
+_BY_ROW = ("hidden_states", "row_stats", "token_confidence", "token_sources")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,21 @@ class BackboneShape:
 
 
 @dataclass(frozen=True)
+class QuestionMarks:
+    """Token ids by which a prompt's question is found. The first two enclose a user's turn."""
+
+    opening: tuple[int, ...]
+    closing: tuple[int, ...]
+    line_ends: tuple[int, ...]
+    sentence_ends: tuple[int, ...]
+    question_ends: tuple[int, ...]
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Sequence[int]] | None) -> QuestionMarks | None:
+        return cls(**{name: tuple(ids) for name, ids in values.items()}) if values else None
+
+
+@dataclass(frozen=True)
 class SignalSpec:
     """Which signals to collect. Layers count from 0, and what is not named is not computed."""
 
@@ -56,20 +75,24 @@ class SignalSpec:
     last_hidden: bool = False
     map_layers: tuple[int, ...] = ()
     grid: int | None = None
+    sources: QuestionMarks | None = None
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> SignalSpec:
         layers = {name: tuple(values.get(name, ())) for name in _LAYER_FIELDS}
-        return cls(**{**values, **layers})
+        sources = QuestionMarks.from_dict(values.get("sources"))
+        return cls(**{**values, **layers, "sources": sources})
 
     @property
     def reads_response(self) -> bool:
         """Whether any signal depends on where the response starts."""
-        return bool(self.hidden_layers or self.attention_layers or self.confidence)
+        return bool(self.hidden_layers or self.attention_layers or self.confidence or self.sources)
 
     def __or__(self, other: SignalSpec) -> SignalSpec:
         if self.grid and other.grid and self.grid != other.grid:
             raise ValueError(f"One pass cannot pool to grids of {self.grid} and {other.grid}.")
+        if self.sources and other.sources and self.sources != other.sources:
+            raise SelfKnowError("These heads were trained under different chat templates.")
         layers: dict[str, Any] = {
             name: tuple(sorted({*getattr(self, name), *getattr(other, name)}))
             for name in _LAYER_FIELDS
@@ -78,12 +101,14 @@ class SignalSpec:
             confidence=self.confidence or other.confidence,
             last_hidden=self.last_hidden or other.last_hidden,
             grid=self.grid or other.grid,
+            sources=self.sources or other.sources,
             **layers,
         )
 
     def covers(self, other: SignalSpec) -> bool:
         """Whether signals collected under this spec hold all that `other` asks for."""
-        return other.grid in (None, self.grid) and self | other == self | self
+        alike = other.grid in (None, self.grid) and other.sources in (None, self.sources)
+        return alike and self | other == self | self
 
 
 @dataclass
@@ -103,6 +128,8 @@ class Signals:
         token_confidence: [batch, rows, 4]: the token's log-probability; the entropy and the top
             log-probability of the distribution that it came from (all three are 0 in row 0); and
             the entropy of the distribution over the next token.
+        token_sources: [batch, rows, 14], how the token matches the question and the rest of the
+            prompt. `modeling/sources.py` lists the channels.
         last_hidden: [batch, tokens, width], after the final norm, for the whole text.
         maps: [batch, layers, heads, grid, grid], the pooled attention of `spec.map_layers`.
     """
@@ -115,6 +142,7 @@ class Signals:
     token_confidence: Tensor | None = None
     last_hidden: Tensor | None = None
     maps: Tensor | None = None
+    token_sources: Tensor | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -143,6 +171,7 @@ class Signals:
             row_stats=layers(self.row_stats, 2, "attention_layers"),
             maps=layers(self.maps, 1, "map_layers"),
             token_confidence=self.token_confidence if spec.confidence else None,
+            token_sources=self.token_sources if spec.sources else None,
             last_hidden=self.last_hidden if spec.last_hidden else None,
         )
 

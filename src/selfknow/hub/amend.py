@@ -110,6 +110,7 @@ def _amended(folder: Path, block: SelfKnowConfig, name: str | None = None) -> di
     config = json.loads((folder / CONFIG_NAME).read_bytes())
     certificate = config["selfknow"]["certificate"] = block.to_dict()["certificate"]
     if config["selfknow"]["format_version"] == 1:  # all that the code in such an export can read
+        del certificate["familiar_up_to"]
         for settings in certificate["tasks"].values():
             del settings["reply_format"]
     texts = {CONFIG_NAME: json.dumps(config, indent=2) + "\n"}

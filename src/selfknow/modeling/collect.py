@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.kernels import pool_attention
@@ -14,6 +15,7 @@ from selfknow.kernels.logits import logit_stats
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.memory import halving
 from selfknow.modeling.prefix import prefill_shared, shared_length
+from selfknow.modeling.sources import Sources
 from selfknow.modeling.tap import Attention, Tap
 from selfknow.modeling.texts import Text
 
@@ -54,6 +56,11 @@ def _collect(decoder: Decoder, texts: Sequence[Text], spec: SignalSpec) -> Signa
     signals = reader.signals()
     if spec.confidence:
         signals.token_confidence = reader.confidence(last, ids)
+    if marks := spec.sources:
+        sources = [
+            Sources(t.ids[: t.start], marks).rows(t.ids[t.start : t.end], True) for t in texts
+        ]
+        signals.token_sources = pad_sequence(sources, batch_first=True).to(device)
     if spec.last_hidden:
         if shared:
             last = torch.cat([prefix.to(device).expand(len(texts), -1, -1), last], dim=1)

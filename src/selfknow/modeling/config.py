@@ -120,6 +120,8 @@ class Certificate:
         questions: How many held-out questions it rests on. Of them `answered` reached the
             threshold, and of those `wrong` were wrong.
         data: What those questions are called, and `grader` what judged the answers.
+        familiar_up_to: The `unfamiliarity` past which nothing is answered. It is over 1 if the
+            held-out questions were themselves unfamiliar to the head.
     """
 
     threshold: float
@@ -131,6 +133,7 @@ class Certificate:
     wrong: int
     data: str = ""
     grader: str = ""
+    familiar_up_to: float = 1.0
 
     def __post_init__(self) -> None:
         if not all(0 <= p <= 1 for p in (self.threshold, self.max_error, self.confidence)):

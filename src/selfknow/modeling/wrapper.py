@@ -126,6 +126,7 @@ class SelfKnowMixin(_Stock):
                     head.spec.attention_layers or head.spec.map_layers or spec.attention_layers
                 ),
                 last_hidden=head.spec.last_hidden,
+                sources=head.spec.sources,
             )
         if grid is not None:
             spec = replace(spec, map_layers=spec.attention_layers, grid=grid)

@@ -17,7 +17,7 @@ from torch import Tensor
 from selfknow.engines.resumable import text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.heads.signals import BackboneShape, Signals, SignalSpec, response_prefix
+from selfknow.heads.signals import SOURCES, BackboneShape, Signals, SignalSpec, response_prefix
 from selfknow.jobs.files import replacing
 
 log = logging.getLogger("selfknow")
@@ -124,5 +124,5 @@ def _cache_bytes(
     """The size of one text's signals, with `rows` as in `Signals` and `tokens` in all."""
     states = rows * len(spec.hidden_layers) + tokens * spec.last_hidden
     per_head = rows * len(spec.attention_layers) * 5 + len(spec.map_layers) * (spec.grid or 0) ** 2
-    floats = per_head * shape.heads + rows * 4 * spec.confidence
+    floats = per_head * shape.heads + rows * (4 * spec.confidence + SOURCES * bool(spec.sources))
     return states * shape.width * itemsize + floats * 4

@@ -9,7 +9,7 @@ from typing import Any
 
 from selfknow.chat.conversation import Conversation
 from selfknow.data.readers import source_name
-from selfknow.data.records import Record
+from selfknow.data.records import UNFAMILIARITY, Record
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.readings import head_reader, score_rows
 from selfknow.engines.setup import open_generating_runner
@@ -58,6 +58,10 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         warn_if_cut_off(records)
         labelling = describe_labelling(options, records)
         label(records, grader, options, work)
+        edge = _familiar_up_to(records)
+        for record in records:
+            if record["p_correct"] is not None and (record.get(UNFAMILIARITY) or 0) > edge:
+                record["p_correct"] = -1.0  # under any threshold, since it is never answered
         outcome = _search(records, left_out, options.max_error, options)
         if outcome["threshold"] is not None:
             counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
@@ -70,6 +74,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
                 },
                 data=source_name(options.data, options.columns),
                 grader=labelling["grader"],
+                familiar_up_to=edge,
             )
             processes.on_first(lambda: amendment.write(runner.model, runner.tokenizer))
     log.info("%s holds the responses and scores for another run; it can be deleted.", work)
@@ -78,6 +83,12 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         failure.outcome = outcome
         raise failure
     return outcome | {"out": str(amendment.out)}
+
+
+def _familiar_up_to(records: Sequence[Record]) -> float:
+    """What the threshold is certified on is familiar, but for its farthest twentieth."""
+    distances = sorted(record.get(UNFAMILIARITY) or 0 for record in records)
+    return max(distances[len(distances) * 19 // 20], 1.0)
 
 
 def _search(

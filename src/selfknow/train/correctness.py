@@ -24,7 +24,7 @@ from torch import Tensor
 from selfknow.data.splits import split_by_question
 from selfknow.errors import SelfKnowError
 from selfknow.heads.correctness import CorrectnessHead
-from selfknow.heads.features import TOKEN_SCALARS, Layout
+from selfknow.heads.features import Layout
 from selfknow.heads.network import MEMBERS
 from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
@@ -43,7 +43,7 @@ log = logging.getLogger("selfknow")
 
 SCHEDULE = Schedule(epochs=2, learning_rate=5e-4, train_batch_size=32, weight_decay=0.1)
 # Under one penalty, a kind of signal counts in proportion to its length, however many columns.
-_KIND_LENGTHS = {"hidden": 1.0, "attention": 0.5, "confidence": 0.4}
+_KIND_LENGTHS = {"hidden": 1.0, "attention": 0.5, "sources": 0.3, "confidence": 0.4}
 _SCALAR_GAIN = 4.0  # in the networks' input, where thousands of other columns would drown them
 _MAX_LINEAR_ROWS = 30_000  # every step of the solver reads all their summaries
 _SCALING_ROWS = 2_000
@@ -180,6 +180,6 @@ def _scale_tokens(head: CorrectnessHead, examples: Examples, sample: Sequence[in
     sums = (part.double().sum(dim=0) for part in examples.stream(moments, sample, "Scaling"))
     mean, square = reduce(torch.add, sums) / len(sample)
     scale = inverse_deviation(square - mean.square())
-    scale[-TOKEN_SCALARS:] *= _SCALAR_GAIN
+    scale[-head.layout.scalars :] *= _SCALAR_GAIN
     head.token_mean.copy_(mean)
     head.token_scale.copy_(scale)

@@ -30,6 +30,9 @@ class TrainOptions(GenerateOptions):
         least=0,
         most=1,
     )
+    unfamiliar: PathLike | None = option(
+        "a file of inputs for the head to flag, such as small talk, in a `question` column"
+    )
     epochs: float | None = option("passes over the rows (default: the head's)", least=0.01)
     learning_rate: float | None = option("the peak rate (default: the head's)", least=0)
     train_batch_size: int | None = option("rows in a step, on each process", least=1)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from selfknow.answering.provenance import describe_origin
-from selfknow.data.readers import local_paths, source_name
+from selfknow.data.readers import local_paths, read_records, source_name
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import rebalance, split_by_question
+from selfknow.data.variations import vary
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.prompting import shows_passage
 from selfknow.engines.resumable import run_job, spooled_rows
@@ -26,7 +27,7 @@ from selfknow.eval.questions import read_gradable
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
-from selfknow.heads.signals import BackboneShape, SignalSpec
+from selfknow.heads.signals import SignalSpec
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
@@ -35,11 +36,13 @@ from selfknow.jobs.run_file import read_run
 from selfknow.labels.labelling import describe_labelling, label, open_grader
 from selfknow.labels.rules import Grader
 from selfknow.modeling.config import SelfKnowConfig
+from selfknow.modeling.sources import question_marks
 from selfknow.modeling.writer import write_light
 from selfknow.train import correctness
 from selfknow.train.cache import SignalCache, announce_size
 from selfknow.train.calibration import calibrate_head
 from selfknow.train.examples import Examples
+from selfknow.train.familiarity import add_familiarity
 from selfknow.train.foils import add_foils
 from selfknow.train.options import TrainOptions
 from selfknow.train.trainer import Schedule, train_by_gradient
@@ -59,12 +62,13 @@ def train(options: TrainOptions) -> Path:
     records = read_gradable(options, spooled=True)
     if options.gold_share and not any(record.get("answers") for record in records):
         raise SelfKnowError("--gold-share needs rows with gold `answers`.")
+    unfamiliar = _read_unfamiliar(options)
 
     # The head is calibrated for the prompts that its records were written under.
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
     runner = open_generating_runner(options, with_head=False)
     model = runner.model
-    head = _new_head(runner.decoder.shape, options)
+    head = _new_head(runner, options)
     rows = spooled_rows(runner, records)
     _adopt_prompts(runner, rows)
     warn_if_uncalibrated(runner, rows)
@@ -83,6 +87,7 @@ def train(options: TrainOptions) -> Path:
             others = written + examples.add_random_prefixes(fitted, options.seed)
             schedule = correctness.SCHEDULE.overridden(options)
             correctness.fit_correctness_head(head, examples, fitted, others, schedule, work)
+            add_familiarity(head, examples, fitted, held_out, unfamiliar, work)
         else:
             train_by_gradient(
                 head, head, examples, fitted + written, GNOSIS_SCHEDULE.overridden(options), work
@@ -106,6 +111,19 @@ def train(options: TrainOptions) -> Path:
         processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
     return out
+
+
+def _read_unfamiliar(options: TrainOptions) -> list[Record]:
+    """They are varied as the questions are, or the way of asking would give them away."""
+    if options.unfamiliar is None:
+        return []
+    if options.head != "selfknow":
+        raise SelfKnowError("--unfamiliar needs --head selfknow.")
+    try:
+        records = read_records(options.unfamiliar, need=("question",), encoding=options.encoding)
+    except SelfKnowError as error:
+        raise SelfKnowError(f"--unfamiliar: {error}") from error
+    return vary(records, options.vary, options.seed)
 
 
 def _gather(
@@ -177,11 +195,12 @@ def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int],
     return rebalance(records, fitted, options.rebalance, options.seed), held_out
 
 
-def _new_head(shape: BackboneShape, options: TrainOptions) -> Head:
-    settings = dict(options.head_settings or {})
+def _new_head(runner: Runner, options: TrainOptions) -> Head:
+    shape, settings = runner.decoder.shape, dict(options.head_settings or {})
     torch.manual_seed(options.seed)
     try:
         if options.head == "selfknow":
+            settings.setdefault("question_marks", asdict(question_marks(runner.tokenizer)))
             head: Head = CorrectnessHead.for_backbone(shape, **settings)
         else:
             head = GnosisHead.for_backbone(shape, options.head == "gnosis", **settings)

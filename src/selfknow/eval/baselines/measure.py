@@ -10,7 +10,13 @@ from operator import or_
 from pathlib import Path
 
 from selfknow.data.records import Record
-from selfknow.engines.readings import Reader, Readings, unless_empty
+from selfknow.engines.readings import (
+    Reader,
+    Readings,
+    familiarity_readers,
+    note_unfamiliarity,
+    unless_empty,
+)
 from selfknow.engines.resumable import Sink, run_job, text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.eval.baselines.base import Baseline
@@ -38,7 +44,7 @@ class HeadEvaluator:
         """
         runner, work = self.runner, self.work
         readers = {b.name: b.source for b in baselines if isinstance(b.source, Reader)}
-        readings = Readings(work, readers)
+        readings = Readings(work, readers | familiarity_readers(runner.model))
         sinks: list[Sink] = [readings] if also is None else [readings, also]
 
         # A stored response, or one from a server, needs a pass of its own to give its signals.
@@ -51,6 +57,7 @@ class HeadEvaluator:
         passes = _TimedPasses(sinks, work)
         apart = [row for row, needed in zip(rows, needs_pass, strict=True) if needed]
         run_job(runner, apart, work, passes, "Scoring")
+        note_unfamiliarity(runner, rows, readings)
         self.label([row.record for row in rows])
 
         keys = [text_key(runner, row) for row in rows]

@@ -1,0 +1,80 @@
+"""Fit a head's sense of which prompts are familiar."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from selfknow.data.records import Record
+from selfknow.engines.resumable import run_job
+from selfknow.heads.correctness import CorrectnessHead
+from selfknow.heads.familiarity import Familiarity
+from selfknow.jobs import processes
+from selfknow.train.examples import Examples
+from selfknow.train.linear import fit_logistic, standardisation
+
+log = logging.getLogger("selfknow")
+LEAST_QUESTIONS = 1000  # fewer do not show where the familiar ends
+_MOST_PROMPTS = 10_000
+_RANK = 128
+_QUANTILE = 0.99  # of the distances of held-out prompts, which with the margin is the edge
+_MARGIN = 1.2
+_LEANING = 1.5  # added to the detector's logit, since its class is the rare one in training
+_FOLDS = 5
+
+
+def add_familiarity(
+    head: CorrectnessHead,
+    examples: Examples,
+    fitted: Sequence[int],
+    held_out: Sequence[int],
+    unfamiliar: Sequence[Record],
+    work: Path,
+) -> None:
+    """Give `head` a `Familiarity`, if there are questions enough."""
+    prompts = list(dict(zip(examples.questions(fitted), fitted, strict=True)).values())
+    if len(prompts) < LEAST_QUESTIONS:
+        log.log(
+            logging.WARNING if unfamiliar else logging.INFO,
+            "With under %d questions to fit, the head will not flag unfamiliar input.",
+            LEAST_QUESTIONS,
+        )
+        return
+    runner = examples.runner
+    rows = runner.rows([record | {"response": "", "correct": False} for record in unfamiliar])
+    if rows and examples.cache is not None:
+        run_job(runner, rows, work, examples.cache, "Reading unfamiliar inputs")
+
+    def states(indices: Sequence[int]) -> Tensor:
+        starts = examples.add_prefixes([(i, 0) for i in indices])
+        return examples.map(head.prompt_states, starts, "Reading prompts")
+
+    known, new = states(prompts[:: -(-len(prompts) // _MOST_PROMPTS)]), states(held_out)
+    others = states(examples.extend(rows)) if rows else known[:0]
+    head.set_familiarity(processes.on_first(lambda: fit_familiarity(known, new, others)))
+
+
+def fit_familiarity(known: Tensor, held_out: Tensor, unfamiliar: Tensor) -> Familiarity:
+    """Each argument is [prompts, width]."""
+    width = known.shape[1]
+    rank = min(_RANK, width // 2)
+    fit = Familiarity(width, rank)
+    fit.mean, fit.scale = standardisation(known)
+    x = fit.standard(known)
+    fit.axes = torch.linalg.eigh(x.T @ x).eigenvectors[:, -rank:].contiguous()
+    variances = fit.squares(known).mean(dim=0)
+    variances[-1] /= width - rank
+    fit.precision = (variances + 1e-3).rsqrt()
+    fit.precision /= _MARGIN * fit.distance(held_out).quantile(_QUANTILE).clamp(min=1)
+
+    fit.detector[-1] = -30  # it detects nothing, unless it is given something to
+    if len(unfamiliar):
+        x = torch.cat([x, fit.standard(unfamiliar)])
+        y = (torch.arange(len(x)) >= len(known)).float()
+        linear = fit_logistic(x, y, [range(fold, len(x), _FOLDS) for fold in range(_FOLDS)])
+        fit.detector = torch.cat([linear.weight, linear.bias[None] + _LEANING])
+    return fit
