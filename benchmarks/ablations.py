@@ -1,14 +1,18 @@
 """Which signals earn their cost, from the cache of a `selfknow train --cache all`.
 
-    python -m benchmarks.ablations WORK [signals] [maps] [parts]
+    python -m benchmarks.ablations WORK [signals] [maps] [parts] [transfer]
 
 All use the greedy trivia answers in WORK, and no test question. For `signals`, each set goes to the
 head's wide linear model, cross-validated over five folds. `maps` does the same on the first
 `MAP_ROWS` rows, since maps are not cached. `parts` compares those of the trained `--model`
 on the rows that were held out to calibrate it.
+
+`transfer` needs only the head's own cache. It takes every row, and scores each data set by a wide
+linear model that was fitted on the others.
 """
 
 import argparse
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +21,7 @@ from torch import Tensor
 
 from benchmarks.timing import print_table
 from selfknow.data.readers import read_records
+from selfknow.data.records import SOURCE
 from selfknow.engines.options import ModelOptions
 from selfknow.engines.runner import Runner
 from selfknow.engines.setup import open_runner
@@ -42,11 +47,13 @@ OTHER_LAYERS = (
 
 
 class Study:
-    def __init__(self, runner: Runner, records: Path, limit: int | None = None) -> None:
+    def __init__(
+        self, runner: Runner, records: Path, limit: int | None = None, every: bool = False
+    ) -> None:
         self.runner, self.work, self.shape = runner, records.parent, runner.decoder.shape
         graded = [r for r in read_records(records) if r["correct"] is not None]
         greedy = [r for r in graded if r["task"] == "trivia" and not r["sample"]]
-        self.rows = runner.rows(greedy[:limit])
+        self.rows = runner.rows(graded if every else greedy[:limit])
         self.y = torch.tensor([float(row.record["correct"]) for row in self.rows])
 
     def read(self, spec: SignalSpec, reader) -> Tensor:
@@ -59,7 +66,7 @@ class Study:
         layer = min(spec.hidden_layers, key=lambda layer: abs(layer - probe_layer(self.shape)))
         x = self.read(spec, lambda s: read_features(s, layer).summary)
         heads = len(spec.attention_layers) * self.shape.heads
-        layout = Layout.of(self.shape.width, len(spec.hidden_layers), heads)
+        layout = Layout.of(self.shape.width, len(spec.hidden_layers), heads, bool(spec.sources))
         kinds = [kind for kind, size in layout.summary for _ in range(size)]
         return standardised(x) * column_emphasis(layout), kinds
 
@@ -127,8 +134,24 @@ def parts(runner: Runner, work: Path) -> None:
     study.compare(dict(zip(names, columns, strict=True)))
 
 
+def transfer(runner: Runner, work: Path) -> None:
+    study, ours = (
+        Study(runner, work / "records.jsonl", every=True),
+        runner.model.require_head().spec,
+    )
+    sets = defaultdict(list)
+    for i, row in enumerate(study.rows):
+        sets[row.record[SOURCE]].append(i)
+    table = {name: {"Left out": name, "Rows": len(rows)} for name, rows in sets.items()}
+    for title, spec in (("With sources", ours), ("Without", replace(ours, sources=None))):
+        scores = fit_logistic(study.summaries(spec)[0], study.y, list(sets.values())).held_out
+        for name, rows in sets.items():
+            table[name][title] = f"{auroc(study.y[rows].numpy(), scores[rows].numpy()):.3f}"
+    print_table("AUROC on a data set that the model never saw", list(table.values()))
+
+
 if __name__ == "__main__":
-    studies = {"signals": signals, "maps": maps, "parts": parts}
+    studies = {"signals": signals, "maps": maps, "parts": parts, "transfer": transfer}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("studies", nargs="+", choices=studies)

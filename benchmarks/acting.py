@@ -50,8 +50,10 @@ class Trial:
         graded = [row for row in rows if row.record["correct"] is not None]
         return Examples(self.runner, graded, spec, cache)
 
-    def scores(self, examples: Examples, indices: ArrayLike | None = None) -> dict[str, np.ndarray]:
-        readers = {
+    def scores(
+        self, examples: Examples, indices: ArrayLike | None = None, readers: dict | None = None
+    ) -> dict[str, np.ndarray]:
+        readers = readers or {
             "Head": self.model.score_signals,
             "Mean log-probability": TOKEN_STATISTICS["mean_log_prob"].read,
         }
@@ -75,8 +77,8 @@ def foils(trial: Trial) -> Table:
     return f"Gold against foil, {len(pairs)} questions", [
         {
             "Score": name,
-            "Gold wins": _mean(wins[name]),
-            "Less the head's": _mean(wins[name] - wins["Head"]),
+            "Gold wins": mean_with_interval(wins[name]),
+            "Less the head's": mean_with_interval(wins[name] - wins["Head"]),
             "AUROC over all": f"{metrics.auroc(y, s):.3f}",
             "ECE": f"{metrics.ece(y, s):.3f}" if name == "Head" else "",
         }
@@ -114,8 +116,8 @@ def best_of(trial: Trial) -> Table:
         {
             "Choice": name,
             "Accuracy": f"{np.mean(values):.3f}",
-            "Less greedy": _mean(np.subtract(values, picks["Greedy"])),
-            "Less majority": _mean(np.subtract(values, picks["Majority vote"])),
+            "Less greedy": mean_with_interval(np.subtract(values, picks["Greedy"])),
+            "Less majority": mean_with_interval(np.subtract(values, picks["Majority vote"])),
         }
         for name, values in picks.items()
     ]
@@ -141,7 +143,7 @@ def prefixes(trial: Trial) -> Table:
     return f"{len(y)} questions, {y.mean():.1%} right, {np.mean(lengths):.0f} tokens each", rows
 
 
-def _mean(values: np.ndarray) -> str:
+def mean_with_interval(values: np.ndarray) -> str:
     """With a 95% bootstrap interval."""
     means = np.random.default_rng(0).choice(values, (2000, len(values))).mean(axis=1)
     low, high = metrics.interval(means)

@@ -46,7 +46,8 @@ model: ['score(self, input_ids, attention_mask=None, response_mask=None, token_t
     input_ids, attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self,
     tokenizer, question, choices=None, context=None)', 'build_prompt(self, tokenizer, question, task=None,
     choices=None, context=None)']
-model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps]
+model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps,
+  token_sources]
 selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, context, context_file,
   device, dtype auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint,
   hedge_map, hedge_mode whole sentence polish, hedge_model, hedge_style, max_new_tokens, model, revision,
@@ -65,7 +66,7 @@ selfknow train: [answer_tokens, attn_implementation, batch_size=64, cache=head h
     selfknow gnosis gnosis-hidden, head_settings, judge, judge_endpoint, learning_rate, limit, max_new_tokens,
   model, out, rebalance=none none downsample upsample, regrade=False, revision, round_head=False,
   samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
-  top_k, top_p, train_batch_size, vary=0.0, work_dir, --config, --help]
+  top_k, top_p, train_batch_size, unfamiliar, vary=0.0, work_dir, --config, --help]
 selfknow score: [attn_implementation, batch_size=64, columns, data, device, dtype auto float32 bfloat16
     float16, encoding, limit, model, out, revision, seed=0, task trivia math choice, work_dir, --config,
   --help]
@@ -172,7 +173,8 @@ keys of fgpo: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, gro
   max_grad_norm, max_length, max_new_tokens, max_steps, micro_batch, min_p, rank, schedule, temperature,
   top_k, top_p, warmup_share, weight_decay]
 keys of a data source: [columns, config, encoding, limit, path, shuffle, skip, split, task]
-head_settings of selfknow: [attention_layers, hidden_layers, parameters, probe_layer]
+head_settings of selfknow: [attention_layers, familiarity_rank, hidden_layers, parameters, probe_layer,
+  question_marks]
 head_settings of gnosis: [attention_width, grid, hidden_width, map_layers, positions]
 baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_entropy, max_entropy,
   mean_entropy, mean_log_prob, mean_top_prob, min_log_prob, p_true, probe, reward, semantic_consistency,

@@ -120,7 +120,8 @@ def _warn_if_reprompted(runner: Runner, rows: Sequence[Row]) -> None:
             runner.settings(task), runner.model.task_settings(runner.tokenizer, task)
         )
     }
-    if names := [name for name in _PROMPT if name in changed]:
+    names = [name for name in _PROMPT if name in changed]
+    if names and not runner.model.selfknow.results.get("vary"):
         log.warning(
             "This run uses prompts other than the checkpoint's own (it changes %s), and a head is "
             "calibrated for one prompt, so p_correct may be off.",

@@ -98,6 +98,7 @@ def train(options: TrainOptions) -> Path:
             "data": options.data_name or source_name(options.data, options.columns),
             "rows_by_task": dict(Counter(record["task"] for record in graded)),
             "rows_with_context": sum(map(shows_passage, graded)),
+            "vary": options.vary,
             "rows_fitted": len(fitted),
             "grader": run["grader"],
             "rebalance": options.rebalance,
