@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 
 import pytest
+import tiny
 
 import selfknow
 from selfknow.answering.decisions import threshold_for
@@ -117,3 +118,11 @@ def test_a_conversation_has_room_to_answer_unless_the_caller_sets_a_budget(check
     bare, roomy = sk.ask(QUESTION), sk.ask(chat)
     assert bare.finish_reason == "length" and len(roomy.text) > 4 * len(bare.text)
     assert len(sk.ask(chat, max_new_tokens=8).text) < len(roomy.text) / 4
+
+
+def test_conversations_that_were_cut_shorter_than_ask_would_are_not_certified(checkpoint, tmp_path):
+    chats = tiny.questions(4)
+    out = tmp_path / "short.jsonl"
+    selfknow.generate(model=checkpoint, data=chats, vary=1, max_new_tokens=8, out=out)
+    with pytest.raises(selfknow.SelfKnowError, match="the budget in a conversation"):
+        selfknow.calibrate(model=checkpoint, data=out, max_error=0.5, out=tmp_path / "sure")

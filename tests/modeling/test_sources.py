@@ -25,6 +25,7 @@ MARKS = QuestionMarks(
         ([("user", f"{PASSAGE}\n\n{ASKED}\nAnswer:")], ASKED),
         ([("user", f"{ASKED}\n\n{PASSAGE}")], ASKED),
         ([("user", f"{ASKED}\n\nA. Monks\nB. Romans")], ASKED),
+        ([("user", "The mill was built by\n\nA. Monks\nB. Romans")], "The mill was built by"),
         ([("user", PASSAGE + ASKED)], ASKED),
         ([("user", f"{PASSAGE}\n\nwho built it\n")], "who built it"),
     ],
@@ -35,6 +36,14 @@ def test_the_question_is_found_wherever_the_passage_is(make, turns, question):
     ids = tokenizer.encode(TaskSettings().render(tokenizer, messages), add_special_tokens=False)
     start, end = locate_question(ids, question_marks(tokenizer))
     assert tokenizer.decode(ids[start:end]).strip() == question
+
+
+def test_a_question_mark_may_be_merged_with_a_quotation_mark():
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(['"?'])
+    ids = tokenizer.encode(f'Who sang "Help"?\n{PASSAGE}')
+    start, end = locate_question(ids, question_marks(tokenizer))
+    assert tokenizer.decode(ids[start:end]) == 'Who sang "Help"?\n'
 
 
 def test_a_token_is_the_questions_the_passages_or_new():

@@ -64,7 +64,9 @@ def test_each_near_miss_is_paired_with_the_gold_in_the_same_words():
         assert miss["response"] == gold["response"].replace("Rome", city)
     assert sum(gold["response"] == "{It} is Rome." for gold, _ in pairs) == 1
     assert len(gold_and_near_misses(record | {"near_misses": "Milan"})) == 1
-    assert gold_and_near_misses(record | {"answers": []}) == []
+    assert gold_and_near_misses(record | {"near_misses": '["Milan", "Turin"]'}) == pairs
+    for lack in ({"answers": []}, {"near_misses": None}, {"near_misses": float("nan")}):
+        assert gold_and_near_misses(record | lack) == []
 
 
 def test_a_prefix_cut_from_signals_equals_the_signals_of_the_prefix(backbone):

@@ -71,7 +71,8 @@ def test_records_and_evaluation_say_what_is_unfamiliar(wary, checkpoint, tmp_pat
     ]
     scored = selfknow.score(model=wary, data=rows)
     assert scored[0]["unfamiliarity"] < 1 < scored[1]["unfamiliarity"]
-    assert "unfamiliarity" not in selfknow.score(model=checkpoint, data=scored)[1]
+    own = [rows[0] | {"unfamiliarity": "high"}]  # a user's column, under a head that cannot tell
+    assert selfknow.score(model=checkpoint, data=own)[0]["unfamiliarity"] == "high"
 
     certified(
         wary, tmp_path / "sure", [f"What colour is box number 0{i}?" for i in range(300, 360)]

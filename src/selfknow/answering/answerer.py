@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
-from selfknow.answering.decisions import threshold_for
+from selfknow.answering.decisions import is_unfamiliar, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.judgments import read_judgment
@@ -274,7 +274,8 @@ class Answerer:
             caveat = "The best of several scores flatters its answer, and is not certified."
         threshold = threshold_for(self.runner, job.rows[0], caveat, job.options.threshold)
         decision = threshold.decide(answer.p_correct) or answer.decision
-        if answer.finish_reason == HOPELESS or answer.reason is not None:
+        doubted = decision == "answer" and is_unfamiliar(self.runner, job.rows[0])  # FoK's verdict
+        if doubted or answer.finish_reason == HOPELESS or answer.reason is not None:
             decision = "abstain"
         certified = threshold.caveat is None
         answer = replace(answer, decision=decision, certified=certified, caveat=threshold.caveat)

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from selfknow.chat.prompts import TaskSettings
-from selfknow.data.records import UNFAMILIARITY, question_text
+from selfknow.data.records import UNFAMILIARITY, Record, question_text
 from selfknow.engines.prompting import is_prompt_of
 from selfknow.engines.runner import Row, Runner
 
@@ -52,7 +52,13 @@ def threshold_for(
 def is_unfamiliar(runner: Runner, row: Row) -> bool:
     certificate = runner.model.selfknow.certificate
     edge = certificate.familiar_up_to if certificate else 1
-    return (row.record.get(UNFAMILIARITY) or 0) > edge
+    return unfamiliarity(runner, row.record) > edge
+
+
+def unfamiliarity(runner: Runner, record: Record) -> float:
+    """Of a record that has been scored. Under a head that cannot tell, the column is not ours."""
+    tells = getattr(runner.model.correctness_head, "familiarity", None) is not None
+    return (record.get(UNFAMILIARITY) or 0) if tells else 0
 
 
 def _departure(runner: Runner, row: Row, certified: dict[str, TaskSettings]) -> str | None:

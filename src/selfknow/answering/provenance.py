@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from selfknow.answering.decisions import changed_settings
 from selfknow.chat.prompts import TaskSettings
 from selfknow.data.readers import local_paths
-from selfknow.data.records import Record
+from selfknow.data.records import Record, is_conversation
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.options import DataOptions
@@ -20,6 +20,7 @@ from selfknow.jobs.run_file import read_run
 def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
     backbone = runner.model.weights_source
     tasks = sorted({record["task"] for record in records})
+    chats = {"conversation_tokens": runner.conversation_tokens}
     return {
         "model": backbone.id,
         "revision": backbone.revision,
@@ -28,6 +29,7 @@ def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, 
         "served_as": runner.engine_name or None,
         "seed": runner.seed,
         "tasks": {task: asdict(runner.settings(task)) for task in tasks},
+        **(chats if any(map(is_conversation, records)) else {}),
     }
 
 
@@ -54,10 +56,11 @@ def foreign_server(runner: Runner) -> str | None:
 
 
 def foreign_origin(
-    runner: Runner, runs: Mapping[Path, Mapping[str, Any]], tasks: Collection[str]
+    runner: Runner, runs: Mapping[Path, Mapping[str, Any]], stored: Sequence[Record]
 ) -> str | None:
     """A sentence on the first run with another model, prompt or decoding than the checkpoint's."""
-    model = runner.model
+    model, tasks = runner.model, {record["task"] for record in stored}
+    chats = {record["task"] for record in stored if is_conversation(record)}
     for path, run in runs.items():
         name, revision = str(run.get("served_as") or run["model"]), run.get("revision")
         if not _is_own(runner, name, revision):
@@ -65,12 +68,16 @@ def foreign_origin(
             return f"The run file of {path} says that another model wrote it: {name}{at}."
         if run.get("adapters", []) != model.weights_source.checksums:
             return f"The run file of {path} says that {name} wrote it with other adapters."
-        for task in sorted(set(tasks) & set(run.get("tasks") or ())):
+        for task in sorted(tasks & set(run.get("tasks") or ())):
             try:
                 used = TaskSettings().changed(**run["tasks"][task])
             except TypeError as error:
                 raise SelfKnowError(f"The run file of {path} is damaged ({error}).") from error
-            if changed := changed_settings(used, model.task_settings(runner.tokenizer, task)):
+            changed = changed_settings(used, model.task_settings(runner.tokenizer, task))
+            room = max(used.max_new_tokens, run.get("conversation_tokens", 0))
+            if task in chats and room < runner.conversation_tokens:
+                changed.append("the budget in a conversation")
+            if changed:
                 return (
                     f"The run file of {path} says that its {task} responses were written with "
                     f"other settings than the checkpoint's: {', '.join(changed)}."

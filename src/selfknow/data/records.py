@@ -66,6 +66,11 @@ def task_of(record: Mapping[str, Any], default: str | None = None) -> str:
     return task
 
 
+def is_conversation(record: Mapping[str, Any]) -> bool:
+    """Whether it has a system turn or earlier turns."""
+    return len(record.get("messages") or ()) > 1
+
+
 def question_text(record: Mapping[str, Any]) -> str:
     """The question, else the last user message, else the prompt; empty if there is none."""
     return _asked(record)[-1]

@@ -82,6 +82,8 @@ def vary(records: Sequence[Record], share: float, seed: int = 0, samples: int = 
     conversation are long, so it keeps just one of its question's `samples`. Rows that bring
     messages, a prompt or a response stay as they are.
     """
+    if not share:
+        return list(records)
     passages = sorted({text for record in records if (text := context_text(record))})
     varied = []
     for record in records:

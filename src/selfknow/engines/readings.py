@@ -87,12 +87,10 @@ def familiarity_readers(model: SelfKnowMixin) -> dict[str, Reader]:
 
 
 def note_unfamiliarity(runner: Runner, rows: Sequence[Row], readings: Readings) -> None:
-    """From `readings` that had the `familiarity_readers`. Another head's figure is dropped."""
+    """From `readings` that had the `familiarity_readers`."""
     for row in rows:
         if reading := readings[text_key(runner, row)].get(UNFAMILIARITY):
             row.record[UNFAMILIARITY] = reading[0]
-        else:
-            row.record.pop(UNFAMILIARITY, None)
 
 
 def score_rows(runner: Runner, rows: Sequence[Row], reader: Reader, work: Path) -> None:

@@ -17,7 +17,7 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.replies import PLAIN, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
-from selfknow.data.records import Record, context_text, task_of
+from selfknow.data.records import Record, context_text, is_conversation, task_of
 from selfknow.engines.engine import Completion, Engine, Request
 from selfknow.engines.local import LocalEngine, decode
 from selfknow.engines.prompting import (
@@ -128,7 +128,7 @@ class Runner:
     def settings_for(self, record: Record) -> TaskSettings:
         """A task's budget is for its own prompt, which keeps replies short. A chat needs more."""
         settings = self.settings(record["task"])
-        if len(record.get("messages") or ()) > 1:
+        if is_conversation(record):
             budget = max(settings.max_new_tokens, self.conversation_tokens)
             return replace(settings, max_new_tokens=budget)
         return settings

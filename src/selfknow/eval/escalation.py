@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from selfknow.data.readers import read_records
-from selfknow.data.records import Record, question_key
+from selfknow.data.records import Record, question_mark
 from selfknow.errors import SelfKnowError
 from selfknow.eval.metrics import Floats
 
@@ -25,14 +25,14 @@ def match_stronger(data: Any, records: Sequence[Record]) -> list[float | None]:
     labels = defaultdict(list)
     for record in theirs:
         if record.get("correct") is not None:
-            labels[question_key(record)].append(record["correct"])
+            labels[question_mark(record)].append(record["correct"])
     if not labels:
         raise SelfKnowError(
             "No row of --escalation-data has a `correct` label. Give it what `selfknow generate` "
             "or `selfknow grade` wrote for the stronger model."
         )
     stronger = {key: sum(values) / len(values) for key, values in labels.items()}
-    matched = [stronger.get(question_key(record)) for record in records]
+    matched = [stronger.get(question_mark(record)) for record in records]
     if all(accuracy is None for accuracy in matched):
         raise SelfKnowError(
             "No graded question in --escalation-data is also in --data. Have the stronger model "

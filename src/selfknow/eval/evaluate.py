@@ -95,7 +95,7 @@ def _foreign(runner: Runner, rows: Sequence[Row], options: EvaluateOptions) -> l
     if complaint := foreign_server(runner):
         log.warning("%s The certificate does not apply.", complaint)
         return [complaint] * len(rows)
-    stored = {row.record["task"] for row in rows if row.answered}
+    stored = [row.record for row in rows if row.answered]
     foreign = foreign_origin(runner, generation_runs(options), stored) if stored else None
     if foreign:
         log.warning("%s The certificate does not apply to stored responses.", foreign)

@@ -59,6 +59,7 @@ class QuestionMarks:
     line_ends: tuple[int, ...]
     sentence_ends: tuple[int, ...]
     question_ends: tuple[int, ...]
+    punctuation: tuple[int, ...] = ()
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Sequence[int]] | None) -> QuestionMarks | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import torch
@@ -22,27 +23,37 @@ from selfknow.heads.signals import SOURCES, QuestionMarks
 _LONG_LINE = 48  # tokens, past which a line is taken to hold a passage too
 _LONGEST_QUESTION = 96
 _WINDOWS = (6, 20)  # tokens to either side: about a phrase, and a sentence
-_EDGES = ("a", ".", "?", "!", ":", ")", ").", '"', '."', '?"', '"""', ">", "]", "*", "。", "？")
+# Tokenizers merge these in many ways, so every combination is tried.
+_CLOSERS = ("", ")", '"', "'", "”", "’", "]", ">", "*", "%", '"""', " ")
+_STOPS = ("", ".", "?", "!", ":", ",", "。", "？")
+_GAPS = ("\n", "\n\n", " \n", "\r\n", " ")
 
 
 def question_marks(tokenizer: Any) -> QuestionMarks:
     turns = template_marks(tokenizer, [])
-    texts = [edge + gap + "A" for edge in _EDGES for gap in ("\n", "\n\n", " \n", "\r\n", " ")]
-    ids = {i for text in texts for i in tokenizer.encode("a" + text, add_special_tokens=False)}
+    edges = {edge for c, s in product(_CLOSERS, _STOPS) for edge in (c + s, s + c)}
+    texts = [f"a{edge}{gap}A" for edge, gap in product(edges, _GAPS)]
+    ids = {i for text in tokenizer(texts, add_special_tokens=False)["input_ids"] for i in text}
+    spelt = {i: tokenizer.decode([i]) for i in sorted(ids)}
 
     def holding(characters: str) -> tuple[int, ...]:
-        return tuple(i for i in sorted(ids) if set(characters) & set(tokenizer.decode([i])))
+        return tuple(i for i, text in spelt.items() if set(characters) & set(text))
 
     closing = turns.assistant[0][:3] if turns.assistant else []
     return QuestionMarks(
-        tuple(turns.user), tuple(closing), holding("\n"), holding(".!?。？"), holding("?？")
+        opening=tuple(turns.user),
+        closing=tuple(closing),
+        line_ends=holding("\n"),
+        sentence_ends=holding(".!?。？"),
+        question_ends=holding("?？"),
+        punctuation=tuple(i for i, text in spelt.items() if not any(map(str.isalnum, text))),
     )
 
 
 def locate_question(prompt: list[int], marks: QuestionMarks) -> tuple[int, int]:
     """The last line of the user's last turn that ends in a question mark, or else its last line.
 
-    Of a long line, it is the last such sentence.
+    Lettered options are passed over. Of a long line, it is the last such sentence.
     """
     start = max(ends_of(list(marks.opening), prompt), default=0)
     closings = ends_of(list(marks.closing), prompt[start:])
@@ -59,7 +70,8 @@ def _asking_part(
     cuts = [i + 1 for i in range(start, end) if prompt[i] in breaks]
     parts = [(a, b) for a, b in zip([start, *cuts], [*cuts, end], strict=True) if b - a > 2]
     asking = [(a, b) for a, b in parts if set(prompt[b - 2 : b]) & set(marks.question_ends)]
-    return (asking or parts or [(start, end)])[-1]
+    unlisted = [(a, b) for a, b in parts if prompt[a + 1] not in marks.sentence_ends]  # not "B. …"
+    return (asking or unlisted or parts or [(start, end)])[-1]
 
 
 class Sources:
@@ -81,7 +93,8 @@ class Sources:
         question, passage = prompt[start:end], prompt[:start] + prompt[end:]
         self._question, self._passage, self._seen = _Runs(question), _Runs(passage), set[int]()
 
-        rarity = torch.tensor([_rarity(token) for token in question])
+        self._punctuation = set(marks.punctuation)
+        rarity = torch.tensor([self._rarity(token) for token in question])
         matches = (torch.tensor(question)[:, None] == torch.tensor([*passage, -1])).float()
         counts, total = matches.sum(dim=1), rarity.sum() + 0.1
         weights = rarity / counts.clamp(min=1).sqrt() / total
@@ -105,7 +118,13 @@ class Sources:
         short = [bool(copied) * (best - here) for best, here in zip(self._best, near, strict=True)]
         flags = asked > 0, copied > 0 and not asked, not (asked or copied), token in self._seen
         self._seen.add(token)
-        return [*flags, _rarity(token), math.log1p(asked), math.log1p(copied), *near, *short]
+        return [*flags, self._rarity(token), math.log1p(asked), math.log1p(copied), *near, *short]
+
+    def _rarity(self, token: int) -> float:
+        """From 0 to 1. Vocabularies list their commonest words first."""
+        if token in self._punctuation:
+            return 0
+        return min(max(math.log(max(token, 1) / 400) / 3, 0), 1)
 
 
 class _Runs:
@@ -122,8 +141,3 @@ class _Runs:
         self._runs = {i: self._runs.get(i - 1, 0) + 1 for i in self._places.get(token, ())}
         longest = max(self._runs.values(), default=0)
         return longest, [i for i, length in self._runs.items() if length == longest]
-
-
-def _rarity(token: int) -> float:
-    """From 0 to 1. Vocabularies list their commonest tokens first."""
-    return min(max(math.log(max(token, 1) / 400) / 3, 0), 1)

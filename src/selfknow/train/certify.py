@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from selfknow.answering.decisions import unfamiliarity
 from selfknow.chat.conversation import Conversation
 from selfknow.data.readers import source_name
-from selfknow.data.records import UNFAMILIARITY, Record
+from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.readings import head_reader, score_rows
+from selfknow.engines.runner import Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.decisions import percent
@@ -58,10 +60,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
         warn_if_cut_off(records)
         labelling = describe_labelling(options, records)
         label(records, grader, options, work)
-        edge = _familiar_up_to(records)
-        for record in records:
-            if record["p_correct"] is not None and (record.get(UNFAMILIARITY) or 0) > edge:
-                record["p_correct"] = -1.0  # under any threshold, since it is never answered
+        edge = _set_unfamiliar_aside(runner, records)
         outcome = _search(records, left_out, options.max_error, options)
         if outcome["threshold"] is not None:
             counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
@@ -85,10 +84,25 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     return outcome | {"out": str(amendment.out)}
 
 
-def _familiar_up_to(records: Sequence[Record]) -> float:
-    """What the threshold is certified on is familiar, but for its farthest twentieth."""
-    distances = sorted(record.get(UNFAMILIARITY) or 0 for record in records)
-    return max(distances[len(distances) * 19 // 20], 1.0)
+def _set_unfamiliar_aside(runner: Runner, records: Sequence[Record]) -> float:
+    """Score them under any threshold, since they are never answered. Gives the edge.
+
+    What a threshold is certified on is familiar, but for its farthest twentieth.
+    """
+    usable = [r for r in records if r["correct"] is not None and r["p_correct"] is not None]
+    distances = [unfamiliarity(runner, record) for record in usable]
+    edge = max([1.0, *sorted(distances)[len(distances) * 19 // 20 :][:1]])
+    if edge > 1:
+        log.warning(
+            "The head finds %d of these rows unfamiliar. So that it can answer them, it will flag "
+            "input only past an unfamiliarity of %.2f, and so let more small talk through.",
+            sum(distance > 1 for distance in distances),
+            edge,
+        )
+    for record, distance in zip(usable, distances, strict=True):
+        if distance > edge:
+            record["p_correct"] = -1.0
+    return edge
 
 
 def _search(

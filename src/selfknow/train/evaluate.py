@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from selfknow.data.records import Record, question_key
+from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import split_by_question
 from selfknow.engines.resumable import text_key
 from selfknow.engines.runner import Row
@@ -79,8 +79,8 @@ def _read_fit_data(options: EvaluateOptions, evaluated: Sequence[Record]) -> lis
         records = read_gradable(replace(options, data=options.fit_data, limit=None))
     except SelfKnowError as error:
         raise SelfKnowError(f"--fit-data: {error}") from error
-    taken = set(map(question_key, evaluated))
-    kept = [record for record in records if question_key(record) not in taken]
+    taken = set(map(question_mark, evaluated))
+    kept = [record for record in records if question_mark(record) not in taken]
     if not kept:
         raise SelfKnowError("Every question in --fit-data is also in --data. Give it other ones.")
     if dropped := len(records) - len(kept):

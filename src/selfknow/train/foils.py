@@ -16,6 +16,7 @@ from random import Random
 from torch import Tensor
 from torch.nn import functional as F
 
+from selfknow.data.readers.values import to_answers
 from selfknow.data.records import Record, gold_answers, question_key
 from selfknow.engines.resumable import run_job
 from selfknow.eval.baselines.trained import probe_features, probe_spec
@@ -94,7 +95,7 @@ def gold_and_near_misses(record: Record, seed: int = 0) -> list[tuple[Record, Re
 
     One pair in two is worded as its `statement`, a sentence with "{}" in the answer's place.
     """
-    misses, golds = gold_answers({"answers": record.get("near_misses")}), gold_answers(record)
+    misses, golds = to_answers(record.get("near_misses"), number_lists=True), gold_answers(record)
     draw, statement = Random(f"{seed} {question_key(record)}"), str(record.get("statement"))
     pairs = []
     for i, miss in enumerate(misses if golds else (), start=draw.randrange(2)):

@@ -81,7 +81,7 @@ def _check_origin(runner: Runner, stored: Sequence[Row], options: CalibrateOptio
     if not stored:
         return
     runs = generation_runs(options)
-    if complaint := foreign_origin(runner, runs, {row.record["task"] for row in stored}):
+    if complaint := foreign_origin(runner, runs, [row.record for row in stored]):
         raise SelfKnowError(
             f"{complaint} A certificate from them would not hold for this checkpoint's answers. "
             "Give the questions without their responses, and they are answered afresh."
