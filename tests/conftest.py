@@ -49,6 +49,18 @@ def checkpoint(checkpoint_of):
 
 
 @pytest.fixture(scope="session")
+def by_sentence(backbone, tmp_path_factory):
+    """A checkpoint that scores sentences, and takes a blue one for wrong."""
+    import tiny
+
+    import selfknow
+
+    out, small = tmp_path_factory.mktemp("marked") / "out", {"parameters": 20000}
+    data = tiny.marked_records()
+    return selfknow.fit(model=backbone, data=data, out=out, head_settings=small, epochs=1)
+
+
+@pytest.fixture(scope="session")
 def shallow(tmp_path_factory):
     """A backbone that is quick to fine-tune, and wide enough to learn a format."""
     import tiny

@@ -1,7 +1,9 @@
 """Tiny seeded models, a tokenizer and data, made here so that tests need no network."""
 
+import itertools
 import json
 import random
+import re
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -139,6 +141,25 @@ def graded_records(count=60, seed=0):
         }
         for i, colour in enumerate(colours)
     ]
+
+
+def marked_records(count=80, seed=0):
+    """Answers of several sentences, whose `spans` mark each blue. Half have a passage."""
+    rng, records = random.Random(seed), []
+    for i in range(count):
+        colours = rng.choices(["red", "blue"], [2, 1], k=rng.randint(2, 4))
+        response = " ".join(f"The answer is {colour}." for colour in colours)
+        spans = [{"start": m.start(), "end": m.end()} for m in re.finditer("blue", response)]
+        asked = {"question": f"What colour is box number {seed}{i}?"}
+        asked |= {"context": "The box is red."} if i % 2 else {}
+        records.append(asked | {"response": response, "spans": spans})
+    return records
+
+
+def dictate(monkeypatch, tokenizer, text):
+    """Make a model write `text` in reply to one request after another."""
+    ids = itertools.cycle([*tokenizer.encode(text), tokenizer.eos_token_id])
+    monkeypatch.setattr("selfknow.engines.local.next_tokens", lambda *_: torch.tensor([next(ids)]))
 
 
 def questions(count=24):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import selfknow.serve.options  # noqa: F401 (a recipe may hold the keys of any command)
-from selfknow.answering.options import GenerateOptions, ScoreOptions
+from selfknow.answering.options import GenerateOptions, RescoreOptions
 from selfknow.eval.options import EvaluateOptions
 from selfknow.hub.options import ExportOptions, PushOptions
 from selfknow.jobs.options import command
@@ -32,8 +32,8 @@ def grade(options: GradeOptions) -> list[dict[str, Any]]:
     return commands.grade(options)
 
 
-@command(ScoreOptions)
-def score(options: ScoreOptions) -> list[dict[str, Any]]:
+@command(RescoreOptions)
+def score(options: RescoreOptions) -> list[dict[str, Any]]:
     """Give stored responses their p_correct."""
     from selfknow.answering import commands
 

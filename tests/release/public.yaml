@@ -2,10 +2,11 @@ selfknow.Answer: [text, p_correct, decision, certified, caveat, reason, sentence
   source, escalation_error]
 selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=None, **options)', 'stream(self,
     question, *, task=None, choices=None, context=None, **options)', 'score(self, question, answer=None,
-    *, task=None, choices=None, context=None)', 'p_answerable(self, question, *, choices=None, context=None)']
+    *, task=None, choices=None, context=None)', 'check(self, question, response=None, *, task=None,
+    choices=None, context=None)', 'p_answerable(self, question, *, choices=None, context=None)']
 selfknow.SelfKnowError: []
-selfknow.Sentence: [text, confidence]
-selfknow.Step: [text, p_correct, answer]
+selfknow.Sentence: [text, confidence, start, end, p_correct]
+selfknow.Step: [text, p_correct, answer, sentences]
 selfknow.calibrate: a command
 selfknow.evaluate: a command
 selfknow.export: a command
@@ -47,12 +48,12 @@ model: ['score(self, input_ids, attention_mask=None, response_mask=None, token_t
     tokenizer, question, choices=None, context=None)', 'build_prompt(self, tokenizer, question, task=None,
     choices=None, context=None)']
 model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps,
-  token_sources]
+  token_sources, sentences]
 selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, context, context_file,
   device, dtype auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint,
   hedge_map, hedge_mode whole sentence polish, hedge_model, hedge_style, max_new_tokens, model, revision,
-  seed=0, select=score score vote, stop_below, system_prompt, task trivia math choice, tasks, temperature,
-  thinking, threshold, top_k, top_p, --config, --help, --json, question]
+  seed=0, select=score score vote, sentences=False, stop_below, system_prompt, task trivia math choice,
+  tasks, temperature, thinking, threshold, top_k, top_p, --config, --help, --json, question]
 selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, data,
   device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
   judge_endpoint, limit, max_new_tokens, model, out, regrade=False, revision, samples=1, seed=0, settle,
@@ -68,14 +69,14 @@ selfknow train: [answer_tokens, attn_implementation, batch_size=64, cache=head h
   samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
   top_k, top_p, train_batch_size, unfamiliar, vary=0.0, work_dir, --config, --help]
 selfknow score: [attn_implementation, batch_size=64, columns, data, device, dtype auto float32 bfloat16
-    float16, encoding, limit, model, out, revision, seed=0, task trivia math choice, work_dir, --config,
-  --help]
+    float16, encoding, limit, model, out, revision, seed=0, sentences=False, task trivia math choice,
+  work_dir, --config, --help]
 selfknow evaluate: [answer_tokens, attn_implementation, baseline_samples=10, baselines, batch_size=64,
   columns, concurrency=16, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint,
   endpoint_model, escalation_data, fit_data, grader, judge, judge_baseline, judge_baseline_endpoint,
   judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli, out, regrade=False,
-  revision, reward_model, samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks,
-  temperature, thinking, top_k, top_p, vary=0.0, work_dir, --config, --help]
+  revision, reward_model, samples=1, seed=0, sentences=False, settle, system_prompt, task trivia math
+    choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, work_dir, --config, --help]
 selfknow calibrate: [answer_tokens, attn_implementation, average=False, batch_size=64, columns, concurrency=16,
   confidence=0.95, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model,
   grader, judge, judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision,
@@ -152,7 +153,7 @@ keywords of LoadOptions: [attn_implementation, batch_size=64, device, dtype auto
     float16, escalate_endpoint, escalate_to, model, revision]
 keywords of AnswerOptions: [answer_tokens, best_of=1, hedge=False, hedge_endpoint, hedge_map, hedge_mode
     whole sentence polish, hedge_model, hedge_style, max_new_tokens, seed=0, select=score score vote,
-  stop_below, system_prompt, tasks, temperature, thinking, threshold, top_k, top_p]
+  sentences=False, stop_below, system_prompt, tasks, temperature, thinking, threshold, top_k, top_p]
 keywords of TaskSettings: [answer_tokens=0, examples, instruction=, max_new_tokens=512, min_p=0.0,
   prefill=, reply_format=plain, system_prompt, temperature=0.0, template_kwargs, top_k=0, top_p=1.0]
 keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gradient_checkpointing,
@@ -173,8 +174,8 @@ keys of fgpo: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, gro
   max_grad_norm, max_length, max_new_tokens, max_steps, micro_batch, min_p, rank, schedule, temperature,
   top_k, top_p, warmup_share, weight_decay]
 keys of a data source: [columns, config, encoding, limit, path, shuffle, skip, split, task]
-head_settings of selfknow: [attention_layers, familiarity_rank, hidden_layers, parameters, probe_layer,
-  question_marks]
+head_settings of selfknow: [attention_layers, by_sentence, familiarity_rank, hidden_layers, parameters,
+  probe_layer, question_marks]
 head_settings of gnosis: [attention_width, grid, hidden_width, map_layers, positions]
 baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_entropy, max_entropy,
   mean_entropy, mean_log_prob, mean_top_prob, min_log_prob, p_true, probe, reward, semantic_consistency,
@@ -184,8 +185,8 @@ baselines of rlmf: [metafaith, plain_rl]
 routes: [GET /, GET /health, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD /health, POST
     /v1/chat/completions, POST /v1/score]
 body of /v1/chat/completions: [best_of, choices, context, max_completion_tokens, max_tokens, messages,
-  n, seed, select, stop_below, stream, stream_options, task, temperature, thinking, threshold, top_k,
-  top_p]
-body of /v1/score: [choices, context, messages, question, records, response, task]
+  n, seed, select, sentences, stop_below, stream, stream_options, task, temperature, thinking, threshold,
+  top_k, top_p]
+body of /v1/score: [choices, context, messages, question, records, response, sentences, task]
 fields of a choice: [caveat, certified, decision, escalation_error, finish_reason, logprobs, p_correct,
   reason, sentences, source, stop_reason]

@@ -4,7 +4,7 @@ import torch
 from scipy.special import expit
 
 from selfknow.heads.calibrator import Calibrator
-from selfknow.train.calibration import fit_calibrator
+from selfknow.train.platt import fit_calibrator
 
 
 @pytest.mark.parametrize("logits", [False, True])

@@ -20,6 +20,7 @@ from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.answering.decisions import is_unfamiliar, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.options import AnswerOptions, LoadOptions
+from selfknow.answering.sentences import SentenceScorer, scored
 from selfknow.chat.judgments import read_judgment
 from selfknow.chat.replies import (
     SENTENCES,
@@ -29,11 +30,14 @@ from selfknow.chat.replies import (
     settled_text,
     stated_sentences,
 )
+from selfknow.chat.sentences import Sentence
 from selfknow.data.records import UNFAMILIARITY, Record
+from selfknow.data.segments import sentence_spans
+from selfknow.data.spans import response_sentences
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.local import decode
 from selfknow.engines.options import PromptOptions
-from selfknow.engines.readings import p_correct_of, unless_empty
+from selfknow.engines.readings import parts_of, unless_empty
 from selfknow.engines.runner import Row, Runner, batch_places
 from selfknow.engines.setup import open_runner, override_tasks
 from selfknow.errors import SelfKnowError
@@ -43,6 +47,7 @@ from selfknow.jobs.journal import digest
 
 log = logging.getLogger("selfknow")
 _REPORT_EVERY = 256  # tokens, so that the signals of a long response do not pile up
+_ELSEWHERE = "The guarantee does not cover text that was written elsewhere."
 
 
 @dataclass(eq=False)
@@ -56,6 +61,7 @@ class Job:
     stream: bool
     cancelled: bool = False
     shown: str = ""
+    ended: set[tuple[int | None, str]] = field(default_factory=set)
     candidates: dict[int, Answer] = field(default_factory=dict)
 
     @property
@@ -83,13 +89,21 @@ class Job:
         """From any thread. The job's rows leave their batch at the next token."""
         self.cancelled = True
 
-    def show(self, text: str, p_correct: float | None, answer: Answer | None = None) -> Step:
-        """The step that brings the text shown up to `text`."""
+    def show(
+        self,
+        text: str,
+        p_correct: float | None,
+        sentences: Sequence[Sentence] = (),
+        answer: Answer | None = None,
+    ) -> Step:
+        """The step that brings the text shown up to `text`, with the `sentences` that are new."""
         new = text[len(self.shown) :] if text.startswith(self.shown) else ""
         if answer and not new and not self.shown.startswith(text):
             new = f"\n\n{text}"  # what was shown proved to be a thought, which no tag had opened
         self.shown += new
-        return Step(text=new, p_correct=p_correct, answer=answer)
+        fresh = tuple(s for s in sentences if (s.start, s.text) not in self.ended)
+        self.ended.update((s.start, s.text) for s in fresh)
+        return Step(text=new, p_correct=p_correct, answer=answer, sentences=fresh)
 
 
 Events = list[tuple[Job, Step]]
@@ -101,12 +115,19 @@ class _Candidate:
 
     job: Job
     index: int
+    scorer: SentenceScorer | None
     state: State | None = None
     p_correct: float | None = None
 
     @property
     def row(self) -> Row:
         return self.job.rows[self.index]
+
+    def finish(self, ids: list[int]) -> tuple[float | None, list[float]]:
+        """`p_correct` of the answered row, and of each sentence if the head scores those."""
+        if self.scorer is None or self.p_correct is None:
+            return self.p_correct, []
+        return self.scorer.finish(final_answer(self.row.record), ids, self.p_correct)
 
 
 class Answerer:
@@ -126,6 +147,8 @@ class Answerer:
             raise SelfKnowError("best_of cannot be streamed: the best is known only at the end.")
         if options.best_of > 1 or options.threshold is not None or options.stop_below:
             self.runner.model.require_head()
+        if options.sentences:
+            self.runner.model.require_sentence_head()
         runner = copy(self.runner)
         runner.tasks, runner.seed = dict(runner.tasks), options.seed
         if any(getattr(options, setting.name) is not None for setting in fields(PromptOptions)):
@@ -149,7 +172,12 @@ class Answerer:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
         """Yield what each pass of the backbone brings. A job's last step holds its answer."""
-        candidates = [_Candidate(job, i) for job in jobs for i in range(job.size)]
+        head, tokenizer = self.runner.model.sentence_head, self.runner.tokenizer
+        candidates = [
+            _Candidate(job, i, SentenceScorer(head, tokenizer) if head else None)
+            for job in jobs
+            for i in range(job.size)
+        ]
         rows = [candidate.row for candidate in candidates]
         if self.runner.model.correctness_head is not None:
             warn_if_uncalibrated(self.runner, rows)
@@ -187,8 +215,32 @@ class Answerer:
         return self.runner.row(dict(record))
 
     def score(self, rows: Sequence[Row]) -> list[float]:
+        return [parts[0] for parts in self._parts(rows)]
+
+    def check(self, rows: Sequence[Row]) -> list[Answer]:
+        """Of `score_row`s. Each answer's text is its response as it was given."""
+        self.runner.model.require_sentence_head()
+        answers = []
+        for row, (p, *each) in zip(rows, self._parts(rows), strict=True):
+            threshold, text = threshold_for(self.runner, row, _ELSEWHERE), row.record["response"]
+            answers.append(
+                Answer(
+                    text=text,
+                    p_correct=p,
+                    decision=threshold.decide(p),
+                    caveat=threshold.caveat,
+                    sentences=scored(text, response_sentences(row.record), each),
+                    finish_reason="stop",
+                    source="",
+                )
+            )
+        return answers
+
+    def _parts(self, rows: Sequence[Row]) -> list[list[float]]:
         warn_if_uncalibrated(self.runner, rows)
-        return self._checked(self.runner.map(partial(p_correct_of, self.runner), rows))
+        found = self.runner.map(partial(parts_of, self.runner), rows)
+        self._checked([parts[0] for parts in found])
+        return found
 
     def _write(self, candidates: Sequence[_Candidate]) -> Iterator[Events]:
         runner, head = self.runner, self.runner.model.correctness_head
@@ -208,16 +260,21 @@ class Answerer:
                 elif done.finish_reason:
                     row.answer(done)
                     if head is not None and (done.signals is None or runner.joins_channels):
-                        [p] = self.score([row])
-                    events += self._settle(job, candidate.index, p)
+                        [parts] = self._parts([row])
+                        events += self._settle(job, candidate.index, parts[0], parts[1:])
+                    else:
+                        events += self._settle(job, candidate.index, *candidate.finish(done.ids))
                 elif done.signals and p is not None and p < (job.options.stop_below or 0):
                     done.text, done.finish_reason = decode(runner.tokenizer, done.ids), HOPELESS
                     row.answer(done)
-                    events += self._settle(job, candidate.index, p)
+                    whole, each = candidate.finish(done.ids)
+                    events += self._settle(job, candidate.index, min(p, whole or 0), each)
                 elif job.stream and done.ids:
                     so_far = decode(runner.tokenizer, done.ids)
                     text = settled_text(so_far, row.request.prompt, format_of(row.record))
-                    events.append((job, job.show(text, p)))
+                    scorer = candidate.scorer if job.options.sentences and done.signals else None
+                    ended = scorer.ended(text, done.ids) if scorer else ()
+                    events.append((job, job.show(text, p, ended)))
             yield events
 
     @torch.no_grad()
@@ -230,17 +287,21 @@ class Answerer:
         state = {name: torch.cat([each[name] for each in states]) for name in states[0]}
         signals = Signals.stack(head.spec, [rows for _, rows in reports]).to(head.device)
         with torch.autocast(head.device.type, enabled=False):
+            by_sentence = model.sentence_head
+            encoded = by_sentence.encode(signals, state["rows"]) if by_sentence else None
             state = head.update(state, signals)
             scores = self._checked(model.selfknow.calibrator(head.read(state)).tolist())
             starting = any(candidate.state is None for candidate, _ in reports)
             distances = head.unfamiliarity(signals) if starting else None
         for i, (candidate, _) in enumerate(reports):
+            if candidate.scorer and encoded is not None:
+                candidate.scorer.add(encoded[i, : signals.rows[i]])
             if distances is not None and candidate.state is None:
                 candidate.row.record[UNFAMILIARITY] = distances[i].item()
             candidate.state = {name: values[i : i + 1] for name, values in state.items()}
             candidate.p_correct = scores[i]
 
-    def _settle(self, job: Job, i: int, p_correct: float | None) -> Events:
+    def _settle(self, job: Job, i: int, p_correct: float | None, each: list[float]) -> Events:
         record = job.rows[i].record
         if record["finish_reason"] != HOPELESS and p_correct is not None:
             p_correct = unless_empty(record, p_correct)
@@ -254,8 +315,13 @@ class Answerer:
         sentences = None
         if format_of(record) == SENTENCES:
             sentences = tuple(stated_sentences(record["response"], record["prompt"]).sentences)
+        text = final_answer(record)
+        if job.options.sentences or (job.options.hedges and len(each) > 1):
+            stated = {sentence.text: sentence.confidence for sentence in sentences or ()}
+            found = scored(text, sentence_spans(text), each)
+            sentences = tuple(replace(s, confidence=stated.get(s.text)) for s in found)
         job.candidates[i] = Answer(
-            text=reason or final_answer(record),
+            text=reason or text,
             p_correct=p_correct,
             decision=decision,
             reason=reason,
@@ -279,7 +345,8 @@ class Answerer:
             decision = "abstain"
         certified = threshold.caveat is None
         answer = replace(answer, decision=decision, certified=certified, caveat=threshold.caveat)
-        return job.show(answer.text, answer.p_correct, answer)
+        ended = answer.sentences or () if job.options.sentences else ()
+        return job.show(answer.text, answer.p_correct, ended, answer)
 
     def _checked(self, scores: list[float]) -> list[float]:
         model = self.runner.model

@@ -25,8 +25,8 @@ class Answer:
         certified: Whether the checkpoint's error guarantee covers this call.
         caveat: Why it does not, in a sentence; otherwise None.
         reason: Why a model that `fok` trained declines, if it does. `text` is then the same.
-        sentences: From a model that `rlmf` trained, each sentence with the confidence that it
-            states. There are none if its output is malformed.
+        sentences: With `sentences=True`, each with its place in `text` and its own `p_correct`.
+            Otherwise, those for which a model that `rlmf` trained states a confidence.
         finish_reason: "stop"; "length" if the token budget cut it off; "hopeless" if `stop_below`
             did.
         source: The model that wrote the text.
@@ -53,11 +53,13 @@ class Step:
         text: What is new. It is empty while the model thinks.
         p_correct: The probability that the answer, once finished, will be right.
         answer: The whole answer, on the last step.
+        sentences: With `sentences=True`, those that have ended since the step before.
     """
 
     text: str
     p_correct: float | None
     answer: Answer | None = None
+    sentences: tuple[Sentence, ...] = ()
 
 
 def best_answer(candidates: Sequence[Answer], select: str, record: Record) -> Answer:

@@ -16,6 +16,7 @@ from selfknow.jobs.options import PathLike
 class AnswerKeywords(TypedDict, total=False):
     """The fields of `AnswerOptions`, for editors and type checkers."""
 
+    sentences: bool
     best_of: int
     select: Literal["score", "vote"]
     threshold: float | None

@@ -12,6 +12,7 @@ import torch
 from selfknow.answering.answerer import Answerer, Job, open_answerer
 from selfknow.answering.answers import Answer, Step
 from selfknow.answering.arguments import AnswerKeywords, read_questions, to_records, to_scored
+from selfknow.answering.hedging.doubtful import hedge_doubtful, hedge_whole, is_hedged_in_parts
 from selfknow.answering.hedging.rewriter import Hedger
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.conversation import Context, Conversation, Question
@@ -78,9 +79,9 @@ class SelfKnow:
             choices: The options of a multiple-choice question; for a list, a list of them each.
             context: A passage, or a list of them. For a list of questions, one text for all, or a
                 list with an entry for each.
-            **options: `best_of`, `select`, `threshold`, `stop_below`, `hedge` and `seed`; or
-                `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of the settings
-                that the head was calibrated under.
+            **options: `sentences`, `best_of`, `select`, `threshold`, `stop_below`, `hedge` and
+                `seed`; or `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of
+                the settings that the head was calibrated under.
         """
         settings = AnswerOptions.build(**options)
         hedger = Hedger(settings, str(self.model.device)) if settings.hedges else None
@@ -175,6 +176,42 @@ class SelfKnow:
         return scores[0] if single else scores
 
     @overload
+    def check(  # type: ignore[overload-overlap]
+        self,
+        question: Question,
+        response: Response | None = None,
+        *,
+        task: str | None = None,
+        choices: Choices = None,
+        context: Contexts = None,
+    ) -> Answer: ...
+
+    @overload
+    def check(
+        self,
+        question: Question | Iterable[Question],
+        response: Iterable[Response] | None = None,
+        *,
+        task: str | None = None,
+        choices: Choices = None,
+        context: Contexts = None,
+    ) -> list[Answer]: ...
+
+    def check(
+        self,
+        question: Question | Iterable[Question],
+        response: Response | Iterable[Response] | None = None,
+        *,
+        task: str | None = None,
+        choices: Choices = None,
+        context: Contexts = None,
+    ) -> Answer | list[Answer]:
+        """`score`, as an `Answer` with a decision and a probability for each sentence."""
+        records, single = to_scored(question, response, task, choices, context)
+        answers = self._answerer.check(for_each(self._answerer.score_row, records))
+        return answers[0] if single else answers
+
+    @overload
     def p_answerable(  # type: ignore[overload-overlap]
         self, question: Question, *, choices: Choices = None, context: Contexts = None
     ) -> float: ...
@@ -205,7 +242,7 @@ class SelfKnow:
         claims: list[list[Sentence]] = []
         for job, answer in zip(jobs, answers, strict=True):
             p, lone = answer.p_correct, Conversation.of(job.record).is_bare
-            if not answer.text or answer.reason is not None:
+            if not answer.text or answer.reason is not None or is_hedged_in_parts(answer):
                 claims.append([])
             elif p is None and answer.sentences:
                 claims.append(with_remainder(answer.sentences, answer.text))
@@ -213,8 +250,10 @@ class SelfKnow:
                 if p is None and self.model.selfknow.fok and lone and answer.decision != "escalate":
                     [p] = feelings(self._answerer.runner, [job.record])
                 claims.append([Sentence(answer.text, p)])
-        texts = hedger.hedge(claims)
-        return [replace(a, text=text or a.text) for a, text in zip(answers, texts, strict=True)]
+        return [
+            hedge_doubtful(hedger, a) if is_hedged_in_parts(a) else hedge_whole(a, text or a.text)
+            for a, text in zip(answers, hedger.hedge(claims), strict=True)
+        ]
 
 
 def load(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from selfknow.answering.options import GenerateOptions, ScoreOptions
+from selfknow.answering.options import GenerateOptions, RescoreOptions, ScoreOptions
 from selfknow.data.records import Record
 from selfknow.data.variations import vary
 from selfknow.jobs import processes
@@ -80,7 +80,7 @@ def generate(options: GenerateOptions, *, spooled: bool = False) -> list[Record]
     return records
 
 
-def score(options: ScoreOptions, *, spooled: bool = False) -> list[Record]:
+def score(options: RescoreOptions, *, spooled: bool = False) -> list[Record]:
     from selfknow.engines.resumable import spooled_rows
     from selfknow.engines.setup import open_runner
 
@@ -92,19 +92,19 @@ def score(options: ScoreOptions, *, spooled: bool = False) -> list[Record]:
     runner.model.require_head()
     rows = spooled_rows(runner, records)
     with work_folder(options.work_dir, output.file, keep=False) as work:
-        output.write(records, run | _score(runner, rows, options, work))
+        output.write(records, run | _score(runner, rows, options, work, options.sentences))
     return records
 
 
 def _score(
-    runner: Runner, rows: Sequence[Row], options: ScoreOptions, work: Path
+    runner: Runner, rows: Sequence[Row], options: ScoreOptions, work: Path, sentences: bool = False
 ) -> dict[str, str]:
     """Give each row `p_correct`, while its response is written if it has none. Names the head."""
     from selfknow.engines.checks import warn_if_uncalibrated
     from selfknow.engines.readings import head_reader, score_rows
 
     warn_if_uncalibrated(runner, rows)
-    score_rows(runner, rows, head_reader(runner.model), work)
+    score_rows(runner, rows, head_reader(runner.model), work, sentences)
     if failed := sum(row.record["p_correct"] is None for row in rows):
         log.warning("%d rows gave NaN, and have no p_correct. Try --dtype float32.", failed)
     return {"scored_by": str(options.model or "the starter model")}

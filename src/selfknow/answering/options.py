@@ -48,7 +48,12 @@ class HedgeOptions(Options):
 
 
 @dataclass(kw_only=True)
-class AnswerOptions(HedgeOptions, DecideOptions, PromptOptions):
+class SentenceOptions(Options):
+    sentences: bool = option("give each sentence its own p_correct", False)
+
+
+@dataclass(kw_only=True)
+class AnswerOptions(SentenceOptions, HedgeOptions, DecideOptions, PromptOptions):
     hedge: bool = option("say the confidence in words; any --hedge-… flag implies it", False)
     best_of: int = option("write this many answers, and return the best", 1, least=1)
     select: Literal["score", "vote"] = option(
@@ -77,6 +82,11 @@ class AskOptions(AnswerOptions, LoadOptions):
 
 @dataclass(kw_only=True)
 class ScoreOptions(ModelOptions, DataOptions):
+    pass
+
+
+@dataclass(kw_only=True)
+class RescoreOptions(SentenceOptions, ScoreOptions):
     pass
 
 

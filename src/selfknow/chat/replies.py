@@ -89,6 +89,16 @@ def final_answer(record: Mapping[str, Any]) -> str:
     return final_text(record.get("response") or "", _prompt_before(record), format_of(record))
 
 
+def checked_text(record: Mapping[str, Any]) -> str:
+    """What is cut into sentences. In text from elsewhere, an end token may be quoted, as `</s>`."""
+    text, response = final_answer(record), (record.get("response") or "").strip()
+    if continues_prompt(record) or not (end := _END_TOKEN.search(response)):
+        return text
+    start = response.rfind(text, 0, end.start())
+    goes_on = any(map(str.isalnum, _END_TOKEN.sub("", response[end.end() :])))
+    return response[start:] if goes_on and start >= 0 and "<|channel|>" not in response else text
+
+
 def declines_by_verdict(record: Mapping[str, Any]) -> bool:
     """Whether `final_answer` is empty because the model judged that it cannot answer."""
     prompt = _prompt_before(record)

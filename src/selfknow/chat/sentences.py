@@ -25,10 +25,26 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
 @dataclass(frozen=True)
 class Sentence:
-    """A sentence of an answer, and the confidence stated for it; None if that is not in 0 to 1."""
+    """A sentence of an answer.
+
+    Attributes:
+        confidence: What a model that `rlmf` trained states for it, if that is in 0 to 1.
+        start: With `end`, its place in the answer's text, in characters, if it was scored.
+        p_correct: The head's probability that it is right; with a passage, that it is supported.
+    """
 
     text: str
     confidence: float | None
+    start: int | None = None
+    end: int | None = None
+    p_correct: float | None = None
+
+    @property
+    def doubt(self) -> str | None:
+        """By `p_correct`: "wrong" under 0.5, "doubtful" under 0.75, and otherwise None."""
+        if self.p_correct is None or self.p_correct >= 0.75:
+            return None
+        return "wrong" if self.p_correct < 0.5 else "doubtful"
 
 
 class Tagged(NamedTuple):
@@ -104,3 +120,13 @@ def with_remainder(sentences: Sequence[Sentence], text: str) -> list[Sentence]:
         parts += [Sentence(before.strip(), None), sentence]
     parts.append(Sentence(text.strip(), None))
     return [part for part in parts if any(map(str.isalnum, part.text))]
+
+
+def pieces(text: str, sentences: Sequence[Sentence]) -> Iterator[tuple[str, Sentence | None]]:
+    """All of `text`: each sentence that has offsets into it, and what stands between them."""
+    done: int | None = 0
+    for sentence in (sentence for sentence in sentences if sentence.start is not None):
+        yield text[done : sentence.start], None
+        yield sentence.text, sentence
+        done = sentence.end
+    yield text[done:], None

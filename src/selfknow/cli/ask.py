@@ -3,13 +3,15 @@
 import json
 from dataclasses import asdict, fields
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import selfknow
 from selfknow.answering.options import AskOptions, LoadOptions
-from selfknow.cli.terminal import show
+from selfknow.cli.terminal import marked, show
 from selfknow.data.encodings import decode
 
+_LINE = 88  # characters of a sentence, beside its score
 _ENDINGS = {"length": " [cut off]", "hopeless": " [given up]"}
 
 
@@ -24,8 +26,11 @@ def ask(options: AskOptions, question: str, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(answer)))
         return
-    show(answer.text + _ENDINGS.get(answer.finish_reason, ""))
-    for sentence in () if options.hedges else answer.sentences or ():
+    sentences = answer.sentences or ()
+    print(marked(answer.text, sentences) + _ENDINGS.get(answer.finish_reason, ""))
+    for sentence in sentences if options.sentences and len(sentences) > 1 else ():
+        show(f"  {sentence.p_correct:.2f}  {shorten(sentence.text, _LINE, placeholder=' …')}")
+    for sentence in () if options.hedges or options.sentences else sentences:
         stated = "unknown" if sentence.confidence is None else f"{sentence.confidence:.2f}"
         show(f"confidence: {stated}" + f"  {sentence.text}" * (sentence.text != answer.text))
     if answer.p_correct is not None:

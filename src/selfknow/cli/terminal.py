@@ -1,8 +1,14 @@
 """Show users' and models' text in a terminal, where an escape sequence would be a command."""
 
 import logging
+import os
 import re
+import sys
+from collections.abc import Sequence
 
+from selfknow.chat.sentences import Sentence, pieces
+
+_COLOURS = {"wrong": 31, "doubtful": 33}  # red and yellow
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -13,6 +19,16 @@ def printable(text: str) -> str:
 
 def show(result: object) -> None:
     print(printable(str(result)))
+
+
+def marked(text: str, sentences: Sequence[Sentence]) -> str:
+    """`printable`, with the doubtful sentences in colour if the output is a terminal."""
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return printable(text)
+    return "".join(
+        f"\x1b[{_COLOURS[s.doubt]}m{printable(part)}\x1b[0m" if s and s.doubt else printable(part)
+        for part, s in pieces(text, sentences)
+    )
 
 
 class PrintableFormatter(logging.Formatter):

@@ -22,6 +22,7 @@ Record = dict[str, Any]
 FORMAT_VERSION = 1
 SOURCE = "data_source"  # the column by which `evaluate` tells data sets apart
 UNFAMILIARITY = "unfamiliarity"  # that of `Head.unfamiliarity`, written beside `p_correct`
+SENTENCE_SCORES = "sentence_scores"  # each sentence's `start`, `end` and `p_correct`
 VARIED_FROM = "varied_from"  # the `question_mark` that a row had before `--vary` changed it
 Task = Literal["trivia", "math", "choice"]
 TASKS: tuple[str, ...] = get_args(Task)

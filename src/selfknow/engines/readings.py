@@ -6,17 +6,18 @@ import hashlib
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from selfknow.chat.replies import final_answer
-from selfknow.data.records import UNFAMILIARITY, Record
+from selfknow.data.records import SENTENCE_SCORES, UNFAMILIARITY, Record
+from selfknow.data.spans import response_sentences
 from selfknow.engines.resumable import run_job, text_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.heads.correctness import CorrectnessHead
@@ -29,7 +30,7 @@ P = TypeVar("P")
 
 @dataclass(frozen=True)
 class Reader:
-    """Gives one number a sequence. `version` changes whenever those numbers would."""
+    """Gives a number for each sequence, or a row of them. `version` changes whenever they would."""
 
     spec: SignalSpec
     read: Callable[[Signals], Tensor]
@@ -57,13 +58,21 @@ def unless_empty(record: Record, p_correct: P) -> P | float:
 
 def p_correct_of(runner: Runner, batch: Sequence[Row]) -> list[float]:
     """Of one batch, whose rows are first answered if they need to be. NaN marks an overflow."""
+    return [parts[0] for parts in parts_of(runner, batch)]
+
+
+def parts_of(runner: Runner, batch: Sequence[Row]) -> list[list[float]]:
+    """`p_correct_of` each row, followed by that of its sentences if the head scores those."""
     signals = runner.run(batch, runner.model.require_head().spec)
     assert signals is not None
-    scores = runner.model.score_signals(signals).tolist()
+    scores = runner.model.score_parts(signals).tolist()
     for name, reader in familiarity_readers(runner.model).items():
         for row, distance in zip(batch, reader.read(signals).tolist(), strict=True):
             row.record[name] = distance
-    return [unless_empty(row.record, p) for row, p in zip(batch, scores, strict=True)]
+    return [
+        [unless_empty(row.record, p), *(each for each in sentences if not math.isnan(each))]
+        for row, (p, *sentences) in zip(batch, scores, strict=True)
+    ]
 
 
 def head_reader(model: SelfKnowMixin) -> Reader:
@@ -71,6 +80,13 @@ def head_reader(model: SelfKnowMixin) -> Reader:
     head = model.require_head()
     version = version_of(head.state_dict().values(), head.settings, model.selfknow.calibrator)
     return Reader(head.spec, partial(score_answers, model), version)
+
+
+def sentence_readers(model: SelfKnowMixin) -> dict[str, Reader]:
+    """The reader of each sentence's `p_correct`, under the name `SENTENCE_SCORES`."""
+    model.require_sentence_head()
+    reader = replace(head_reader(model), read=lambda signals: model.score_parts(signals)[:, 1:])
+    return {SENTENCE_SCORES: reader}
 
 
 def familiarity_readers(model: SelfKnowMixin) -> dict[str, Reader]:
@@ -86,22 +102,32 @@ def familiarity_readers(model: SelfKnowMixin) -> dict[str, Reader]:
     return {UNFAMILIARITY: Reader(head.spec, read, version_of(familiarity.buffers()))}
 
 
-def note_unfamiliarity(runner: Runner, rows: Sequence[Row], readings: Readings) -> None:
-    """From `readings` that had the `familiarity_readers`."""
+def note_readings(runner: Runner, rows: Sequence[Row], readings: Readings) -> None:
+    """Give the records what the `familiarity_readers` and `sentence_readers` found."""
     for row in rows:
-        if reading := readings[text_key(runner, row)].get(UNFAMILIARITY):
-            row.record[UNFAMILIARITY] = reading[0]
+        found = readings[text_key(runner, row)]
+        if UNFAMILIARITY in found:
+            row.record[UNFAMILIARITY] = found[UNFAMILIARITY][0]
+        if SENTENCE_SCORES in found:
+            pairs = zip(response_sentences(row.record), found[SENTENCE_SCORES][0], strict=False)
+            scores = [{"start": start, "end": end, "p_correct": p} for (start, end), p in pairs]
+            row.record[SENTENCE_SCORES] = scores
+        else:
+            row.record.pop(SENTENCE_SCORES, None)  # they are of another head or response
 
 
-def score_rows(runner: Runner, rows: Sequence[Row], reader: Reader, work: Path) -> None:
+def score_rows(
+    runner: Runner, rows: Sequence[Row], reader: Reader, work: Path, sentences: bool = False
+) -> None:
     """Answer the unanswered rows, and give every record its `p_correct` by `head_reader`."""
-    readings = Readings(work, {"head": reader} | familiarity_readers(runner.model))
+    readers = {"head": reader} | familiarity_readers(runner.model)
+    readings = Readings(work, readers | (sentence_readers(runner.model) if sentences else {}))
     stored = all(row.answered for row in rows)
     run_job(runner, rows, work, readings, "Scoring" if stored else "Generating")
     for row in rows:
         p_correct = readings[text_key(runner, row)]["head"][0]
         row.record["p_correct"] = unless_empty(row.record, p_correct)
-    note_unfamiliarity(runner, rows, readings)
+    note_readings(runner, rows, readings)
 
 
 class Readings:
@@ -119,7 +145,7 @@ class Readings:
     def __contains__(self, key: str, /) -> bool:
         return key in self._journal
 
-    def __getitem__(self, key: str) -> dict[str, tuple[float | None, float]]:
+    def __getitem__(self, key: str) -> dict[str, tuple[Any, float]]:
         return self._journal[key]
 
     def refresh(self) -> None:
@@ -127,11 +153,17 @@ class Readings:
 
     @torch.no_grad()
     def add(self, keys: Sequence[str], signals: Signals) -> None:
-        entries: dict[str, dict[str, tuple[float | None, float]]] = {key: {} for key in keys}
+        entries: dict[str, dict[str, tuple[Any, float]]] = {key: {} for key in keys}
         for name, reader in self._readers.items():
             start = time.perf_counter()
             values = reader.read(signals.select(reader.spec)).tolist()
             seconds = (time.perf_counter() - start) / len(keys)
             for key, value in zip(keys, values, strict=True):
-                entries[key][name] = value if math.isfinite(value) else None, seconds
+                entries[key][name] = _finite(value), seconds
         self._journal.add(entries)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return value if math.isfinite(value) else None

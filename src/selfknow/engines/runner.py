@@ -14,10 +14,12 @@ from torch import Tensor
 from selfknow.chat.control_tokens import encode, encode_document
 from selfknow.chat.conversation import Conversation
 from selfknow.chat.prompts import TaskSettings
-from selfknow.chat.replies import PLAIN, format_asked
+from selfknow.chat.replies import PLAIN, checked_text, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
 from selfknow.data.records import Record, context_text, is_conversation, task_of
+from selfknow.data.segments import sentence_spans
+from selfknow.engines.alignment import rows_of_spans
 from selfknow.engines.engine import Completion, Engine, Request
 from selfknow.engines.local import LocalEngine, decode
 from selfknow.engines.prompting import (
@@ -239,7 +241,15 @@ class Runner:
 
         missing = {i: row for i, row in enumerate(rows) if i not in kept}
         kept.update(zip(missing, self.map(read, list(missing.values())), strict=True))
+        for i, row in enumerate(rows if spec.sentences else ()):
+            kept[i]["sentences"] = self.sentence_rows(row).to(kept[i]["rows"].device)
         return Signals.stack(spec, [kept[i] for i in range(len(rows))])
+
+    def sentence_rows(self, row: Row) -> Tensor:
+        """An answered row's part of `Signals.sentences`."""
+        text, answer = self.text(row), checked_text(row.record)
+        ids = text.ids[text.start : text.end]
+        return rows_of_spans(self.tokenizer, ids, answer, sentence_spans(answer))
 
     def complete(self, requests: Sequence[Request]) -> list[Completion]:
         done = dict(self._finished(requests, None))

@@ -26,6 +26,7 @@ from selfknow.eval.decisions import summarise_decisions
 from selfknow.eval.escalation import summarise_escalation
 from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.results_folder import result_files, write_results
+from selfknow.eval.sentences import summarise_sentences
 from selfknow.eval.summary import Method, groups, summarise
 from selfknow.eval.text import overlap_note
 from selfknow.jobs import processes
@@ -75,6 +76,8 @@ def evaluate(
         summary["escalation"] = stronger and summarise_escalation(
             records, scores, stronger, decisions
         )
+        if options.sentences:
+            summary["sentences"] = summarise_sentences(records, evaluator.found, options.seed)
         summary["run"] = _describe(evaluator.runner, records, options) | {
             **labelling,
             **head,

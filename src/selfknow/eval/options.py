@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from selfknow.answering.options import GenerateOptions, ScoreOptions
+from selfknow.answering.options import GenerateOptions, ScoreOptions, SentenceOptions
 from selfknow.engines.options import PromptOptions
 from selfknow.jobs.options import SAVE_SECONDS, Data, option
 from selfknow.labels.options import EntailmentOptions, GradeOptions
@@ -15,7 +15,7 @@ class ConsistencyOptions(EntailmentOptions):
 
 
 @dataclass(kw_only=True)
-class EvaluateOptions(ConsistencyOptions, GenerateOptions):
+class EvaluateOptions(SentenceOptions, ConsistencyOptions, GenerateOptions):
     baselines: str | Sequence[str] | None = option(
         "more baselines, comma-separated, or all; see docs/baselines.md"
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from selfknow.answering.options import GenerateOptions
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
+from selfknow.data.spans import label_by_spans
 from selfknow.data.variations import vary
 from selfknow.engines.resumable import with_samples
 from selfknow.errors import SelfKnowError
@@ -22,6 +23,7 @@ _DROPPED = {*_OF_A_RESPONSE, *_RESULTS}
 def read_gradable(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
     """The rows of --data for a head, with a copy of each unanswered one for each sample."""
     records = read_data(options, spooled=spooled, sourced=True)
+    label_by_spans(records)
     check_gradable(records, options)
     return vary(with_samples(records, options.samples), options.vary, options.seed, options.samples)
 

@@ -10,15 +10,18 @@ import jinja2
 import numpy as np
 
 from selfknow.chat.replies import final_answer
-from selfknow.data.records import Record, gold_answers, question_text
+from selfknow.chat.sentences import Sentence, pieces
+from selfknow.data.records import SENTENCE_SCORES, Record, gold_answers, question_text
+from selfknow.data.spans import sentence_labels
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
 from selfknow.eval.summary import Comparison, Method, ScoreMatrix
 from selfknow.eval.tables import format_interval, format_value, method_table
-from selfknow.eval.text import left_out, overlap_note, slices
+from selfknow.eval.text import left_out, overlap_note, sentences_note, slices
 
 MISTAKES = 20
+_EXAMPLES, _MOST_SENTENCES = 10, 40
 
 
 def render_report(
@@ -49,6 +52,8 @@ def render_report(
         judge=next(iter(comparison.scores), None),
         probabilities=set(comparison.probabilities),
         mistakes=_mistakes(records, comparison),
+        sentences_note=sentences_note,
+        doubted=_doubted(records),
     )
 
 
@@ -107,12 +112,40 @@ def _mistakes(records: Sequence[Record], comparison: Comparison) -> list[dict[st
                 "row": comparison.rows[i] + 1,
                 "value": shown[i],
                 "question": _shorten(question_text(record), 400),
-                "response": _shorten(final_answer(record) or record.get("response") or "", 400),
+                "response": _marked(record),
                 "gold": _shorten("; ".join(gold_answers(record)), 200),
                 "cut_off": record.get("finish_reason") == "length",
             }
         )
     return mistakes
+
+
+def _marked(record: Record) -> list[tuple[str, Sentence | None]]:
+    """The response, in pieces if its sentences were scored."""
+    response = record.get("response") or ""
+    if len(scores := record.get(SENTENCE_SCORES) or ()) < 2:
+        return [(_shorten(final_answer(record) or response, 400), None)]
+    sentences = [Sentence(response[s["start"] : s["end"]], None, **s) for s in scores]
+    parts = list(pieces(response, sentences))[1:-1]
+    return [(_shorten(text, 400), sentence) for text, sentence in parts[: 2 * _MOST_SENTENCES]]
+
+
+def _doubted(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """The responses with the most doubtful sentences, each beside what its `spans` mark."""
+    least = {
+        i: min(s["p_correct"] or 0 for s in scores)
+        for i, record in enumerate(records)
+        if len(scores := record.get(SENTENCE_SCORES) or ()) > 1
+    }
+    return [
+        {
+            "row": i + 1,
+            "question": _shorten(question_text(records[i]), 400),
+            "response": _marked(records[i]),
+            "wrong": [n + 1 for n, y in enumerate(sentence_labels(records[i])) if y is False],
+        }
+        for i in sorted(least, key=least.__getitem__)[:_EXAMPLES]
+    ]
 
 
 def _shorten(text: str, limit: int) -> str:

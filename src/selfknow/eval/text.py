@@ -37,6 +37,11 @@ def overlap_note(run: Mapping[str, Any], rows: int) -> str:
     )
 
 
+def sentences_note(part: Mapping[str, Any]) -> str:
+    counts = part["counts"]
+    return f"By sentence: {counts['graded']:,} are labelled, and {counts['accuracy']:.1%} right."
+
+
 def slices(summary: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """The parts of a summary that differ from the whole, by heading."""
     parts = {"Without echoes": summary["without_echoes"]} if summary["counts"]["echoes"] else {}
@@ -50,6 +55,9 @@ def format_summary(summary: Mapping[str, Any]) -> str:
     """Plain-text tables: one for all rows, then one for each slice that differs from them."""
     parts = {"All rows": summary} | slices(summary)
     tables = [_format_part(heading, part) for heading, part in parts.items()]
+    if part := summary.get("sentences"):
+        table = method_table(part, _SHOWN[:-1]).padded()
+        tables.append("\n  ".join([sentences_note(part), *("  ".join(r).rstrip() for r in table)]))
     note = overlap_note(summary.get("run", {}), summary["counts"]["rows"])
     return "\n\n".join(filter(None, [*tables, escalation_note(summary.get("escalation")), note]))
 

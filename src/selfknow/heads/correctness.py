@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -23,6 +24,7 @@ from selfknow.heads.features import (
     token_features,
 )
 from selfknow.heads.network import TokenEnsemble
+from selfknow.heads.sentences import SentenceHead
 from selfknow.heads.signals import BackboneShape, QuestionMarks, Signals, SignalSpec
 
 PARAMETERS = 5_000_000
@@ -60,6 +62,7 @@ class CorrectnessHead(Head):
         parameters: About how many the head has in all.
         question_marks: The fields of `QuestionMarks`, if the tokens' sources are read.
         familiarity_rank: That of its `Familiarity`, if it has one.
+        by_sentence: Whether it has a `SentenceHead`.
     """
 
     kind = "selfknow"
@@ -80,6 +83,7 @@ class CorrectnessHead(Head):
         parameters: int = PARAMETERS,
         question_marks: Mapping[str, Sequence[int]] | None = None,
         familiarity_rank: int | None = None,
+        by_sentence: bool = False,
     ) -> None:
         super().__init__()
         hidden_layers, attention_layers = sorted({*hidden_layers}), sorted({*attention_layers})
@@ -113,6 +117,9 @@ class CorrectnessHead(Head):
         self.familiarity: Familiarity | None = None
         if familiarity_rank:
             self.set_familiarity(Familiarity(hidden_size, familiarity_rank))
+        self.sentences: SentenceHead | None = None
+        if by_sentence:
+            self.set_sentences(SentenceHead(self.layout))
 
     @classmethod
     def for_backbone(cls, shape: BackboneShape, **settings: Any) -> Self:
@@ -181,6 +188,10 @@ class CorrectnessHead(Head):
     def set_familiarity(self, familiarity: Familiarity) -> None:
         self.familiarity = familiarity.to(self.device)
         self.settings["familiarity_rank"] = familiarity.axes.shape[1]
+
+    def set_sentences(self, sentences: SentenceHead) -> None:
+        self.sentences, self.spec = sentences.to(self.device), replace(self.spec, sentences=True)
+        self.settings["by_sentence"] = True
 
     def features(self, signals: Signals) -> Features:
         return read_features(signals.select(self.spec), self.settings["probe_layer"])

@@ -49,11 +49,15 @@ class Features(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The sizes of `Features`. `summary` lists its runs of like columns, each with its kind."""
+    """The sizes of `Features`. Each list has runs of like columns, with their kinds."""
 
-    token_size: int
+    token: list[tuple[str, int]]
     summary: list[tuple[str, int]]
     sources: bool
+
+    @property
+    def token_size(self) -> int:
+        return sum(size for _, size in self.token)
 
     @property
     def scalars(self) -> int:
@@ -72,7 +76,7 @@ class Layout(NamedTuple):
             ("confidence", _SCALARS),
         ]
         summary = [("hidden", hidden_size), *token * (_VIEWS + sources), ("confidence", _TOTALS)]
-        return cls(sum(size for _, size in token), summary, sources)
+        return cls(token, summary, sources)
 
 
 def read_features(signals: Signals, probe_layer: int) -> Features:

@@ -15,7 +15,7 @@ from selfknow.errors import SelfKnowError
 # The channels of `Signals.token_confidence`.
 LOG_PROB, ENTROPY, TOP_LOG_PROB, NEXT_ENTROPY = range(4)
 # Some channels of `Signals.token_sources`, and how many it has.
-IN_QUESTION, REPEATED, RARITY, SOURCES = 0, 3, 4, 14
+IN_QUESTION, IN_NEITHER, REPEATED, RARITY, SOURCES = 0, 2, 3, 4, 14
 
 _LAYER_FIELDS = ("hidden_layers", "attention_layers", "map_layers")
 _BY_ROW = ("hidden_states", "row_stats", "token_confidence", "token_sources")
@@ -77,6 +77,7 @@ class SignalSpec:
     map_layers: tuple[int, ...] = ()
     grid: int | None = None
     sources: QuestionMarks | None = None
+    sentences: bool = False
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> SignalSpec:
@@ -103,6 +104,7 @@ class SignalSpec:
             last_hidden=self.last_hidden or other.last_hidden,
             grid=self.grid or other.grid,
             sources=self.sources or other.sources,
+            sentences=self.sentences or other.sentences,
             **layers,
         )
 
@@ -133,6 +135,8 @@ class Signals:
             prompt. `modeling/sources.py` lists the channels.
         last_hidden: [batch, tokens, width], after the final norm, for the whole text.
         maps: [batch, layers, heads, grid, grid], the pooled attention of `spec.map_layers`.
+        sentences: [batch, sentences, 2], the first row of each and one past its last. Finding them
+            takes a tokenizer, so signals from token ids alone have none, whatever `spec` says.
     """
 
     spec: SignalSpec
@@ -144,6 +148,7 @@ class Signals:
     last_hidden: Tensor | None = None
     maps: Tensor | None = None
     token_sources: Tensor | None = None
+    sentences: Tensor | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -174,6 +179,7 @@ class Signals:
             token_confidence=self.token_confidence if spec.confidence else None,
             token_sources=self.token_sources if spec.sources else None,
             last_hidden=self.last_hidden if spec.last_hidden else None,
+            sentences=self.sentences if spec.sentences else None,
         )
 
     def split(self, size: int) -> list[Signals]:
@@ -219,4 +225,5 @@ def response_prefix(sequence: Mapping[str, Tensor], tokens: int) -> dict[str, Te
     """The rows of one sequence of `Signals.unbind`, as they were after `tokens` of its response."""
     dropped = sequence["rows"] - 1 - tokens
     sizes = {name: sequence[name] - dropped for name in ("rows", "lengths")}
-    return sizes | {name: sequence[name][: tokens + 1] for name in _BY_ROW if name in sequence}
+    kept = dict.fromkeys(_BY_ROW, tokens + 1) | {"sentences": 0}
+    return sizes | {name: sequence[name][:n] for name, n in kept.items() if name in sequence}

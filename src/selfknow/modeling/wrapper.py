@@ -20,6 +20,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import default_spec
 from selfknow.heads.gnosis.released import PREFIXES
+from selfknow.heads.sentences import SentenceHead
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.config import Backbone, SelfKnowConfig
@@ -135,9 +136,30 @@ class SelfKnowMixin(_Stock):
     @torch.no_grad()
     def score_signals(self, signals: Signals) -> Tensor:
         """`score`, for signals that are already at hand."""
-        head = self.require_head()
+        return self.score_parts(signals)[:, 0]
+
+    @torch.no_grad()
+    def score_parts(self, signals: Signals) -> Tensor:
+        """[batch, 1 + sentences]: `p_correct` of the whole, then of each sentence, then NaN."""
+        head, by_sentence = self.require_head(), self.sentence_head
+        signals = signals.select(head.spec).to(head.device)
         with torch.autocast(head.device.type, enabled=False):
-            return self.selfknow.calibrator(head(signals.select(head.spec).to(head.device)))
+            p = self.selfknow.calibrator(head(signals))
+            if by_sentence is None or signals.sentences is None:
+                return p[:, None]
+            return by_sentence.score(signals, p)
+
+    @property
+    def sentence_head(self) -> SentenceHead | None:
+        return getattr(self.correctness_head, "sentences", None)
+
+    def require_sentence_head(self) -> None:
+        self.require_head()
+        if self.sentence_head is None:
+            raise SelfKnowError(
+                "This head was not trained on sentences, so it cannot score them. Train one on "
+                "responses whose wrong parts are marked in `spans`."
+            )
 
     def p_answerable(
         self,

@@ -70,9 +70,11 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
     async def score(request: Request) -> dict[str, Any]:
         given = read_object(await request.body())
         many = "records" in given
-        records = validate(ScoreBatch, given).records if many else [validate(ScoreRequest, given)]
-        scores = await scoring.score(answerer, batcher, records)
-        return {"object": "score", "model": name, "p_correct": scores if many else scores[0]}
+        one = None if many else validate(ScoreRequest, given)
+        asked = ScoreBatch(records=[one]) if one else validate(ScoreBatch, given)
+        found = await scoring.score(answerer, batcher, asked)
+        fields = {field: values if many else values[0] for field, values in found.items()}
+        return {"object": "score", "model": name, **fields}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -70,7 +70,7 @@ async def chat_steps(
         if not hold:
             yield index, step
         elif step.answer is None:
-            yield index, replace(step, text="")
+            yield index, replace(step, text="", sentences=())
         elif step.answer.decision == "abstain":
             doubted[index] = step.answer
         else:

@@ -46,7 +46,8 @@ async def event_stream(
             delta = {"content": step.text} | ({} if index in begun else {"role": "assistant"})
             begun.add(index)
             so_far = {"finish_reason": None, "p_correct": step.p_correct, "decision": None}
-            outcome = _outcome(step.answer) if step.answer else so_far
+            ended = {"sentences": list(map(asdict, step.sentences))} if step.sentences else {}
+            outcome = _outcome(step.answer) if step.answer else so_far | ended
             yield _event({**heading, "choices": [{"index": index, "delta": delta, **outcome}]})
     except ApiError as error:
         yield stream_failure(error)

@@ -79,6 +79,7 @@ class QuestionFields(Body):
     task: str | None = None
     choices: list[str] | None = None
     context: str | list[str] | None = None
+    sentences: bool = False
 
     def asked(self) -> Record:
         return {"task": self.task, "choices": self.choices, "context": self.context}
@@ -127,6 +128,7 @@ class ChatRequest(QuestionFields):
             top_p=self.top_p,
             top_k=self.top_k,
             thinking=self.thinking,
+            sentences=self.sentences,
             best_of=self.best_of,
             select=self.select,
             threshold=defaults.threshold if self.threshold is None else self.threshold,
@@ -163,6 +165,7 @@ class ScoreRequest(QuestionFields):
 
 class ScoreBatch(Body):
     records: list[ScoreRequest] = Field(min_length=1, max_length=MAX_RECORDS)
+    sentences: bool = False
 
 
 B = TypeVar("B", bound=Body)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastapi.concurrency import run_in_threadpool
 
@@ -14,11 +14,13 @@ from selfknow.errors import SelfKnowError
 from selfknow.serve.batcher import Batcher
 from selfknow.serve.errors import ApiError
 from selfknow.serve.queueing import Passes, QueuedRequest
-from selfknow.serve.schemas import ScoreRequest
+from selfknow.serve.schemas import ScoreBatch, ScoreRequest
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
     from selfknow.engines.runner import Row
+
+_CHECKED = ("decision", "caveat", "sentences")
 
 
 @dataclass(eq=False)
@@ -31,14 +33,19 @@ class _Scoring:
         self.cancelled = True
 
 
-async def score(
-    answerer: Answerer, batcher: Batcher, records: Sequence[ScoreRequest]
-) -> list[float | None]:
-    build = partial(_check, answerer, records)
-    queued = QueuedRequest(await run_in_threadpool(build), build, partial(_run, answerer), "score")
+async def score(answerer: Answerer, batcher: Batcher, asked: ScoreBatch) -> dict[str, list[Any]]:
+    """Each field of the reply, with a value for each record."""
+    records = asked.records
+    if sentences := asked.sentences or any(record.sentences for record in records):
+        answerer.runner.model.require_sentence_head()
+    build, run = partial(_check, answerer, records), partial(_run, answerer, sentences)
+    queued = QueuedRequest(await run_in_threadpool(build), build, run, f"score {sentences}")
     batcher.submit(queued)
     steps = dict([await queued.result() for _ in records])
-    return [steps[i].p_correct for i in range(len(records))]
+    ordered = [steps[i] for i in range(len(records))]
+    answers = [asdict(step.answer) for step in ordered if step.answer]
+    checked = {name: [answer[name] for answer in answers] for name in _CHECKED if sentences}
+    return {"p_correct": [step.p_correct for step in ordered], **checked}
 
 
 def _check(answerer: Answerer, records: Sequence[ScoreRequest]) -> list[_Scoring]:
@@ -53,9 +60,15 @@ def _check(answerer: Answerer, records: Sequence[ScoreRequest]) -> list[_Scoring
     return items
 
 
-def _run(answerer: Answerer, items: Sequence[_Scoring]) -> Passes:
+def _run(answerer: Answerer, sentences: bool, items: Sequence[_Scoring]) -> Passes:
     """A batch at a time, so that a long list takes turns with other requests."""
     for batch in answerer.runner.batches([item.row for item in items]):
         if wanted := [items[i] for i in batch if not items[i].cancelled]:
-            scores = answerer.score([item.row for item in wanted])
-            yield [(i, Step(text="", p_correct=p)) for i, p in zip(wanted, scores, strict=True)]
+            rows = [item.row for item in wanted]
+            if sentences:
+                steps = [
+                    Step(text="", p_correct=a.p_correct, answer=a) for a in answerer.check(rows)
+                ]
+            else:
+                steps = [Step(text="", p_correct=p) for p in answerer.score(rows)]
+            yield list(zip(wanted, steps, strict=True))

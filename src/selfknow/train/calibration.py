@@ -1,4 +1,4 @@
-"""Fit calibrators on held-out rows."""
+"""Calibrate a head and the free baselines on held-out rows."""
 
 from __future__ import annotations
 
@@ -6,49 +6,21 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import minimize
-from scipy.special import expit
 from torch import Tensor
 
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.baselines.training_free import TOKEN_STATISTICS
-from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.train.examples import Examples
+from selfknow.train.platt import fit_calibrator
+from selfknow.train.sentences import fit_whole
 
 log = logging.getLogger("selfknow")
-_MIN_SLOPE = 1e-2
-_PRIOR_STRENGTH = 1.0  # on the slope; about what five rows say
-
-
-def fit_calibrator(scores: ArrayLike, labels: ArrayLike, *, logits: bool = False) -> Calibrator:
-    """Platt scaling with a positive slope, so that a few unlucky rows cannot flip the ranking.
-
-    With `logits`, the scores are nearly calibrated already, and scant data leaves their slope be.
-    """
-    x, y = np.asarray(scores, dtype=float), np.asarray(labels, dtype=float)
-    centre, unit = x.mean(), 1.0 if logits else x.std() or 1.0
-    x = (x - centre) / unit
-    right, wrong = y.sum(), len(y) - y.sum()
-    targets = np.where(y > 0, (right + 1) / (right + 2), 1 / (wrong + 2))  # Platt's smoothing
-
-    def loss(parameters: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        slope, offset = parameters
-        z = slope * x + offset
-        residual, pull = expit(z) - targets, _PRIOR_STRENGTH * (slope - logits)
-        value = (np.logaddexp(0, z) - targets * z).sum() + pull * (slope - logits) / 2
-        return value, np.array([residual @ x + pull, residual.sum()])
-
-    bounds = [(_MIN_SLOPE, None), (None, None)]
-    slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=bounds).x
-    return Calibrator(float(slope / unit), float(offset - slope * centre / unit))
 
 
 def calibrate_head(
@@ -78,6 +50,10 @@ def calibrate_head(
     model.selfknow.baseline_calibrators = calibrators
 
     p = model.selfknow.calibrator(scores["head"]).numpy()
+    if model.sentence_head is not None:
+        fit_whole(model, examples, held_out)
+        scores["head"] = examples.map(model.score_signals, held_out, "Measuring")
+        p = scores["head"].numpy()
     aurocs = {name: metrics.auroc(y, values.numpy()) for name, values in scores.items()}
     log.info("Held-out AUROC: %s.", ", ".join(f"{name} {a:.3f}" for name, a in aurocs.items()))
     return {

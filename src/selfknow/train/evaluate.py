@@ -15,6 +15,7 @@ from torch import Tensor
 
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import split_by_question
+from selfknow.engines.readings import sentence_readers
 from selfknow.engines.resumable import text_key
 from selfknow.engines.runner import Row
 from selfknow.engines.setup import open_generating_runner
@@ -35,13 +36,14 @@ from selfknow.eval.evaluate import evaluate
 from selfknow.eval.options import EvaluateOptions
 from selfknow.eval.questions import read_gradable
 from selfknow.eval.results_folder import check_results_folder
+from selfknow.eval.sentences import SENTENCE_STATISTICS
 from selfknow.heads.signals import BackboneShape, Signals
 from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, work_folder
 from selfknow.jobs.run_file import read_run
 from selfknow.labels.labelling import label, open_grader
-from selfknow.train.calibration import fit_calibrator
 from selfknow.train.linear import fit_logistic, standardisation
+from selfknow.train.platt import fit_calibrator
 
 log = logging.getLogger("selfknow")
 _FOLDS = 5
@@ -63,6 +65,7 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
     runner = open_generating_runner(options)
     baselines = open_baselines(names, runner, options)
+    others = sentence_readers(runner.model) | SENTENCE_STATISTICS if options.sentences else {}
     rows, fit_rows = runner.rows(records), runner.rows(fit_records)
     with work_folder(options.work_dir, options.out, keep=True) as work:
         evaluator = HeadEvaluator(
@@ -71,7 +74,7 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
         if fit_rows:
             log.info("Fitting the baselines on %d rows.", len(fit_rows))
             baselines = _fit(evaluator, fit_rows, baselines, options.seed)
-        return evaluate(evaluator, rows, baselines, stronger, options)
+        return evaluate(replace(evaluator, others=others), rows, baselines, stronger, options)
 
 
 def _read_fit_data(options: EvaluateOptions, evaluated: Sequence[Record]) -> list[Record]:

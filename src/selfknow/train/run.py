@@ -14,6 +14,7 @@ import torch
 from selfknow.answering.provenance import describe_origin
 from selfknow.data.readers import local_paths, read_records, source_name
 from selfknow.data.records import Record, question_mark
+from selfknow.data.spans import has_spans
 from selfknow.data.splits import rebalance, split_by_question
 from selfknow.data.variations import vary
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
@@ -45,6 +46,7 @@ from selfknow.train.examples import Examples
 from selfknow.train.familiarity import add_familiarity
 from selfknow.train.foils import add_foils
 from selfknow.train.options import TrainOptions
+from selfknow.train.sentences import add_sentences
 from selfknow.train.trainer import Schedule, train_by_gradient
 
 log = logging.getLogger("selfknow")
@@ -88,6 +90,9 @@ def train(options: TrainOptions) -> Path:
             schedule = correctness.SCHEDULE.overridden(options)
             correctness.fit_correctness_head(head, examples, fitted, others, schedule, work)
             add_familiarity(head, examples, fitted, held_out, unfamiliar, work)
+            if examples.spec.sentences:
+                add_sentences(head, examples, fitted + written, options.seed, work)
+            model.set_head(head)  # its settings have grown
         else:
             train_by_gradient(
                 head, head, examples, fitted + written, GNOSIS_SCHEDULE.overridden(options), work
@@ -152,6 +157,8 @@ def _gather(
 
     shape = runner.decoder.shape
     spec = head.spec | SignalSpec(confidence=True)  # the free baselines are calibrated too
+    if isinstance(head, CorrectnessHead) and any(has_spans(row.record) for row in rows):
+        spec |= SignalSpec(sentences=True)
     if options.gold_share:
         spec |= probe_spec(shape)  # by which foils are found
     cache = None

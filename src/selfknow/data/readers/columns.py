@@ -58,7 +58,7 @@ _FOREIGN_ALIASES = {
 GOLD_READINGS = ("answer_position", "answer_text", "answer_list", "answer_decimal_comma")
 
 _FIELDS = (*(field for field in FIELDS if field != "format_version"), "answer_index")
-_MAPPABLE = (*_FIELDS, *GOLD_READINGS)
+_MAPPABLE = (*_FIELDS, "spans", *GOLD_READINGS)
 _RECORD_NAMES = {
     name: field
     for field in (*_FIELDS, "format_version", "solution")

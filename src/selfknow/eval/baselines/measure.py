@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from pathlib import Path
+from typing import Any
 
 from selfknow.data.records import Record
 from selfknow.engines.readings import (
     Reader,
     Readings,
     familiarity_readers,
-    note_unfamiliarity,
+    note_readings,
     unless_empty,
 )
 from selfknow.engines.resumable import Sink, run_job, text_key
@@ -29,11 +30,18 @@ from selfknow.jobs.journal import Journal, digest
 
 @dataclass(frozen=True)
 class HeadEvaluator:
-    """What all the rows of a run share. `label` sets each record's `correct` in place."""
+    """What all the rows of a run share.
+
+    Attributes:
+        label: Sets each record's `correct` in place.
+        others: Readers that are no baseline. `found` gets what they read of each row.
+    """
 
     runner: Runner
     work: Path
     label: Callable[[Sequence[Record]], None]
+    others: Mapping[str, Reader] = field(default_factory=dict)
+    found: list[dict[str, Any]] = field(default_factory=list)
 
     def measure(
         self, rows: Sequence[Row], baselines: Sequence[Baseline], also: Sink | None = None
@@ -44,7 +52,7 @@ class HeadEvaluator:
         """
         runner, work = self.runner, self.work
         readers = {b.name: b.source for b in baselines if isinstance(b.source, Reader)}
-        readings = Readings(work, readers | familiarity_readers(runner.model))
+        readings = Readings(work, {**readers, **self.others, **familiarity_readers(runner.model)})
         sinks: list[Sink] = [readings] if also is None else [readings, also]
 
         # A stored response, or one from a server, needs a pass of its own to give its signals.
@@ -57,10 +65,11 @@ class HeadEvaluator:
         passes = _TimedPasses(sinks, work)
         apart = [row for row, needed in zip(rows, needs_pass, strict=True) if needed]
         run_job(runner, apart, work, passes, "Scoring")
-        note_unfamiliarity(runner, rows, readings)
+        note_readings(runner, rows, readings)
         self.label([row.record for row in rows])
 
         keys = [text_key(runner, row) for row in rows]
+        self.found[:] = [{name: readings[key][name][0] for name in self.others} for key in keys]
         extra = [passes.seconds[k] if n else 0.0 for k, n in zip(keys, needs_pass, strict=True)]
         methods = []
         for baseline in baselines:
