@@ -1,15 +1,25 @@
-# The starter head. docs/results.md describes the three files, and the `calibrate` that follows.
+# The starter head. docs/results.md describes the files, and the `calibrate` that follows.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 revision: a10cc1512eabd3dde888204e902eca88bddb4951
-dtype: bfloat16  # on a CPU without bfloat16 instructions, float32 is several times faster
 data:
-  # The last 2,000 trivia questions stay untouched, to certify a threshold on.
+  # What the limits leave of these files stays untouched, to certify a threshold on.
   - {path: triviaqa_train.jsonl, task: trivia, limit: 6833}
+  - {path: nq_open_train.jsonl, task: trivia, limit: 1200}
+  - {path: squad2_fit.jsonl, task: trivia}
+  - {path: boolq.jsonl, task: trivia, limit: 200}
   - {path: arc_easy_train.jsonl, task: choice, limit: 400}
-  - {path: gsm8k_train.jsonl, task: math, limit: 300}
+  - {path: openbookqa_train.jsonl, task: choice, limit: 300}
+  - {path: gsm8k_train.jsonl, task: math, limit: 100}
+  - {path: recipes/data/near_misses.jsonl, task: trivia}
+  - long_answers.jsonl  # from recipes/long_answers.py
 samples: 2
+vary: 0.3
 tasks:
-  math: {max_new_tokens: 320}
-gold_share: 0.3
-data_name: TriviaQA, ARC-Easy and GSM8K
+  trivia: {max_new_tokens: 256}
+  choice: {max_new_tokens: 256}
+settle: facebook/bart-large-mnli
+gold_share: 0.12
+unfamiliar: recipes/data/not_questions.jsonl
+calibration_share: 0.08
+data_name: TriviaQA, Natural Questions, SQuAD 2.0, BoolQ, ARC-Easy, OpenBookQA, GSM8K, MR-GSM8K, WikiBio GPT-3 and model-written rows
 round_head: true
