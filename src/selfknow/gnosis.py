@@ -128,7 +128,7 @@ def correctness_prob(
     )
     if not inputs["input_ids"].numel():
         raise SelfKnowError("The text to score is empty.")
-    p = scorer.score(inputs["input_ids"].to(device)).item()
+    p = scorer.score(inputs["input_ids"].to(device), tokenizer=tokenizer).item()
     if math.isnan(p):
         raise SelfKnowError(
             f"The model gave NaN in {model.dtype}, so there is no score. Try float32."

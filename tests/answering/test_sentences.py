@@ -12,8 +12,8 @@ from selfknow.answering.hedging.doubtful import hedge_doubtful
 from selfknow.answering.hedging.rewriter import Hedger
 from selfknow.answering.options import HedgeOptions
 from selfknow.answering.sentences import scored
+from selfknow.chat.segments import sentence_spans
 from selfknow.cli.main import main
-from selfknow.data.segments import sentence_spans
 
 QUESTION = "What colour is box number 77?"
 RED, BLUE = "The answer is red.", "The answer is blue."
@@ -92,6 +92,41 @@ def test_a_wrong_sentence_holds_the_answer_back_whether_or_not_sentences_are_ask
     )
     assert plain.sentences is None and len(split.sentences) == 3
     assert plain.p_correct == split.p_correct and plain.decision == split.decision == "abstain"
+
+
+def test_no_threshold_lets_a_wrong_sentence_through(sk, says):
+    says(f"{RED} {BLUE}")
+    assert sk.ask(QUESTION, threshold=0, max_new_tokens=60).decision == "abstain"
+
+
+def test_the_score_so_far_remembers_a_wrong_sentence(sk, says):
+    says(f"{RED} {BLUE}" + f" {RED}" * 5)
+    steps = list(sk.stream(QUESTION, sentences=True, max_new_tokens=90))
+    [(at, blue)] = [(i, s) for i, step in enumerate(steps) for s in step.sentences if s.doubt]
+    assert max(step.p_correct for step in steps[at:]) <= blue.p_correct + 1e-6
+    stopped = sk.ask(QUESTION, stop_below=blue.p_correct + 0.01, max_new_tokens=90)
+    assert stopped.finish_reason == "hopeless" and len(stopped.text) < blue.end + 6
+
+
+def test_token_ids_with_a_tokenizer_score_as_check_does(sk):
+    texts = [f"{RED} {RED} {BLUE}", RED]
+    prompt = sk.model.build_prompt(sk.tokenizer, QUESTION)
+    ids = [sk.tokenizer.encode(prompt + text) for text in texts]
+    expected = [answer.p_correct for answer in sk.check(QUESTION, texts)]
+    assert sk.model.score(ids, tokenizer=sk.tokenizer).tolist() == pytest.approx(expected, abs=1e-4)
+    assert sk.model.score_signals(sk.model.signals(ids))[1] == pytest.approx(expected[1], abs=1e-4)
+
+
+def test_offsets_pass_over_thoughts_within_the_text(sk):
+    text = "<think>It is red.</think>It is red. It is <think>hm</think>blue. Done."
+    found = [(s.start, s.text) for s in sk.check(QUESTION, text).sentences]
+    assert found == [(25, "It is red."), (36, "It is <think>hm</think>blue."), (65, "Done.")]
+
+
+def test_a_new_response_does_not_inherit_spans(by_sentence):
+    rows = tiny.marked_records(1)
+    [new] = selfknow.generate(model=by_sentence, data=rows, columns="response=", max_new_tokens=2)
+    assert "spans" not in new and new["original_spans"] == rows[0]["spans"]
 
 
 def test_only_doubtful_sentences_are_hedged(sk, says):

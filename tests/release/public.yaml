@@ -43,8 +43,8 @@ selfknow.gnosis.make_vllm_sampling_params: (*, temperature=0.6, top_p=0.95, max_
 selfknow.kernels.PooledAttention: [maps, row_stats]
 selfknow.kernels.pool_attention: (q, k, grid, scale=None, lengths=None, prompt_lengths=None, sliding_window=None,
   sinks=None, backend='auto', softcap=None)
-model: ['score(self, input_ids, attention_mask=None, response_mask=None, token_type_ids=None)', 'signals(self,
-    input_ids, attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self,
+model: ['score(self, input_ids, attention_mask=None, response_mask=None, token_type_ids=None, tokenizer=None)',
+  'signals(self, input_ids, attention_mask=None, response_mask=None, layers=None, grid=None)', 'p_answerable(self,
     tokenizer, question, choices=None, context=None)', 'build_prompt(self, tokenizer, question, task=None,
     choices=None, context=None)']
 model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidence, last_hidden, maps,

@@ -6,7 +6,7 @@ import tiny
 import selfknow
 from selfknow.data.spans import label_by_spans, sentence_labels
 
-THREE = "Ann is 2. Bob is 3. So 6."
+THREE = "Ann is 2! Bob is 3! So 6."
 STEPS = [{"start": 0, "end": 9}, {"start": 10, "end": 19}, {"start": 20, "end": 25}]
 
 
@@ -20,6 +20,8 @@ def fit(backbone, data, out):
     [
         ({}, [None] * 3, None),
         ({"spans": []}, [True] * 3, True),
+        ({"spans": [], "answers": ["7"]}, [True] * 3, None),
+        ({"spans": [], "response": " "}, [], False),
         ({"spans": "[[17, 18]]"}, [True, False, True], False),
         ({"spans": [[17, 18]], "correct": True}, [True, False, True], True),
         ({"spans": [], "unlabelled": [[0, 3]]}, [None, True, True], None),
@@ -28,7 +30,7 @@ def fit(backbone, data, out):
     ],
 )
 def test_spans_label_sentences_and_the_row(fields, labels, correct):
-    record = {"response": THREE.replace("2.", "2!").replace("3.", "3!"), **fields}
+    record = {"response": THREE, **fields}
     label_by_spans([record])
     assert (sentence_labels(record), record.get("correct")) == (labels, correct)
 

@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +19,9 @@ from torch import Tensor
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
 from selfknow.answering.decisions import is_unfamiliar, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
+from selfknow.answering.job import Job
 from selfknow.answering.options import AnswerOptions, LoadOptions
-from selfknow.answering.sentences import SentenceScorer, scored
+from selfknow.answering.sentences import SentenceScorer, has_wrong_sentence, scored
 from selfknow.chat.judgments import read_judgment
 from selfknow.chat.replies import (
     SENTENCES,
@@ -30,80 +31,25 @@ from selfknow.chat.replies import (
     settled_text,
     stated_sentences,
 )
+from selfknow.chat.segments import sentence_spans
 from selfknow.chat.sentences import Sentence
 from selfknow.data.records import UNFAMILIARITY, Record
-from selfknow.data.segments import sentence_spans
 from selfknow.data.spans import response_sentences
 from selfknow.engines.checks import warn_if_uncalibrated
-from selfknow.engines.local import decode
+from selfknow.engines.engine import Completion
 from selfknow.engines.options import PromptOptions
 from selfknow.engines.readings import parts_of, unless_empty
-from selfknow.engines.runner import Row, Runner, batch_places
+from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_runner, override_tasks
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import State
 from selfknow.heads.signals import Signals
 from selfknow.jobs.journal import digest
+from selfknow.modeling.alignment import decode
 
 log = logging.getLogger("selfknow")
 _REPORT_EVERY = 256  # tokens, so that the signals of a long response do not pile up
 _ELSEWHERE = "The guarantee does not cover text that was written elsewhere."
-
-
-@dataclass(eq=False)
-class Job:
-    """One question on its way to an answer. It has a row for each of the `best_of` candidates."""
-
-    record: Record
-    rows: list[Row]
-    options: AnswerOptions
-    may_abstain: bool
-    stream: bool
-    cancelled: bool = False
-    shown: str = ""
-    ended: set[tuple[int | None, str]] = field(default_factory=set)
-    candidates: dict[int, Answer] = field(default_factory=dict)
-
-    @property
-    def size(self) -> int:
-        return len(self.rows)
-
-    @property
-    def places(self) -> float:
-        return self.size * batch_places(self.rows[0], self.prompt_tokens)
-
-    @property
-    def prompt_tokens(self) -> int:
-        return len(self.rows[0].request.prompt_ids)
-
-    @property
-    def completion_tokens(self) -> int:
-        return sum(len(row.record.get("response_ids", ())) for row in self.rows)
-
-    @property
-    def followed(self) -> bool:
-        """Whether it is scored after each token."""
-        return self.stream or bool(self.options.stop_below)
-
-    def cancel(self) -> None:
-        """From any thread. The job's rows leave their batch at the next token."""
-        self.cancelled = True
-
-    def show(
-        self,
-        text: str,
-        p_correct: float | None,
-        sentences: Sequence[Sentence] = (),
-        answer: Answer | None = None,
-    ) -> Step:
-        """The step that brings the text shown up to `text`, with the `sentences` that are new."""
-        new = text[len(self.shown) :] if text.startswith(self.shown) else ""
-        if answer and not new and not self.shown.startswith(text):
-            new = f"\n\n{text}"  # what was shown proved to be a thought, which no tag had opened
-        self.shown += new
-        fresh = tuple(s for s in sentences if (s.start, s.text) not in self.ended)
-        self.ended.update((s.start, s.text) for s in fresh)
-        return Step(text=new, p_correct=p_correct, answer=answer, sentences=fresh)
 
 
 Events = list[tuple[Job, Step]]
@@ -202,6 +148,7 @@ class Answerer:
                     p_correct=reply.p_correct,
                     decision="escalate",
                     caveat="The guarantee does not cover the stronger model's answer.",
+                    sentences=() if doubted[i].options.sentences else None,
                     finish_reason=reply.finish_reason,
                     source=name,
                 )
@@ -223,11 +170,12 @@ class Answerer:
         answers = []
         for row, (p, *each) in zip(rows, self._parts(rows), strict=True):
             threshold, text = threshold_for(self.runner, row, _ELSEWHERE), row.record["response"]
+            decision = threshold.decide(p)
             answers.append(
                 Answer(
                     text=text,
                     p_correct=p,
-                    decision=threshold.decide(p),
+                    decision="abstain" if decision and has_wrong_sentence(each) else decision,
                     caveat=threshold.caveat,
                     sentences=scored(text, response_sentences(row.record), each),
                     finish_reason="stop",
@@ -254,7 +202,7 @@ class Answerer:
             events: Events = []
             for i, done in step.items():
                 candidate = candidates[i]
-                job, p, row = candidate.job, candidate.p_correct, candidate.row
+                job, row = candidate.job, candidate.row
                 if job.cancelled:
                     done.finish_reason = "cancelled"
                 elif done.finish_reason:
@@ -264,18 +212,25 @@ class Answerer:
                         events += self._settle(job, candidate.index, parts[0], parts[1:])
                     else:
                         events += self._settle(job, candidate.index, *candidate.finish(done.ids))
-                elif done.signals and p is not None and p < (job.options.stop_below or 0):
-                    done.text, done.finish_reason = decode(runner.tokenizer, done.ids), HOPELESS
-                    row.answer(done)
-                    whole, each = candidate.finish(done.ids)
-                    events += self._settle(job, candidate.index, min(p, whole or 0), each)
-                elif job.stream and done.ids:
-                    so_far = decode(runner.tokenizer, done.ids)
-                    text = settled_text(so_far, row.request.prompt, format_of(row.record))
-                    scorer = candidate.scorer if job.options.sentences and done.signals else None
-                    ended = scorer.ended(text, done.ids) if scorer else ()
-                    events.append((job, job.show(text, p, ended)))
+                elif job.followed and done.ids:
+                    events += self._go_on(candidate, done)
             yield events
+
+    def _go_on(self, candidate: _Candidate, done: Completion) -> Events:
+        """Give up on an unfinished response, or show what is new of it."""
+        job, p, row, scorer = candidate.job, candidate.p_correct, candidate.row, candidate.scorer
+        so_far, ended = decode(self.runner.tokenizer, done.ids), tuple[Sentence, ...]()
+        text = settled_text(so_far, row.request.prompt, format_of(row.record))
+        if scorer and p is not None:
+            ended = scorer.ended(text, done.ids) if done.signals else ()
+            p = min(p, scorer.least)
+        if done.signals and p is not None and p < (job.options.stop_below or 0):
+            done.text, done.finish_reason = so_far, HOPELESS
+            row.answer(done)
+            whole, each = candidate.finish(done.ids)
+            return self._settle(job, candidate.index, min(p, whole or 0), each)
+        ended = ended if job.options.sentences else ()
+        return [(job, job.show(text, p, ended))] if job.stream else []
 
     @torch.no_grad()
     def _follow(self, reports: Sequence[tuple[_Candidate, dict[str, Tensor]]]) -> None:
@@ -329,6 +284,8 @@ class Answerer:
             finish_reason=record["finish_reason"],
             source=self.runner.model.selfknow.backbone.id,
         )
+        if has_wrong_sentence(each):
+            job.partly_wrong.append(job.candidates[i])
         return [(job, self._conclude(job))] if len(job.candidates) == job.size else []
 
     def _conclude(self, job: Job) -> Step:
@@ -341,6 +298,7 @@ class Answerer:
         threshold = threshold_for(self.runner, job.rows[0], caveat, job.options.threshold)
         decision = threshold.decide(answer.p_correct) or answer.decision
         doubted = decision == "answer" and is_unfamiliar(self.runner, job.rows[0])  # FoK's verdict
+        doubted |= decision == "answer" and answer in job.partly_wrong
         if doubted or answer.finish_reason == HOPELESS or answer.reason is not None:
             decision = "abstain"
         certified = threshold.caveat is None

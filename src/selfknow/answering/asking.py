@@ -9,11 +9,12 @@ from typing import Any, Unpack, overload
 
 import torch
 
-from selfknow.answering.answerer import Answerer, Job, open_answerer
+from selfknow.answering.answerer import Answerer, open_answerer
 from selfknow.answering.answers import Answer, Step
 from selfknow.answering.arguments import AnswerKeywords, read_questions, to_records, to_scored
 from selfknow.answering.hedging.doubtful import hedge_doubtful, hedge_whole, is_hedged_in_parts
 from selfknow.answering.hedging.rewriter import Hedger
+from selfknow.answering.job import Job
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.chat.conversation import Context, Conversation, Question
 from selfknow.chat.sentences import Sentence, with_remainder

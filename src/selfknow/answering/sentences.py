@@ -7,19 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from selfknow.chat.segments import Span, sentence_spans
 from selfknow.chat.sentences import Sentence
-from selfknow.data.segments import Span, sentence_spans
-from selfknow.engines.alignment import rows_of_spans
 from selfknow.heads.sentences import SentenceHead
+from selfknow.modeling.alignment import rows_of_spans
 
 
 class SentenceScorer:
-    """Of one response. It keeps the few numbers that the head makes of each token."""
+    """Of one response. It keeps the few numbers that the head makes of each token.
+
+    Attributes:
+        least: The lowest score of a sentence that has ended.
+    """
 
     def __init__(self, head: SentenceHead, tokenizer: Any) -> None:
         self._head, self._tokenizer = head, tokenizer
         self._encoded: list[Tensor] = []
         self._told: set[tuple[int, str]] = set()
+        self.least = 1.0
 
     def add(self, encoded: Tensor) -> None:
         self._encoded.append(encoded)
@@ -30,7 +35,9 @@ class SentenceScorer:
         if not spans:
             return ()
         self._told.update((a, text[a:b]) for a, b in spans)
-        return scored(text, spans, self._logits(text, ids, spans).sigmoid().tolist())
+        scores = self._logits(text, ids, spans).sigmoid().tolist()
+        self.least = min(self.least, *scores)
+        return scored(text, spans, scores)
 
     def finish(self, text: str, ids: list[int], p_head: float) -> tuple[float, list[float]]:
         """`p_correct` of the whole answer, and of each of its sentences."""
@@ -46,6 +53,11 @@ class SentenceScorer:
         self._encoded = [torch.cat(self._encoded)]
         with torch.autocast(self._encoded[0].device.type, enabled=False):
             return self._head(self._encoded[0], rows_of_spans(self._tokenizer, ids, text, spans))
+
+
+def has_wrong_sentence(scores: list[float]) -> bool:
+    """Whether one of several is probably wrong, which no threshold lets through."""
+    return len(scores) > 1 and min(scores) < 0.5
 
 
 def scored(text: str, spans: list[Span], scores: list[float]) -> tuple[Sentence, ...]:

@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict, fields
 from pathlib import Path
-from textwrap import shorten
 from typing import Any
 
 import selfknow
@@ -29,7 +28,8 @@ def ask(options: AskOptions, question: str, as_json: bool) -> None:
     sentences = answer.sentences or ()
     print(marked(answer.text, sentences) + _ENDINGS.get(answer.finish_reason, ""))
     for sentence in sentences if options.sentences and len(sentences) > 1 else ():
-        show(f"  {sentence.p_correct:.2f}  {shorten(sentence.text, _LINE, placeholder=' …')}")
+        line = " ".join(sentence.text.split())
+        show(f"  {sentence.p_correct:.2f}  {line[:_LINE]}{'…' * (len(line) > _LINE)}")
     for sentence in () if options.hedges or options.sentences else sentences:
         stated = "unknown" if sentence.confidence is None else f"{sentence.confidence:.2f}"
         show(f"confidence: {stated}" + f"  {sentence.text}" * (sentence.text != answer.text))

@@ -6,10 +6,10 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from selfknow.chat.replies import checked_text
+from selfknow.chat.replies import checked_text, final_answer
+from selfknow.chat.segments import Span, sentence_spans
 from selfknow.data.readers.values import is_blank, plain, unpack
-from selfknow.data.records import Record
-from selfknow.data.segments import Span, sentence_spans
+from selfknow.data.records import Record, gold_answers
 from selfknow.errors import SelfKnowError
 
 
@@ -19,7 +19,7 @@ def has_spans(record: Record) -> bool:
 
 
 def label_by_spans(records: Sequence[Record]) -> None:
-    """Refuse bad spans. A row with no `correct` is wrong if it has any, and right if none."""
+    """Refuse bad spans. With no `correct` or gold answer, a row is right if it has none."""
     for number, record in enumerate(records, start=1):
         if not has_spans(record):
             continue
@@ -27,19 +27,26 @@ def label_by_spans(records: Sequence[Record]) -> None:
             wrong, unlabelled = _read(record, "spans"), _unlabelled(record)
         except SelfKnowError as error:
             name = f" (id {record['id']})" if "id" in record else ""
-            raise SelfKnowError(f"Row {number}{name}: {error}") from error
-        if record.get("correct") is None and (wrong or not unlabelled):
-            record["correct"] = not wrong
+            hint = "If the column means something else, add --columns spans="
+            raise SelfKnowError(f"Row {number}{name}: {error} {hint}") from error
+        if record.get("correct") is None and not gold_answers(record) and (wrong or not unlabelled):
+            record["correct"] = not wrong and bool(final_answer(record))
 
 
 def response_sentences(record: Record) -> list[Span]:
     """The sentences of the record's final answer, as offsets into its `response`."""
     response, text = record["response"], checked_text(record)
-    spans, at = [], max(response.rfind(text), 0)
-    for start, end in sentence_spans(text):
-        at = max(response.find(text[start:end], at), at)  # tags may stand between them
-        spans.append((at, at := min(at + end - start, len(response))))
-    return spans
+    if (at := response.rfind(text)) >= 0:
+        return [(at + start, at + end) for start, end in sentence_spans(text)]
+    # Tags or thoughts stand within it. Most thinking comes first, so this reads from the end.
+    spans, at = [], len(response)
+    for start, end in reversed(sentence_spans(text)):
+        said, ends = text[start:end], []
+        for part in [said] if response.rfind(said, 0, at) >= 0 else reversed(said.split()):
+            if (found := response.rfind(part, 0, at)) >= 0:
+                ends.append((at := found) + len(part))
+        spans.append((at, max(ends, default=at)))
+    return spans[::-1]
 
 
 def sentence_labels(record: Record) -> list[bool | None]:
@@ -79,7 +86,7 @@ def _span(item: Any, response: str, column: str) -> Span:
     if not isinstance(pair, list | tuple) or [type(plain(n)) for n in pair] != [int, int]:
         raise SelfKnowError(
             f'{column} must be a list such as [{{"start": 0, "end": 12}}], not one with '
-            f"{reprlib.repr(item)}. To train without spans, add --columns spans="
+            f"{reprlib.repr(item)}."
         )
     start, end = map(plain, pair)
     where = f"{column} has {start} to {end}"

@@ -19,6 +19,7 @@ from selfknow.engines.kv_cache import fewest_moves, preallocate
 from selfknow.engines.recorder import Recorder, Recording
 from selfknow.engines.sampling import next_tokens
 from selfknow.heads.signals import SignalSpec
+from selfknow.modeling.alignment import decode
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.memory import halves, is_out_of_memory
 from selfknow.modeling.prefix import head_start, prefill_shared, recompute_end, shared_length
@@ -168,8 +169,3 @@ def _prefill(
         hidden = torch.cat([prefix[positions.to(prefix.device)], hidden], dim=1)
     preallocate(kv)
     return kv, mask, hidden, slots
-
-
-def decode(tokenizer: Any, ids: list[int]) -> str:
-    """A response as records store it."""
-    return tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)

@@ -112,8 +112,8 @@ def note_readings(runner: Runner, rows: Sequence[Row], readings: Readings) -> No
             pairs = zip(response_sentences(row.record), found[SENTENCE_SCORES][0], strict=False)
             scores = [{"start": start, "end": end, "p_correct": p} for (start, end), p in pairs]
             row.record[SENTENCE_SCORES] = scores
-        else:
-            row.record.pop(SENTENCE_SCORES, None)  # they are of another head or response
+        elif "p_correct" in str(row.record.get(SENTENCE_SCORES)):  # ours, and now stale
+            del row.record[SENTENCE_SCORES]
 
 
 def score_rows(

@@ -9,9 +9,9 @@ from selfknow.chat.control_tokens import encode, find_escaped
 from selfknow.chat.thoughts import ANALYSIS, ASSISTANT, FINAL, NEXT_CHANNEL
 from selfknow.engines.client import MISREAD, Client, Form, Reply, chat_forms
 from selfknow.engines.engine import Completion, Request
-from selfknow.engines.local import decode
 from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import SignalSpec
+from selfknow.modeling.alignment import decode
 
 _BASE_SECONDS, _SECONDS_A_TOKEN = 120.0, 0.25  # a request's timeout
 _END_TOKENS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|return|>")

@@ -50,6 +50,8 @@ def with_samples(records: Sequence[Record], samples: int) -> list[Record]:
             bare["sample"] = sample
             for name in ("correct", "p_correct"):  # neither is about a response yet to be written
                 bare.pop(name, None)
+            if "spans" in bare:
+                bare["original_spans"] = bare.pop("spans")
     return expanded
 
 

@@ -18,10 +18,8 @@ from selfknow.chat.replies import PLAIN, checked_text, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
 from selfknow.data.records import Record, context_text, is_conversation, task_of
-from selfknow.data.segments import sentence_spans
-from selfknow.engines.alignment import rows_of_spans
 from selfknow.engines.engine import Completion, Engine, Request
-from selfknow.engines.local import LocalEngine, decode
+from selfknow.engines.local import LocalEngine
 from selfknow.engines.prompting import (
     is_mistaken_for_thought,
     shows_passage,
@@ -32,6 +30,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.jobs.journal import digest, run_id
 from selfknow.jobs.model_versions import weights_version
+from selfknow.modeling.alignment import decode, rows_of_sentences
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.memory import padded_batches
@@ -248,8 +247,7 @@ class Runner:
     def sentence_rows(self, row: Row) -> Tensor:
         """An answered row's part of `Signals.sentences`."""
         text, answer = self.text(row), checked_text(row.record)
-        ids = text.ids[text.start : text.end]
-        return rows_of_spans(self.tokenizer, ids, answer, sentence_spans(answer))
+        return rows_of_sentences(self.tokenizer, text.ids[text.start : text.end], answer)
 
     def complete(self, requests: Sequence[Request]) -> list[Completion]:
         done = dict(self._finished(requests, None))

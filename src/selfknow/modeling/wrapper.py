@@ -12,16 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from selfknow.chat.control_tokens import refuse_escaped
 from selfknow.chat.conversation import Context, Conversation, Question
 from selfknow.chat.prompts import TaskSettings, default_settings
+from selfknow.chat.replies import final_text
 from selfknow.errors import SelfKnowError
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import default_spec
 from selfknow.heads.gnosis.released import PREFIXES
 from selfknow.heads.sentences import SentenceHead
 from selfknow.heads.signals import Signals, SignalSpec
+from selfknow.modeling.alignment import decode, rows_of_sentences
 from selfknow.modeling.collect import collect_signals
 from selfknow.modeling.config import Backbone, SelfKnowConfig
 from selfknow.modeling.decoder import Decoder
@@ -81,6 +84,7 @@ class SelfKnowMixin(_Stock):
         attention_mask: Tokens | None = None,
         response_mask: Tokens | None = None,
         token_type_ids: Tokens | None = None,
+        tokenizer: Any = None,
     ) -> Tensor:
         """The probability that each row's response is right: float32, [batch].
 
@@ -90,11 +94,14 @@ class SelfKnowMixin(_Stock):
             attention_mask: 0 on padding. Without it, padding is recognised by its token.
             response_mask: 1 on the response. By default, the last assistant turn.
             token_type_ids: Unused. Some tokenizers give them.
+            tokenizer: Lets a head that scores sentences find them, as it does in `ask`. Without
+                it, the score of a response with several takes no account of theirs.
 
         A row for which the backbone's arithmetic overflowed gives NaN.
         """
         spec = self.require_head().spec
-        return self.score_signals(self._signals(input_ids, attention_mask, response_mask, spec))
+        signals = self._signals(input_ids, attention_mask, response_mask, spec, tokenizer)
+        return self.score_signals(signals)
 
     def signals(
         self,
@@ -128,6 +135,7 @@ class SelfKnowMixin(_Stock):
                 ),
                 last_hidden=head.spec.last_hidden,
                 sources=head.spec.sources,
+                sentences=head.spec.sentences,
             )
         if grid is not None:
             spec = replace(spec, map_layers=spec.attention_layers, grid=grid)
@@ -290,9 +298,19 @@ class SelfKnowMixin(_Stock):
         attention_mask: Tokens | None,
         response_mask: Tokens | None,
         spec: SignalSpec,
+        tokenizer: Any = None,
     ) -> Signals:
         special = SpecialTokens.of(self)
         texts = read_texts(
             input_ids, attention_mask, response_mask, special, locate=spec.reads_response
         )
-        return collect_signals(self, texts, spec)
+        signals = collect_signals(self, texts, spec)
+        if spec.sentences and tokenizer is not None:
+            found = []
+            for ids, start, end in texts:
+                prompt, response = decode(tokenizer, ids[:start]), decode(tokenizer, ids[start:end])
+                found.append(
+                    rows_of_sentences(tokenizer, ids[start:end], final_text(response, prompt))
+                )
+            signals.sentences = pad_sequence(found, batch_first=True)
+        return signals

@@ -16,7 +16,8 @@ from selfknow.serve.queueing import QueuedRequest
 from selfknow.serve.schemas import ChatRequest
 
 if TYPE_CHECKING:
-    from selfknow.answering.answerer import Answerer, Job
+    from selfknow.answering.answerer import Answerer
+    from selfknow.answering.job import Job
 
 _THREADS = 16
 

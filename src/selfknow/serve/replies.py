@@ -15,7 +15,7 @@ from selfknow.serve.errors import ApiError, server_error
 from selfknow.serve.queueing import QueuedRequest
 
 if TYPE_CHECKING:
-    from selfknow.answering.answerer import Job
+    from selfknow.answering.job import Job
 
 log = logging.getLogger("selfknow")
 _DONE = "data: [DONE]\n\n"

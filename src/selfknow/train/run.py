@@ -205,6 +205,8 @@ def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int],
 
 def _new_head(runner: Runner, options: TrainOptions) -> Head:
     shape, settings = runner.decoder.shape, dict(options.head_settings or {})
+    for fitted in ("by_sentence", "familiarity_rank"):  # training adds these parts, if it can
+        settings.pop(fitted, None)
     torch.manual_seed(options.seed)
     try:
         if options.head == "selfknow":

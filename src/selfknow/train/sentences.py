@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional as F
 
-from selfknow.data.records import Record
+from selfknow.data.records import Record, question_text
 from selfknow.data.spans import has_spans, response_sentences, sentence_labels
 from selfknow.data.splits import split_by_question
 from selfknow.engines.prompting import shows_passage
@@ -55,11 +55,12 @@ def add_sentences(
     records = {i: examples.rows[i].record for i in dict.fromkeys(fitted)}
     labels = {i: sentence_labels(record) for i, record in records.items() if has_spans(record)}
     right, wrong = (sum(own.count(value) for own in labels.values()) for value in (True, False))
-    if min(right, wrong) < LEAST_SENTENCES:
+    questions = len(set(examples.questions(list(labels))))
+    if min(right, wrong) < LEAST_SENTENCES or questions < _FOLDS:
         log.warning(
             "The head will not score sentences: `spans` give %d right and %d wrong ones to fit, "
-            "and it takes %d of each.",
-            *(right, wrong, LEAST_SENTENCES),
+            "for %d questions. It takes %d of each, for %d questions.",
+            *(right, wrong, questions, LEAST_SENTENCES, _FOLDS),
         )
         return
     # An answer of one sentence labels that sentence. As many of those join as there are marked.
@@ -137,9 +138,10 @@ def _fit(
 
 
 def _has_passage(record: Record) -> bool:
-    """A long turn, other than the assistant's, is taken for a passage that was pasted in."""
-    turns = [turn for turn in record.get("messages") or () if turn["role"] != "assistant"]
-    return shows_passage(record) or any(len(t["content"].split()) >= _PASSAGE_WORDS for t in turns)
+    """A long turn or trivia question is taken to hold a passage that was pasted in."""
+    turns = [t["content"] for t in record.get("messages") or () if t["role"] != "assistant"]
+    words = max(len(text.split()) for text in turns or [question_text(record)])
+    return shows_passage(record) or (words >= _PASSAGE_WORDS and record["task"] == "trivia")
 
 
 def _tokens(head: CorrectnessHead, signals: Signals) -> Tensor:

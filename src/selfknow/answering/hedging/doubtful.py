@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from selfknow.answering.answers import Answer
 from selfknow.answering.hedging.rewriter import Hedger
+from selfknow.chat.segments import BLOCK, MARKER
 from selfknow.chat.sentences import Sentence
-from selfknow.data.segments import BLOCK, MARKER
 
 
 def is_hedged_in_parts(answer: Answer) -> bool:
@@ -54,5 +55,5 @@ def _rewritten(answer: Answer, texts: list[str]) -> Answer:
 
 
 def _split(text: str) -> tuple[str, str]:
-    marker = MARKER.match(text)
+    marker = MARKER.match(text) or re.match(r"\| *", text)  # or a table's row
     return (marker[0], text[marker.end() :]) if marker else ("", text)

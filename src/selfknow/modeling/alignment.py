@@ -11,10 +11,18 @@ import torch
 from torch import Tensor
 
 from selfknow.chat.control_tokens import JOINER
-from selfknow.data.segments import Span
-from selfknow.engines.local import decode
+from selfknow.chat.segments import Span, sentence_spans
 
 _LEAD = 4  # tokens decoded before a run, which may hold the first bytes of its first character
+
+
+def decode(tokenizer: Any, ids: list[int]) -> str:
+    """A response as records store it."""
+    return tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+
+def rows_of_sentences(tokenizer: Any, ids: list[int], text: str) -> Tensor:
+    return rows_of_spans(tokenizer, ids, text, sentence_spans(text))
 
 
 def rows_of_spans(tokenizer: Any, ids: list[int], text: str, spans: Sequence[Span]) -> Tensor:

@@ -12,10 +12,11 @@ Span = tuple[int, int]
 MARKER = re.compile(r"(?:[-*+•>]|#{1,6}|\(?\d{1,3}[.)]|\(?[a-zA-Z]\))[ \t]+")
 _BLOCK_ENDS = {"```": "```", "~~~": "~~~", "$$": "$$", "\\[": "\\]"}
 BLOCK = re.compile("|".join(map(re.escape, _BLOCK_ENDS)))
+_FENCE_AT_END = re.compile(r" ```\w*+\Z")
 _LINE = re.compile(r"[^\r\n\u2028\u2029]+")
 _CLOSERS = r"""[)\]"'”’»」』）*_]*+"""
 _STOP = re.compile(
-    rf"`[^`]*+`?|(?P<spaced>[.!?…]++{_CLOSERS}(?:\[\d{{1,3}}\])*+)\s*+"
+    rf"(?<![^\W_])`[^`]*+`?|(?P<spaced>[.!?…]++{_CLOSERS}(?:\[\d{{1,3}}\])*+)\s*+"
     rf"|(?P<unspaced>[。！？؟।]++{_CLOSERS})\s*+"
 )
 _WORD_AT_END = re.compile(r"[\w.]*\Z")
@@ -36,21 +37,25 @@ def sentence_spans(text: str) -> list[Span]:
 def _units(text: str) -> list[Span]:
     units: list[Span] = []
     closing = ""  # of the block that is open
+    in_list = False  # where an indented line is prose, and not code
     for line in _LINE.finditer(text):
         if not (said := line[0].strip()):
             continue
         start = line.start() + line[0].index(said[0])
         end, indented = start + len(said), line[0].startswith(("    ", "\t"))
-        if closing or (units and indented and not (MARKER.match(said) or BLOCK.match(said))):
+        if not closing:
+            in_list = bool(MARKER.match(said) and said[0] != "#") or (in_list and indented)
+        if closing or (units and indented and not in_list and not BLOCK.match(said)):
             units[-1] = units[-1][0], end
-            ends = said.startswith if closing in ("```", "~~~") else said.endswith
-            closing = "" if ends(closing) else closing
+            closes = said.startswith(closing) if closing in ("```", "~~~") else closing in said
+            closing = "" if closes else closing
         elif block := BLOCK.match(said):
             units.append((start, end))
             closing = _BLOCK_ENDS[block[0]]
             closing = "" if closing in said[block.end() :] else closing
         else:
             units += [(start + a, start + b) for a, b in _sentences(said)]
+            closing = "```" if said.count("```") % 2 and _FENCE_AT_END.search(said) else ""
     return units
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selfknow.data.segments import sentence_spans
+from selfknow.chat.segments import sentence_spans
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,10 @@ from selfknow.data.segments import sentence_spans
         ["Type `a. B` there.", "\n", "def f():\n    return 1. Or"],
         ["So:", "\n", "\\[\nx = 1.\nY\n\\]", "\n", "$$a$$", "\n", "Good."],
         ["東京は首都です。", "", "「本当？」", "", "はい🙂"],
+        ["\\[\nx = 1\n\\].", "\n", "Then red.", " ", "Then blue."],
+        ["1. Use this: ```py\nx = 1. A\n```", "\n", "Then red.", " ", "Then blue."],
+        ["1. Paris", "\n\n    ", "It is red.", " ", "It is blue."],
+        ["Don`t go.", " ", "It is red."],
         ["Она пришла.", " ", "Él también."],
     ],
 )

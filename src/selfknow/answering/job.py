@@ -1,0 +1,69 @@
+"""A question on its way through the `Answerer`, and what its caller has been shown so far."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from selfknow.answering.answers import Answer, Step
+from selfknow.answering.options import AnswerOptions
+from selfknow.chat.sentences import Sentence
+from selfknow.data.records import Record
+from selfknow.engines.runner import Row, batch_places
+
+
+@dataclass(eq=False)
+class Job:
+    """One question on its way to an answer. It has a row for each of the `best_of` candidates."""
+
+    record: Record
+    rows: list[Row]
+    options: AnswerOptions
+    may_abstain: bool
+    stream: bool
+    cancelled: bool = False
+    shown: str = ""
+    ended: set[tuple[int | None, str]] = field(default_factory=set)
+    candidates: dict[int, Answer] = field(default_factory=dict)
+    partly_wrong: list[Answer] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def places(self) -> float:
+        return self.size * batch_places(self.rows[0], self.prompt_tokens)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.rows[0].request.prompt_ids)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(len(row.record.get("response_ids", ())) for row in self.rows)
+
+    @property
+    def followed(self) -> bool:
+        """Whether it is scored after each token."""
+        return self.stream or bool(self.options.stop_below)
+
+    def cancel(self) -> None:
+        """From any thread. The job's rows leave their batch at the next token."""
+        self.cancelled = True
+
+    def show(
+        self,
+        text: str,
+        p_correct: float | None,
+        sentences: Sequence[Sentence] = (),
+        answer: Answer | None = None,
+    ) -> Step:
+        """The step that brings the text shown up to `text`, with the `sentences` that are new."""
+        new = text[len(self.shown) :] if text.startswith(self.shown) else ""
+        if answer and not new and not self.shown.startswith(text):
+            new = f"\n\n{text}"  # what was shown proved to be a thought, which no tag had opened
+        self.shown += new
+        fresh = tuple(s for s in sentences if (s.start, s.text) not in self.ended)
+        self.ended.update((s.start, s.text) for s in fresh)
+        return Step(text=new, p_correct=p_correct, answer=answer, sentences=fresh)
