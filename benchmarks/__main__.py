@@ -8,7 +8,7 @@ from benchmarks import kernels, memory, models, streaming
 from benchmarks.timing import describe
 
 PARTS = {"kernels": kernels.run, "score": models.score, "gnosis": models.gnosis, "ask": models.ask}
-PARTS |= {"head": streaming.head, "stream": streaming.stream}
+PARTS |= {"head": streaming.head, "stream": streaming.stream, "sentences": streaming.sentences}
 PARTS |= {"fitting": memory.fitting, "records": memory.records, "loading": memory.loading}
 
 parser = argparse.ArgumentParser(description=__doc__)

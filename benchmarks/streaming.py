@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers.generation import BaseStreamer
 
 import selfknow
-from benchmarks.timing import median_seconds, print_table
+from benchmarks.timing import lockstep_seconds, median_seconds, print_table
 from selfknow.heads.base import Head, State
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.signals import BackboneShape, Signals
@@ -62,6 +62,21 @@ def stream(device: torch.device, quick: bool = False) -> None:
     row = {"Tokens": f"{tokens:,}", "generate": f"{stock:.1f} s"}
     row["stream"] = f"{turns.seconds / stock:.3f}×"
     print_table(f"stream / generate, the starter model, {sk.model.dtype}", [row])
+
+
+def sentences(device: torch.device, quick: bool = False) -> None:
+    """`ask` with sentences, over the same head with its part for sentences taken out."""
+    sk, plain = selfknow.load(device=device), selfknow.load(device=device)
+    plain.model.correctness_head.sentences = None
+    chat = [
+        {"role": "system", "content": "You are a historian."},
+        {"role": "user", "content": "Tell me about Bram Stoker, at length."},
+    ]
+    calls = {"with": partial(sk.ask, chat, sentences=True), "without": partial(plain.ask, chat)}
+    for tokens in (4, 20 if quick else 150):  # the first is a warm-up
+        bound = {name: partial(call, max_new_tokens=tokens) for name, call in calls.items()}
+        seconds = lockstep_seconds(bound, [each.model.model.norm for each in (sk, plain)])
+    print_table("ask, with sentences", [{"Ratio": f"{seconds['with'] / seconds['without']:.3f}×"}])
 
 
 class _TakeTurns(BaseStreamer):

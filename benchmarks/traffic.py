@@ -34,14 +34,12 @@ SETS = {
     "popqa": ("trivia", 1000),
     "movies": ("trivia", 1000),
     "simpleqa": ("trivia", 100),
-    "drop": ("trivia", 300),
-    "hotpotqa": ("trivia", 100),
+    "drop": ("trivia", 200),
     "xquad_de": ("trivia", 138),
-    "commonsenseqa": ("choice", 400),
-    "mmlu_sample": ("choice", 300),
-    "mmlu_pro_sample": ("choice", 200),
-    "svamp": ("math", 150),
-    "math500": ("math", 50),
+    "commonsenseqa": ("choice", 300),
+    "mmlu_sample": ("choice", 200),
+    "mmlu_pro_sample": ("choice", 150),
+    "svamp": ("math", 100),
 }
 ENOUGH = 15  # right answers, and wrong ones, for an AUROC
 

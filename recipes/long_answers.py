@@ -12,9 +12,9 @@ from pathlib import Path
 from random import Random
 
 import selfknow
+from selfknow.chat.segments import MARKER
 from selfknow.data.readers import read_records
 from selfknow.data.records import Record, question_key
-from selfknow.data.segments import MARKER
 from selfknow.data.spans import response_sentences
 from selfknow.jobs.journal import Journal
 from selfknow.labels.entailment import Entailment
