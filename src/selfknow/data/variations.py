@@ -84,7 +84,8 @@ def vary(records: Sequence[Record], share: float, seed: int = 0, samples: int = 
     """
     if not share:
         return list(records)
-    passages = sorted({text for record in records if (text := context_text(record))})
+    unanswered = (record for record in records if record.get("response") is None)
+    passages = sorted({text for record in unanswered if (text := context_text(record))})
     varied = []
     for record in records:
         if record.get("response") is None and not (record.get("messages") or record.get("prompt")):
