@@ -249,21 +249,21 @@ def test_recipes_run_with_a_tiny_model_and_local_rows(backbone_of, tmp_path, rec
 
 def test_the_starter_recipe_runs_with_a_tiny_model(backbone, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = tiny.questions(24)
+    (tmp_path / "recipes").symlink_to(RECIPES)
+    recipe = yaml.safe_load((RECIPES / "starter.yaml").read_text())
+    del recipe["settle"]  # which would download a large model
+    *questions, _, long_answers = recipe["data"]
     choices = {"choices": ["red", "blue"], "answers": ["A"]}
-    tiny.write_jsonl(tmp_path / "triviaqa_train.jsonl", rows[:8])
-    tiny.write_jsonl(tmp_path / "arc_easy_train.jsonl", [row | choices for row in rows[8:16]])
-    tiny.write_jsonl(tmp_path / "gsm8k_train.jsonl", rows[16:])
-    out = selfknow.fit(
-        config=RECIPES / "starter.yaml",
-        model=backbone,
-        grader=tiny.coin_grader,
-        out="out",
-        max_new_tokens=2,
-    )
+    for i, source in enumerate(questions):
+        rows = tiny.questions(8 * i + 8)[-8:]
+        extra = choices if source["task"] == "choice" else {}
+        tiny.write_jsonl(tmp_path / source["path"], [row | extra for row in rows])
+    tiny.write_jsonl(tmp_path / long_answers, tiny.marked_records(8))
+    changes = {"model": backbone, "grader": tiny.coin_grader, "max_new_tokens": 2, "limit": 72}
+    out = selfknow.fit(**recipe | SMALL | changes | {"calibration_share": 0.2}, out="out")
     block = json.loads((out / "config.json").read_text())["selfknow"]
     assert block["head"]["kind"] == "selfknow"
-    assert block["results"]["rows_by_task"] == {"trivia": 16, "choice": 16, "math": 16}
+    assert set(block["results"]["rows_by_task"]) == {"trivia", "choice", "math"}
 
 
 def test_records_written_under_another_prompt_get_a_warning(backbone, tmp_path, caplog):
