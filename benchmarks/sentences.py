@@ -2,7 +2,7 @@
 
     python -m benchmarks.sentences ragtruth entailment trained steps own --data FOLDER --work-dir W
 
-FOLDER holds the public sets and, for `own`, the `own_answers.jsonl` that `recipes/long_answers.py
+FOLDER holds the public sets and, for `own`, the `own_answers.jsonl` that `benchmarks/long_answers.py
 --test` writes. It resumes from W.
 """
 

@@ -11,7 +11,7 @@ data:
   - {path: openbookqa_train.jsonl, task: choice, limit: 300}
   - {path: gsm8k_train.jsonl, task: math, limit: 100}
   - {path: recipes/data/near_misses.jsonl, task: trivia}
-  - long_answers.jsonl  # from recipes/long_answers.py
+  - long_answers.jsonl  # from benchmarks/long_answers.py
 samples: 2
 vary: 0.3
 tasks:

@@ -173,7 +173,8 @@ def test_stated_confidences_come_beside_a_text_without_tags(start, stating):
     [said] = selfknow.load(stating, device="cpu").ask(question).sentences
     [choice], chunks = served.chat(question).choices, served.chat(question, stream=True)
     assert choice.message.content == text_of(chunks) == said.text
-    expected = [{"text": said.text, "confidence": said.confidence}]
+    unscored = dict.fromkeys(("start", "end", "p_correct"))
+    expected = [{"text": said.text, "confidence": said.confidence} | unscored]
     assert choice.sentences == chunks[-1].choices[0].sentences == expected
 
 

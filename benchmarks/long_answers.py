@@ -1,6 +1,6 @@
 """Make long answers whose wrong sentences are marked, for the shipped heads to train on.
 
-    python recipes/long_answers.py --model MODEL --data FOLDER --out long_answers.jsonl
+    python -m benchmarks.long_answers --model MODEL --data FOLDER --out long_answers.jsonl
 
 FOLDER holds the public sets. With `--test`, it writes only the model's own answers, to test sets.
 """
@@ -20,7 +20,7 @@ from selfknow.jobs.journal import Journal
 from selfknow.labels.entailment import Entailment
 from selfknow.labels.rules import grade_response
 
-WRITTEN = Path(__file__).parent / "data" / "tagged_answers.jsonl"
+WRITTEN = Path(__file__).parents[1] / "recipes" / "data" / "tagged_answers.jsonl"
 ENTAILMENT = "facebook/bart-large-mnli"
 TAGGED = re.compile(r"(\s*)(.*?)\{([-xc]|\d+)\}", re.DOTALL)
 HEADINGS = ("Passage {}: ", "[{}] ", "Document {}\n", "{}. ")
