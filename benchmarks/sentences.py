@@ -2,8 +2,8 @@
 
     python -m benchmarks.sentences ragtruth entailment trained steps own --data FOLDER --work-dir W
 
-FOLDER holds the public sets and, for `own`, the `own_answers.jsonl` that `benchmarks/long_answers.py
---test` writes. It resumes from W.
+FOLDER holds the public sets and, for `own`, the `own_answers.jsonl` that
+`benchmarks.long_answers --test` writes. It resumes from W.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def scored(trial: Trial, records: list[Record]) -> pandas.DataFrame:
         pairs = zip(record[SENTENCE_SCORES], sentence_labels(record), strict=True)
         table += [
             {
-                "response": record["id"],
+                "response": record.get("data_source", "") + record["id"],
                 "group": record.get("group", question_key(record)),
                 "source": record.get("source_model") or record.get("data_source"),
                 "passage": context_text(record),
