@@ -37,7 +37,7 @@ def commands(text):
 
 @pytest.fixture(scope="module")
 def starter():
-    return selfknow.load(device="cpu")
+    return selfknow.load(device="cpu", dtype="float32")  # the figures shown are of float32
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ INVENTED = [
 
 @pytest.fixture(scope="module")
 def sk():
-    return selfknow.load()
+    return selfknow.load(dtype="float32")
 
 
 def test_the_head_is_small(sk):
