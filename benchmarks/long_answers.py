@@ -132,7 +132,7 @@ def replies(model: str, asked: list[Record]) -> list[Record]:
     return [dict(record) for record in records]
 
 
-def make(model: str, folder: Path, test: bool, work: Path) -> dict[str, list[Record]]:
+def make(model: str, folder: Path, test: bool, share: float, work: Path) -> dict[str, list[Record]]:
     if test:
         questions = read_records(folder / "triviaqa_test.jsonl", limit=360)
         passages = read_records(folder / "squad2_test.jsonl")
@@ -146,7 +146,8 @@ def make(model: str, folder: Path, test: bool, work: Path) -> dict[str, list[Rec
     if test:
         return own
     public = {"wikibio_gpt3": biographies(folder, 160), "mr_gsm8k": solutions(folder, 250)}
-    return own | {"written": written()} | public
+    kept = {name: records[: round(share * len(records))] for name, records in public.items()}
+    return own | {"written": written()} | kept
 
 
 if __name__ == "__main__":
@@ -155,8 +156,9 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--test", action="store_true")
+    parser.add_argument("--public", type=float, default=1, help="the share of public rows to keep")
     flags = parser.parse_args()
     (work := Path(f"{flags.out}.work")).mkdir(exist_ok=True)
-    sets = make(flags.model, flags.data, flags.test, work)
+    sets = make(flags.model, flags.data, flags.test, flags.public, work)
     rows = [record | {"data_source": name} for name, records in sets.items() for record in records]
     flags.out.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")

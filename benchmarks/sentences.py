@@ -7,7 +7,6 @@ FOLDER holds the public sets and, for `own`, the `own_answers.jsonl` that
 """
 
 import argparse
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +28,7 @@ from selfknow.engines.readings import Readings, head_reader, note_readings, sent
 from selfknow.engines.resumable import run_job, text_key
 from selfknow.eval import metrics
 from selfknow.eval.sentences import SENTENCE_STATISTICS
+from selfknow.jobs.journal import Journal, digest
 
 ENTAILMENT = "facebook/bart-large-mnli"
 ENTAILED = 100  # right sentences that it reads, and wrong ones. Their shares do not move an AUROC
@@ -115,18 +115,24 @@ def ragtruth(trial: Trial, folder: Path) -> Table:
 
 @torch.no_grad()
 def entailment(trial: Trial, folder: Path) -> Table:
-    """The probability that the passages entail the sentence."""
+    """The probability that the passages entail the sentence. WORK keeps it, for any head."""
     sentences = scored(trial, read(folder, "ragtruth_qa"))
     drawn = sentences.groupby("correct").sample(ENTAILED, random_state=0)
     tokenizer = AutoTokenizer.from_pretrained(ENTAILMENT)
     model = AutoModelForSequenceClassification.from_pretrained(ENTAILMENT, use_cache=False)
-    entails, scores, start = model.config.label2id["entailment"], [], time.perf_counter()
-    for passage, text in zip(drawn.passage, drawn.text, strict=True):
-        inputs = tokenizer(passage, text, truncation="only_first", return_tensors="pt")
-        scores.append(model(**inputs).logits.softmax(dim=-1)[0, entails].item())
-    seconds = (time.perf_counter() - start) / len(drawn)
+    entails, kept = (
+        model.config.label2id["entailment"],
+        Journal(Path(trial.options.work_dir), "nli"),
+    )
+    pairs = list(zip(drawn.passage, drawn.text, strict=True))
+    for pair in pairs:
+        if digest(pair) not in kept:
+            inputs = tokenizer(*pair, truncation="only_first", return_tensors="pt")
+            p = model(**inputs).logits.softmax(dim=-1)[0, entails].item()
+            kept.add({digest(pair): [p, inputs["input_ids"].shape[1]]})
+    scores, tokens = np.array([kept[digest(pair)] for pair in pairs]).T
     row = compare("Sentences", drawn.assign(entailment=scores), ["entailment"])
-    return f"Beside {ENTAILMENT}, at {seconds:.1f} s a sentence", [row]
+    return f"Beside {ENTAILMENT}, which reads {tokens.mean():.0f} tokens for each sentence", [row]
 
 
 def trained(trial: Trial, folder: Path) -> Table:

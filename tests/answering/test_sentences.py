@@ -99,6 +99,19 @@ def test_no_threshold_lets_a_wrong_sentence_through(sk, says):
     assert sk.ask(QUESTION, threshold=0, max_new_tokens=60).decision == "abstain"
 
 
+def test_calibrate_and_evaluate_count_a_partly_wrong_answer_as_ask_does(by_sentence, tmp_path):
+    rows = [
+        {"question": f"What colour is crate {i}?", "response": f"{RED} {last}", "correct": True}
+        for i, last in enumerate([RED, BLUE] * 30)
+    ]
+    out = tmp_path / "lax"
+    outcome = selfknow.calibrate(model=by_sentence, data=rows, max_error=0.9, average=True, out=out)
+    assert outcome["answered"] == 30
+    selfknow.evaluate(model=out, data=rows, out=tmp_path / "results")
+    lines = (tmp_path / "results" / "scored.jsonl").read_text().splitlines()
+    assert [json.loads(line)["decision"] for line in lines] == ["answer", "abstain"] * 30
+
+
 def test_the_score_so_far_remembers_a_wrong_sentence(sk, says):
     says(f"{RED} {BLUE}" + f" {RED}" * 5)
     steps = list(sk.stream(QUESTION, sentences=True, max_new_tokens=90))

@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
-from selfknow.answering.decisions import is_unfamiliar, threshold_for
+from selfknow.answering.decisions import has_wrong_sentence, is_unfamiliar, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.job import Job
 from selfknow.answering.options import AnswerOptions, LoadOptions
-from selfknow.answering.sentences import SentenceScorer, has_wrong_sentence, scored
+from selfknow.answering.sentences import SentenceScorer, scored
 from selfknow.chat.judgments import read_judgment
 from selfknow.chat.replies import (
     SENTENCES,
@@ -170,12 +170,11 @@ class Answerer:
         answers = []
         for row, (p, *each) in zip(rows, self._parts(rows), strict=True):
             threshold, text = threshold_for(self.runner, row, _ELSEWHERE), row.record["response"]
-            decision = threshold.decide(p)
             answers.append(
                 Answer(
                     text=text,
                     p_correct=p,
-                    decision="abstain" if decision and has_wrong_sentence(each) else decision,
+                    decision=threshold.decide(p, has_wrong_sentence(each)),
                     caveat=threshold.caveat,
                     sentences=scored(text, response_sentences(row.record), each),
                     finish_reason="stop",
@@ -296,10 +295,11 @@ class Answerer:
         elif job.size > 1:
             caveat = "The best of several scores flatters its answer, and is not certified."
         threshold = threshold_for(self.runner, job.rows[0], caveat, job.options.threshold)
-        decision = threshold.decide(answer.p_correct) or answer.decision
-        doubted = decision == "answer" and is_unfamiliar(self.runner, job.rows[0])  # FoK's verdict
-        doubted |= decision == "answer" and answer in job.partly_wrong
-        if doubted or answer.finish_reason == HOPELESS or answer.reason is not None:
+        partly_wrong = answer in job.partly_wrong
+        decision = threshold.decide(answer.p_correct, partly_wrong) or answer.decision
+        doubted = partly_wrong or is_unfamiliar(self.runner, job.rows[0])
+        overruled = doubted and decision == "answer"  # FoK's verdict, where there is no threshold
+        if overruled or answer.finish_reason == HOPELESS or answer.reason is not None:
             decision = "abstain"
         certified = threshold.caveat is None
         answer = replace(answer, decision=decision, certified=certified, caveat=threshold.caveat)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from selfknow.chat.prompts import TaskSettings
-from selfknow.data.records import UNFAMILIARITY, Record, question_text
+from selfknow.data.records import SENTENCE_SCORES, UNFAMILIARITY, Record, question_text
 from selfknow.engines.prompting import is_prompt_of
 from selfknow.engines.runner import Row, Runner
 
+PROBABLY_WRONG = 0.5  # a sentence, below this
 _BUDGETS = {"max_new_tokens", "answer_tokens"}
 _DECODING = {*_BUDGETS, "temperature", "top_p", "top_k", "min_p"}
 _UNFAMILIAR = "The input is unlike the questions that the head knows, so p_correct means little."
@@ -22,10 +24,23 @@ class Threshold(NamedTuple):
     value: float | None
     caveat: str | None = None
 
-    def decide(self, p_correct: float | None) -> str | None:
+    def decide(self, p_correct: float | None, partly_wrong: bool = False) -> str | None:
         if p_correct is None or self.value is None:
             return None
-        return "answer" if p_correct >= self.value else "abstain"
+        return "answer" if p_correct >= self.value and not partly_wrong else "abstain"
+
+
+def has_wrong_sentence(scores: Sequence[float]) -> bool:
+    """Whether one of several is probably wrong, which no threshold lets through."""
+    return len(scores) > 1 and min(scores) < PROBABLY_WRONG
+
+
+def is_partly_wrong(runner: Runner, record: Record) -> bool:
+    """`has_wrong_sentence`, of a record that has been scored."""
+    scores = record.get(SENTENCE_SCORES) if runner.model.sentence_head else None
+    return isinstance(scores, list) and has_wrong_sentence(
+        [each["p_correct"] or 0 for each in scores if "p_correct" in str(each)]
+    )
 
 
 def threshold_for(

@@ -55,11 +55,6 @@ class SentenceScorer:
             return self._head(self._encoded[0], rows_of_spans(self._tokenizer, ids, text, spans))
 
 
-def has_wrong_sentence(scores: list[float]) -> bool:
-    """Whether one of several is probably wrong, which no threshold lets through."""
-    return len(scores) > 1 and min(scores) < 0.5
-
-
 def scored(text: str, spans: list[Span], scores: list[float]) -> tuple[Sentence, ...]:
     pairs = zip(spans, scores, strict=True)
     return tuple(Sentence(text[a:b], None, a, b, p) for (a, b), p in pairs)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from selfknow.answering.decisions import is_unfamiliar, threshold_for
+from selfknow.answering.decisions import is_partly_wrong, is_unfamiliar, threshold_for
 from selfknow.answering.provenance import (
     describe_generation,
     foreign_origin,
@@ -59,7 +59,10 @@ def evaluate(
         summary = summarise(records, methods, seed=options.seed)
         scores = methods[0].scores  # the head's, wherever there is a certificate
         thresholds = list(map(partial(threshold_for, evaluator.runner), rows, caveats))
-        decisions = [threshold.decide(p) for threshold, p in zip(thresholds, scores, strict=True)]
+        decisions = [
+            threshold.decide(p, is_partly_wrong(evaluator.runner, record))
+            for threshold, p, record in zip(thresholds, scores, records, strict=True)
+        ]
         certified = [threshold.caveat is None for threshold in thresholds]
 
         def acted(among: Sequence[int]) -> dict[str, Any] | None:

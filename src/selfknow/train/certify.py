@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from selfknow.answering.decisions import unfamiliarity
+from selfknow.answering.decisions import is_partly_wrong, unfamiliarity
 from selfknow.chat.conversation import Conversation
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record
@@ -55,12 +55,12 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
 
     # The work is kept, since the next thing that users try is another --max-error.
     with work_folder(options.work_dir, amendment.out, keep=True) as work:
-        score_rows(runner, rows, reader, work)
+        score_rows(runner, rows, reader, work, sentences=runner.model.sentence_head is not None)
         records = [row.record for row in rows]
         warn_if_cut_off(records)
         labelling = describe_labelling(options, records)
         label(records, grader, options, work)
-        edge = _set_unfamiliar_aside(runner, records)
+        edge = _set_aside(runner, records)
         outcome = _search(records, left_out, options.max_error, options)
         if outcome["threshold"] is not None:
             counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
@@ -84,8 +84,8 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     return outcome | {"out": str(amendment.out)}
 
 
-def _set_unfamiliar_aside(runner: Runner, records: Sequence[Record]) -> float:
-    """Score them under any threshold, since they are never answered. Gives the edge.
+def _set_aside(runner: Runner, records: Sequence[Record]) -> float:
+    """Score the unfamiliar and the partly wrong under any threshold. Gives the edge of the former.
 
     What a threshold is certified on is familiar, but for its farthest twentieth.
     """
@@ -100,7 +100,7 @@ def _set_unfamiliar_aside(runner: Runner, records: Sequence[Record]) -> float:
             edge,
         )
     for record, distance in zip(usable, distances, strict=True):
-        if distance > edge:
+        if distance > edge or is_partly_wrong(runner, record):
             record["p_correct"] = -1.0
     return edge
 

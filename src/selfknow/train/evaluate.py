@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from selfknow.answering.decisions import PROBABLY_WRONG
 from selfknow.data.records import Record, question_mark
 from selfknow.data.splits import split_by_question
 from selfknow.engines.readings import sentence_readers
@@ -66,6 +67,9 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     runner = open_generating_runner(options)
     baselines = open_baselines(names, runner, options)
     others = sentence_readers(runner.model) | SENTENCE_STATISTICS if options.sentences else {}
+    certificate = runner.model.selfknow.certificate
+    if runner.model.sentence_head and certificate and certificate.threshold < PROBABLY_WRONG:
+        others |= sentence_readers(runner.model)  # the whole's score no longer settles a decision
     rows, fit_rows = runner.rows(records), runner.rows(fit_records)
     with work_folder(options.work_dir, options.out, keep=True) as work:
         evaluator = HeadEvaluator(
