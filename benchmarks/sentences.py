@@ -120,10 +120,8 @@ def entailment(trial: Trial, folder: Path) -> Table:
     drawn = sentences.groupby("correct").sample(ENTAILED, random_state=0)
     tokenizer = AutoTokenizer.from_pretrained(ENTAILMENT)
     model = AutoModelForSequenceClassification.from_pretrained(ENTAILMENT, use_cache=False)
-    entails, kept = (
-        model.config.label2id["entailment"],
-        Journal(Path(trial.options.work_dir), "nli"),
-    )
+    entails = model.config.label2id["entailment"]
+    kept = Journal(Path(trial.options.work_dir), "entailment")
     pairs = list(zip(drawn.passage, drawn.text, strict=True))
     for pair in pairs:
         if digest(pair) not in kept:
@@ -156,8 +154,9 @@ def trained(trial: Trial, folder: Path) -> Table:
 
 
 def steps(trial: Trial, folder: Path) -> Table:
-    """The first wrong step against right ones, in every second solution. A step is as its worst."""
-    records = read(folder, "processbench_gsm8k")[::2]
+    """The first wrong step against right ones, in evenly spread solutions. A step is its worst."""
+    records = read(folder, "processbench_gsm8k")
+    records = records[:: len(records) // (trial.options.limit or 200)]
     sentences = scored(trial, records)
     starts = {record["id"]: [step["start"] for step in record["steps"]] for record in records}
     pairs = zip(sentences.response, sentences.start, strict=True)
@@ -182,6 +181,7 @@ if __name__ == "__main__":
     parser.add_argument("--work-dir", required=True)
     for flag in ("--model", "--dtype"):
         parser.add_argument(flag)
+    parser.add_argument("--limit", type=int, help="how many solutions `steps` reads (200)")
     flags = vars(parser.parse_args())
     chosen, folder = map(flags.pop, ("parts", "data"))
     trial = Trial(GenerateOptions.build(**flags))

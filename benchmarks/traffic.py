@@ -74,7 +74,7 @@ def score(trial: Trial, examples: Examples) -> dict[str, np.ndarray]:
 def sets(trial: Trial, folder: Path, names: list[str]) -> Table:
     table = []
     for name in names:
-        examples = trial.examples(read_set(folder, name))
+        examples = trial.examples(read_set(folder, name)[: trial.options.limit])
         scores, y = score(trial, examples), examples.labels.numpy()
         pairs = list(zip(examples.rows, scores["head"].tolist(), strict=True))
         given = np.array([threshold_for(trial.runner, r).decide(p) == "answer" for r, p in pairs])
@@ -162,6 +162,7 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     for flag in ("--model", "--dtype"):
         parser.add_argument(flag)
+    parser.add_argument("--limit", type=int, help="at most this many rows of each set")
     flags = vars(parser.parse_args())
     chosen, folder, names = map(flags.pop, ("parts", "data", "sets"))
     trial = Trial(GenerateOptions.build(**flags))
