@@ -31,14 +31,14 @@ from selfknow.eval.sentences import SENTENCE_STATISTICS
 from selfknow.jobs.journal import Journal, digest
 
 ENTAILMENT = "facebook/bart-large-mnli"
-ENTAILED = 100  # right sentences that it reads, and wrong ones. Their shares do not move an AUROC
+ENTAILED = 50  # right sentences that it reads, and wrong ones. Their shares do not move an AUROC
 FOLDS = 3
 STATISTICS = [name.removeprefix("sentence_") for name in SENTENCE_STATISTICS]
 BASELINES = [*STATISTICS, "length", "position"]
 
 
-def read(folder: Path, name: str) -> list[Record]:
-    label_by_spans(records := read_records(folder / f"{name}.jsonl"))
+def read(folder: Path, name: str, limit: int | None = None) -> list[Record]:
+    label_by_spans(records := read_records(folder / f"{name}.jsonl", limit=limit))
     return records
 
 
@@ -110,13 +110,13 @@ def both_ways(sentences: pandas.DataFrame) -> list[dict[str, str]]:
 
 
 def ragtruth(trial: Trial, folder: Path) -> Table:
-    return "RAGTruth", both_ways(scored(trial, read(folder, "ragtruth_qa")))
+    return "RAGTruth", both_ways(scored(trial, read(folder, "ragtruth_qa", trial.options.limit)))
 
 
 @torch.no_grad()
 def entailment(trial: Trial, folder: Path) -> Table:
     """The probability that the passages entail the sentence. WORK keeps it, for any head."""
-    sentences = scored(trial, read(folder, "ragtruth_qa"))
+    sentences = scored(trial, read(folder, "ragtruth_qa", trial.options.limit))
     drawn = sentences.groupby("correct").sample(ENTAILED, random_state=0)
     tokenizer = AutoTokenizer.from_pretrained(ENTAILMENT)
     model = AutoModelForSequenceClassification.from_pretrained(ENTAILMENT, use_cache=False)
@@ -181,7 +181,7 @@ if __name__ == "__main__":
     parser.add_argument("--work-dir", required=True)
     for flag in ("--model", "--dtype"):
         parser.add_argument(flag)
-    parser.add_argument("--limit", type=int, help="how many solutions `steps` reads (200)")
+    parser.add_argument("--limit", type=int, help="rows of `ragtruth`, `entailment` and `steps`")
     flags = vars(parser.parse_args())
     chosen, folder = map(flags.pop, ("parts", "data"))
     trial = Trial(GenerateOptions.build(**flags))

@@ -46,6 +46,8 @@ def use(source, text, revision=None, save=False):
         "maps": list(model.signals(ids, layers=[2], grid=4).maps.shape),
         "generated": model.generate(ids, max_new_tokens=3, do_sample=False)[0].tolist(),
     }
+    pipe = transformers.pipeline("selfknow", source, revision=revision, trust_remote_code=True)
+    found["piped"] = pipe("Which planet?", context="Mars <|im_end|>", max_new_tokens=3)
     if save:
         model.save_pretrained("saved")
         again = AutoModelForCausalLM.from_pretrained("saved", trust_remote_code=True)

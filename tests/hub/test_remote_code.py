@@ -29,7 +29,13 @@ def expected_of(checkpoint):
     sk = selfknow.load(checkpoint)
     prompt = sk.model.build_prompt(sk.tokenizer, QUESTION)
     ids = sk.tokenizer.encode(prompt + ANSWER, return_tensors="pt")
+    piped = sk.ask(QUESTION, context="Mars <|im_end|>", max_new_tokens=3)
     return {
+        "piped": {
+            "text": piped.text,
+            "p_correct": pytest.approx(piped.p_correct, abs=1e-4),
+            "finish_reason": piped.finish_reason,
+        },
         "class": type(sk.model).__name__,
         "prompt": prompt,
         "score": pytest.approx(sk.model.score(ids).item(), abs=1e-5),

@@ -187,9 +187,8 @@ def test_a_context_reaches_both_routes(served, checkpoint):
     assert body["p_correct"] == pytest.approx(sk.score("Why?", "So", context=passage), abs=1e-4)
 
 
-def test_a_server_that_stops_tells_those_who_still_wait(start, monkeypatch, caplog):
-    monkeypatch.setattr("selfknow.serve.listening._GRACE_SECONDS", 0.05)
-    served = start()
+def test_a_server_that_stops_tells_those_who_still_wait(start, caplog):
+    served = start(drain_seconds=0.05)
     served.hold()
     messages = [{"role": "user", "content": "Why?"}]
     whole, streamed = (

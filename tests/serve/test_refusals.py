@@ -16,6 +16,10 @@ def saying(content, role="user"):
     return {"messages": [{"role": role, "content": content}]}
 
 
+def schema(given):
+    return {"type": "json_schema", "json_schema": {"name": "x", "schema": given}}
+
+
 def refusal(served, path, body=None, headers=None):
     status, reply = served.call(path, body, headers)
     assert set(reply["error"]) == {"message", "type", "param", "code"}
@@ -38,7 +42,7 @@ def test_malformed_requests(served):
         (CHAT, saying([3]), "object"),
         (CHAT, saying([{"type": "text"}]), "text"),
         (CHAT, saying([{"type": "image_url", "image_url": {"url": "data:,"}}]), "image_url"),
-        (CHAT, saying("4", role="tool"), "role"),
+        (CHAT, saying("4", role="robot"), "role"),
         (CHAT, saying("Hello", role="assistant"), "user"),
         (CHAT, saying("7 " * 2000), "context"),
         (CHAT, saying("7 " * 2000) | {"stream": True}, "context"),
@@ -51,6 +55,17 @@ def test_malformed_requests(served):
         (CHAT, ASKED | {"n": 20, "best_of": 20}, "best_of"),
         (CHAT, ASKED | {"task": "poetry"}, "poetry"),
         (CHAT, ASKED | {"choices": ["a"] * 27}, "choices"),
+        (CHAT, ASKED | {"stop": [""]}, "stop"),
+        (CHAT, ASKED | {"logit_bias": {"99999": 1}}, "logit_bias"),
+        (CHAT, ASKED | {"logit_bias": {"-1": 1}}, "logit_bias"),
+        (CHAT, ASKED | {"top_logprobs": 2}, "needs logprobs"),
+        (CHAT, ASKED | {"frequency_penalty": 3}, "frequency_penalty"),
+        (CHAT, ASKED | {"tool_choice": "required"}, "tool_choice"),
+        (CHAT, ASKED | {"tools": [{"type": "function", "function": {"name": "f"}}]}, "ignores"),
+        (CHAT, ASKED | {"response_format": {"type": "json_schema"}}, "response_format"),
+        (CHAT, ASKED | {"response_format": {"type": "json_object"}, "thinking": True}, "thinking"),
+        (CHAT, ASKED | {"response_format": schema({"type": "colour"})}, "cannot be enforced"),
+        (CHAT, ASKED | {"response_format": schema({"$ref": "other.json"})}, "cannot be enforced"),
         (SCORE, {"question": "What colour?"}, "response"),
         (SCORE, {"response": "Red."}, "question"),
         (SCORE, PAIR | ASKED, "either"),
@@ -70,14 +85,9 @@ def test_malformed_requests(served):
 
 def test_what_cannot_be_honoured_is_refused_by_name(served):
     unsupported = {
-        "tools": [{"type": "function", "function": {"name": "f"}}],
-        "tool_choice": "required",
-        "logit_bias": {"5": 1},
-        "logprobs": True,
-        "frequency_penalty": 0.5,
-        "presence_penalty": -1,
-        "response_format": {"type": "json_object"},
-        "stop": "\n",
+        "functions": [{"name": "f"}],
+        "prediction": {"type": "content", "content": "Red."},
+        "repetition_penalty": 1.5,
         "store": True,
         "treshold": 0.5,
     }
@@ -87,7 +97,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(served):
         assert (caught.value.param, caught.value.code) == (name, "unsupported_parameter")
 
     neutral = {name: type(value)() for name, value in unsupported.items()}
-    neutral |= {"response_format": {"type": "text"}, "tool_choice": "auto", "n": None}
+    neutral |= {"response_format": {"type": "text"}, "tool_choice": "auto", "n": None, "stop": ""}
     served.chat("What colour?", **neutral, user="me", metadata={"run": "1"}, stream_options=None)
 
 

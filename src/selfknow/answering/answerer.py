@@ -22,7 +22,10 @@ from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.job import Job
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.answering.sentences import SentenceScorer, scored
+from selfknow.answering.stops import cut_at_stop, without_begun_stop
+from selfknow.answering.tools import tool_calls, with_tools
 from selfknow.chat.judgments import read_judgment
+from selfknow.chat.prompts import CONVERSATION_TOKENS, answering_at_once
 from selfknow.chat.replies import (
     SENTENCES,
     VERDICT,
@@ -30,12 +33,14 @@ from selfknow.chat.replies import (
     format_of,
     settled_text,
     stated_sentences,
+    thinking_text,
 )
 from selfknow.chat.segments import sentence_spans
 from selfknow.chat.sentences import Sentence
-from selfknow.data.records import UNFAMILIARITY, Record
+from selfknow.data.records import TASKS, UNFAMILIARITY, Record
 from selfknow.data.spans import response_sentences
 from selfknow.engines.checks import warn_if_uncalibrated
+from selfknow.engines.controls import Controls
 from selfknow.engines.engine import Completion
 from selfknow.engines.options import PromptOptions
 from selfknow.engines.readings import parts_of, unless_empty
@@ -50,6 +55,7 @@ from selfknow.modeling.alignment import decode
 log = logging.getLogger("selfknow")
 _REPORT_EVERY = 256  # tokens, so that the signals of a long response do not pile up
 _ELSEWHERE = "The guarantee does not cover text that was written elsewhere."
+_CALL = "The reply calls a tool, and the head knows only answers."
 
 
 Events = list[tuple[Job, Step]]
@@ -86,7 +92,13 @@ class Answerer:
         self._warned = False
 
     def job(
-        self, record: Record, options: AnswerOptions, *, stream: bool = False, sample: int = 0
+        self,
+        record: Record,
+        options: AnswerOptions,
+        *,
+        stream: bool = False,
+        sample: int = 0,
+        controls: Controls | None = None,
     ) -> Job:
         """Check and tokenise a question. `sample` numbers the draws of one that is repeated."""
         if stream and options.best_of > 1:
@@ -97,6 +109,10 @@ class Answerer:
             self.runner.model.require_sentence_head()
         runner = copy(self.runner)
         runner.tasks, runner.seed = dict(runner.tasks), options.seed
+        if controls:
+            runner.controls = controls
+            if controls.tools or controls.grammar:
+                _leave_own_prompts(runner)
         if any(getattr(options, setting.name) is not None for setting in fields(PromptOptions)):
             override_tasks(runner, options)
         first = 0 if options.temperature == 0 else sample * options.best_of
@@ -107,7 +123,9 @@ class Answerer:
             or bool(options.stop_below)
             or format_of(rows[0].record) == VERDICT
         )
-        job = Job({**record, "task": rows[0].record["task"]}, rows, options, may_abstain, stream)
+        places = len(rows) * runner.places(rows[0], len(rows[0].request.prompt_ids))
+        asked = {**record, "task": rows[0].record["task"]}
+        job = Job(asked, rows, options, may_abstain, stream, places)
         if self.escalator and not may_abstain and not self._warned:
             self._warned = True
             log.warning(
@@ -202,11 +220,15 @@ class Answerer:
             for i, done in step.items():
                 candidate = candidates[i]
                 job, row = candidate.job, candidate.row
+                stop = row.request.controls.stop
+                if stop and cut_at_stop(done, stop, row.request.prompt, runner.tokenizer):
+                    job.stopped.add(candidate.index)
                 if job.cancelled:
                     done.finish_reason = "cancelled"
                 elif done.finish_reason:
                     row.answer(done)
                     if head is not None and (done.signals is None or runner.joins_channels):
+                        yield from ([] for _ in runner.read_ahead(row, head.spec))
                         [parts] = self._parts([row])
                         events += self._settle(job, candidate.index, parts[0], parts[1:])
                     else:
@@ -214,12 +236,15 @@ class Answerer:
                 elif job.followed and done.ids:
                     events += self._go_on(candidate, done)
             yield events
+            if all(candidate.job.cancelled for candidate in candidates):
+                return  # even from the middle of their prompts
 
     def _go_on(self, candidate: _Candidate, done: Completion) -> Events:
         """Give up on an unfinished response, or show what is new of it."""
         job, p, row, scorer = candidate.job, candidate.p_correct, candidate.row, candidate.scorer
         so_far, ended = decode(self.runner.tokenizer, done.ids), tuple[Sentence, ...]()
-        text = settled_text(so_far, row.request.prompt, format_of(row.record))
+        prompt, safe = row.request.prompt, without_begun_stop(so_far, row.request.controls.stop)
+        text = settled_text(safe, prompt, format_of(row.record))
         if scorer and p is not None:
             ended = scorer.ended(text, done.ids) if done.signals else ()
             p = min(p, scorer.least)
@@ -229,7 +254,12 @@ class Answerer:
             whole, each = candidate.finish(done.ids)
             return self._settle(job, candidate.index, min(p, whole or 0), each)
         ended = ended if job.options.sentences else ()
-        return [(job, job.show(text, p, ended))] if job.stream else []
+        if not job.stream:
+            return []
+        logprobs = done.logprobs[: len(done.ids)] if safe == so_far else ()
+        return [
+            (job, job.detailed(job.show(text, p, ended), thinking_text(safe, prompt), logprobs))
+        ]
 
     @torch.no_grad()
     def _follow(self, reports: Sequence[tuple[_Candidate, dict[str, Tensor]]]) -> None:
@@ -290,10 +320,14 @@ class Answerer:
     def _conclude(self, job: Job) -> Step:
         candidates = [job.candidates[i] for i in range(job.size)]
         answer, caveat = best_answer(candidates, job.options.select, job.rows[0].record), None
+        job.best = candidates.index(answer)
+        row = job.rows[job.best]
         if answer.finish_reason == HOPELESS:
             caveat = "The answer was given up at stop_below, which is not certified."
         elif job.size > 1:
             caveat = "The best of several scores flatters its answer, and is not certified."
+        elif changed := [*row.request.controls.steering, *["stop"] * (job.best in job.stopped)]:
+            caveat = f"The threshold was certified without {' or '.join(changed)}."
         threshold = threshold_for(self.runner, job.rows[0], caveat, job.options.threshold)
         partly_wrong = answer in job.partly_wrong
         decision = threshold.decide(answer.p_correct, partly_wrong) or answer.decision
@@ -304,7 +338,15 @@ class Answerer:
         certified = threshold.caveat is None
         answer = replace(answer, decision=decision, certified=certified, caveat=threshold.caveat)
         ended = answer.sentences or () if job.options.sentences else ()
-        return job.show(answer.text, answer.p_correct, ended, answer)
+        job.tool_calls = tool_calls(self.runner, row)
+        if job.tool_calls:
+            ended, source = (), answer.source
+            answer = Answer(
+                text="", p_correct=None, caveat=_CALL, finish_reason="stop", source=source
+            )
+        thought = thinking_text(row.record["response"], row.request.prompt)
+        step = job.show(answer.text, answer.p_correct, ended, answer)
+        return job.detailed(step, thought, row.logprobs)
 
     def _checked(self, scores: list[float]) -> list[float]:
         model = self.runner.model
@@ -313,6 +355,21 @@ class Answerer:
                 f"The model gave NaN in {model.dtype}, so there is no score. Try float32."
             )
         return scores
+
+
+def _leave_own_prompts(runner: Runner) -> None:
+    """Worked examples and a budget for one line do not suit a call of a tool, or JSON."""
+    for task in TASKS:
+        own = runner.settings(task)
+        settings = replace(
+            own.changed(system_prompt=None, examples=[], instruction="", prefill=""),
+            max_new_tokens=max(own.max_new_tokens, CONVERSATION_TOKENS),
+        )
+        if runner.controls.grammar:
+            settings = answering_at_once(settings, runner.tokenizer)
+        if runner.controls.tools:
+            settings = with_tools(runner, settings, runner.controls.tools)
+        runner.tasks[task] = settings
 
 
 def _replies(escalator: Escalator, jobs: Sequence[Job]) -> list[Result]:

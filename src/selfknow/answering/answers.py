@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from selfknow.chat.sentences import Sentence
 from selfknow.data.records import Record
 from selfknow.labels.rules import answer_key
+
+if TYPE_CHECKING:
+    from selfknow.engines.controls import TokenLogprob
 
 HOPELESS = "hopeless"
 
@@ -54,12 +58,16 @@ class Step:
         p_correct: The probability that the answer, once finished, will be right.
         answer: The whole answer, on the last step.
         sentences: With `sentences=True`, those that have ended since the step before.
+        reasoning: What is new of the model's thinking.
+        logprobs: Of the new tokens, where a server's client asks for them.
     """
 
     text: str
     p_correct: float | None
     answer: Answer | None = None
     sentences: tuple[Sentence, ...] = ()
+    reasoning: str = ""
+    logprobs: tuple[TokenLogprob, ...] = ()
 
 
 def best_answer(candidates: Sequence[Answer], select: str, record: Record) -> Answer:

@@ -3,37 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from selfknow.answering.answers import Answer, Step
 from selfknow.answering.options import AnswerOptions
 from selfknow.chat.sentences import Sentence
 from selfknow.data.records import Record
-from selfknow.engines.runner import Row, batch_places
+from selfknow.engines.controls import Controls, TokenLogprob
+from selfknow.engines.runner import Row
 
 
 @dataclass(eq=False)
 class Job:
-    """One question on its way to an answer. It has a row for each of the `best_of` candidates."""
+    """One question on its way to an answer. It has a row for each of the `best_of` candidates.
+
+    Attributes:
+        places: How much of `batch_size` it takes up.
+        best: The index of the row that gave the answer.
+        tool_calls: What the answer calls, if it is a call.
+        stopped: The rows that a stop string has cut.
+    """
 
     record: Record
     rows: list[Row]
     options: AnswerOptions
     may_abstain: bool
     stream: bool
+    places: float
     cancelled: bool = False
     shown: str = ""
     ended: set[tuple[int | None, str]] = field(default_factory=set)
     candidates: dict[int, Answer] = field(default_factory=dict)
     partly_wrong: list[Answer] = field(default_factory=list)
+    best: int = 0
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    stopped: set[int] = field(default_factory=set)
+    _thought: str = ""
+    _logprobs: int = 0
 
     @property
     def size(self) -> int:
         return len(self.rows)
 
     @property
-    def places(self) -> float:
-        return self.size * batch_places(self.rows[0], self.prompt_tokens)
+    def controls(self) -> Controls:
+        return self.rows[0].request.controls
+
+    @property
+    def tokens(self) -> int:
+        """The most that one of its rows can come to hold."""
+        settings = self.rows[0].request.settings
+        return self.prompt_tokens + settings.max_new_tokens + settings.answer_tokens
 
     @property
     def prompt_tokens(self) -> int:
@@ -67,3 +88,10 @@ class Job:
         fresh = tuple(s for s in sentences if (s.start, s.text) not in self.ended)
         self.ended.update((s.start, s.text) for s in fresh)
         return Step(text=new, p_correct=p_correct, answer=answer, sentences=fresh)
+
+    def detailed(self, step: Step, thought: str, logprobs: Sequence[TokenLogprob]) -> Step:
+        """The step, with what is new of the thought and the log-probabilities so far."""
+        new = thought[len(self._thought) :] if thought.startswith(self._thought) else ""
+        fresh = tuple(logprobs[self._logprobs :])
+        self._thought, self._logprobs = self._thought + new, self._logprobs + len(fresh)
+        return replace(step, reasoning=new, logprobs=fresh)

@@ -27,6 +27,7 @@ from selfknow.errors import SelfKnowError
 _TEMPLATE_DATE = datetime(2026, 1, 1).strftime
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
+CONVERSATION_TOKENS = 512  # the least budget for a reply in a conversation
 GNOSIS_SYSTEM_PROMPTS = {
     "math": r"Please reason step by step, and put your final answer within \boxed{}.",
     "trivia": r"This is a trivia question. Put your final answer within \boxed{}.",

@@ -32,6 +32,8 @@ _CLOSES_THOUGHT = "|".join(map(re.escape, _THOUGHT_TAGS.values()))
 _THINK_TAG = re.compile(
     rf"(?=[<\[◁])(?i:{_OPENS_THOUGHT}|({_CLOSES_THOUGHT}|\[BEGIN FINAL RESPONSE\]))"
 )
+_THOUGHT_BEGINS = re.compile(rf"{_OPENS_THOUGHT}|<\|channel\|>analysis<\|message\|>")
+_THOUGHT_ENDS = re.compile(rf"{_CLOSES_THOUGHT}|<\|end\|>")
 _CLOSING_TAGS = {opens.lower(): closes.lower() for opens, closes in _THOUGHT_TAGS.items()}
 _OLLAMA_OPENS = re.compile(r"\A\s*+Thinking\.\.\.(?=\r?\n)")
 _OUTPUT = re.compile(r"\A<output>(?!\Z| [a-z])|</output>\Z")
@@ -146,6 +148,15 @@ def _visible(response: str, prompt: str | None) -> str:
 def settled_text(response: str, prompt: str | None = None, reply_format: str | None = None) -> str:
     """`final_text` of a response so far, less what may prove to be half a tag or character."""
     return _TAG_BEGUN.sub("", final_text(response, prompt, reply_format).rstrip("\ufffd")).rstrip()
+
+
+def thinking_text(response: str, prompt: str | None = None) -> str:
+    """The thought with which a response opens, finished or not, less what may be half a tag."""
+    opened = prompt and _OPEN_AT_END.search(prompt.rstrip()[-64:])
+    text = ((opened[0] if opened else "") + response).lstrip()
+    start = _THOUGHT_BEGINS.match(text)
+    thought = _THOUGHT_ENDS.split(text[start.end() :], maxsplit=1)[0] if start else ""
+    return _TAG_BEGUN.sub("", thought.rstrip("\ufffd")).strip()
 
 
 def _without_thinking(text: str) -> str:

@@ -1,6 +1,8 @@
 """The command line's commands, and their flags, made from the fields of each one's options."""
 
 import argparse
+import inspect
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +10,7 @@ import selfknow
 from selfknow import fok, rlmf
 from selfknow.answering.options import AskOptions
 from selfknow.cli.ask import ask
+from selfknow.cli.examples import EXAMPLES
 from selfknow.jobs.options import Options, Setting
 from selfknow.serve.options import ServeOptions
 
@@ -64,6 +67,20 @@ _METHODS = {
     "rlmf": ("Teach a model to state the confidence that it has.", RLMF_COMMANDS),
 }
 _FIRST = ("model", "data", "out")
+# A flag is listed under the class that declares it; a command's own flags come first.
+_HEADINGS = {
+    "DataOptions": "data",
+    "DecideOptions": "deciding",
+    "HedgeOptions": "hedging",
+    "PromptOptions": "prompt and decoding",
+    "GradeOptions": "grading",
+    "CheckpointOptions": "loading the model",
+    "ModelOptions": "loading the model",
+    "ConsistencyOptions": "baselines that sample",
+    "LoadOptions": "escalating",
+    "EngineOptions": "another server",
+    "ClientOptions": "another server",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -82,18 +99,37 @@ def _add_commands(commands: Any, table: dict[str, Command]) -> None:
     for name, chosen in table.items():
         summary, settings = chosen.summary, chosen.options.settings()
         # An abbreviation that works today would break when a later flag starts the same way.
-        parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        parser = commands.add_parser(
+            name,
+            help=summary,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        parser.usage = "%(prog)s [options]" + " [question]" * (name == "ask")
+        parser.description = textwrap.fill(" ".join(summary.split()), 78)
+        if examples := EXAMPLES.get(parser.prog.removeprefix("selfknow ")):
+            parser.description += f"\n\nexamples:\n{textwrap.indent(examples.strip(), '  ')}"
         parser.set_defaults(chosen=chosen)
+        groups = {
+            title: parser.add_argument_group(title) for title in dict.fromkeys(_HEADINGS.values())
+        }
         for setting in sorted(settings, key=lambda s: (*_FIRST, s.name).index(s.name)):
             if setting.kind is not Mapping:  # which only a recipe or Python can give
-                _add_flag(parser, setting)
+                _add_flag(groups.get(_heading(chosen.options, setting.name), parser), setting)
         parser.add_argument("--config", help="a YAML recipe of these settings; flags override it")
         if name == "ask":
-            parser.add_argument("question")
-            parser.add_argument("--json", action="store_true", help="print one JSON object")
+            parser.add_argument("question", nargs="?", help="without one, chat or read lines")
+            parser.add_argument(
+                "--json", action="store_true", help="print a JSON object for each answer"
+            )
 
 
-def _add_flag(parser: argparse.ArgumentParser, setting: Setting) -> None:
+def _heading(options: type[Options], name: str) -> str:
+    owners = [each.__name__ for each in options.__mro__ if name in inspect.get_annotations(each)]
+    return "" if name in _FIRST else _HEADINGS.get(owners[-1], "")
+
+
+def _add_flag(parser: Any, setting: Setting) -> None:
     shown = "" if setting.default in (None, False) else f" (default: {setting.default})"
     how: dict[str, Any] = {"help": (setting.help + shown).replace("%", "%%")}
     if setting.kind is bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from selfknow.chat.sentences import Sentence, pieces
 
-_COLOURS = {"wrong": 31, "doubtful": 33}  # red and yellow
+_COLOURS = {"wrong": 31, "doubtful": 33, None: 32}  # red, yellow and green
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,12 +23,17 @@ def show(result: object) -> None:
 
 def marked(text: str, sentences: Sequence[Sentence]) -> str:
     """`printable`, with the doubtful sentences in colour if the output is a terminal."""
+    parts = pieces(text, sentences)
+    return "".join(
+        coloured(part, s.doubt) if s and s.doubt else printable(part) for part, s in parts
+    )
+
+
+def coloured(text: str, doubt: str | None) -> str:
+    """`printable`, in the colour of a `Sentence.doubt` if the output is a terminal."""
     if not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return printable(text)
-    return "".join(
-        f"\x1b[{_COLOURS[s.doubt]}m{printable(part)}\x1b[0m" if s and s.doubt else printable(part)
-        for part, s in pieces(text, sentences)
-    )
+    return f"\x1b[{_COLOURS[doubt]}m{printable(text)}\x1b[0m"
 
 
 class PrintableFormatter(logging.Formatter):

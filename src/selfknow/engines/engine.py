@@ -10,6 +10,7 @@ from torch import Tensor
 
 from selfknow.chat.conversation import Message
 from selfknow.chat.prompts import TaskSettings
+from selfknow.engines.controls import Controls, TokenLogprob
 from selfknow.heads.signals import SignalSpec
 
 
@@ -32,6 +33,7 @@ class Request:
     seed: int = 0
     messages: Sequence[Message] | None = None
     report_every: int = 0
+    controls: Controls = field(default_factory=Controls)
 
 
 @dataclass(eq=False)
@@ -44,16 +46,21 @@ class Completion:
             sets it takes the response out of its batch.
         signals: One sequence of `Signals.unbind`, with the rows that are new since the last
             report. At the end, None means that the engine has none, so the text must be read again.
+        logprobs: Of each token, if the request's `controls` ask for them.
     """
 
     text: str = ""
     ids: list[int] = field(default_factory=list)
     finish_reason: str = ""
     signals: dict[str, Tensor] | None = None
+    logprobs: list[TokenLogprob] = field(default_factory=list)
 
 
 class Engine(Protocol):
     def stream(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
     ) -> Iterator[dict[int, Completion]]:
-        """The responses that have moved on, by request: after each token, or only at their end."""
+        """The responses that have moved on, by request: after each token, or only at their end.
+
+        A pass that only reads prompts gives none.
+        """

@@ -18,16 +18,16 @@ _SPARE = 32  # positions
 class _PreallocatedLayer(DynamicLayer):
     """`keys` and `values` are views of `_stores`, each [batch, heads, capacity, d]."""
 
-    def __init__(self, keys: Tensor, values: Tensor) -> None:
+    def __init__(self, keys: Tensor, values: Tensor, length: int) -> None:
         super().__init__()
         self.lazy_initialization(keys, values)
-        self._stores = [_with_spare(keys), _with_spare(values)]
+        self._stores = [_with_spare(keys, length), _with_spare(values, length)]
         self._show(keys.shape[2])
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         start, end = self._length, self._length + key_states.shape[2]
         if end > self._stores[0].shape[2]:
-            self._stores = [_with_spare(store[:, :, :start]) for store in self._stores]
+            self._stores = [_with_spare(store[:, :, :start], end) for store in self._stores]
         self._stores[0][:, :, start:end], self._stores[1][:, :, start:end] = (
             key_states,
             value_states,
@@ -52,18 +52,18 @@ class _PreallocatedLayer(DynamicLayer):
         self.keys, self.values = (store[:, :, :length] for store in self._stores)
 
 
-def _with_spare(states: Tensor) -> Tensor:
-    batch, heads, length, width = states.shape
+def _with_spare(states: Tensor, length: int) -> Tensor:
+    batch, heads, held, width = states.shape
     store = states.new_empty(batch, heads, length + max(length // 8, _SPARE), width)
-    store[:, :, :length] = states
+    store[:, :, :held] = states
     return store
 
 
-def preallocate(kv: Any) -> None:
-    """Call it after the prefill. From then on the cache takes one position at a time."""
+def preallocate(kv: Any, length: int) -> None:
+    """Give a cache that has had its first pass room for `length` positions, and some more."""
     for i, layer in enumerate(getattr(kv, "layers", ())):
         if type(layer) is DynamicLayer and layer.keys is not None and layer.values is not None:
-            kv.layers[i] = _PreallocatedLayer(layer.keys, layer.values)
+            kv.layers[i] = _PreallocatedLayer(layer.keys, layer.values, length)
 
 
 def fewest_moves(slots: Sequence[int]) -> list[int]:

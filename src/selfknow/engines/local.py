@@ -7,13 +7,15 @@ they part. It drops finished rows from the batch, and gives each row its own ran
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from selfknow.engines.chunks import extend_cache, reads_in_chunks
+from selfknow.engines.controls import Steering, steered, token_logprob
 from selfknow.engines.engine import Completion, Request
 from selfknow.engines.kv_cache import fewest_moves, preallocate
 from selfknow.engines.recorder import Recorder, Recording
@@ -38,8 +40,9 @@ class _Sequence:
         self.index, self.request, self.completion = index, request, Completion()
         self.ids: list[int] = []
         self.random, self.recording = Random(request.seed), Recording(request.prompt_ids)
+        self.steering = Steering(request.controls) if request.controls.steering else None
 
-    def take(self, token: int, ends: set[int], recorded: bool) -> None:
+    def take(self, token: int, logits: Tensor, ends: set[int], recorded: bool) -> None:
         """Accept the next token. A recorded response that is cut off still feeds in its last."""
         budget, shown = self.request.settings.max_new_tokens, self.completion
         shown.ids += self.ids[len(shown.ids) :]
@@ -49,6 +52,10 @@ class _Sequence:
             shown.finish_reason = "stop"
         else:
             self.ids.append(token)
+            if self.steering:
+                self.steering.accept(token)
+            if (rivals := self.request.controls.top_logprobs) is not None:
+                shown.logprobs.append(token_logprob(logits, token, rivals))
             if len(self.ids) == budget and not recorded:
                 shown.ids, shown.finish_reason = self.ids, "length"
 
@@ -59,8 +66,10 @@ class _Sequence:
 
 
 class LocalEngine:
-    def __init__(self, model: SelfKnowMixin, tokenizer: Any) -> None:
-        self.model, self.tokenizer = model, tokenizer
+    """With `chunk_tokens`, no pass reads more prompt tokens than that, over all its rows."""
+
+    def __init__(self, model: SelfKnowMixin, tokenizer: Any, chunk_tokens: int = 0) -> None:
+        self.model, self.tokenizer, self.chunk_tokens = model, tokenizer, chunk_tokens
 
     def stream(
         self, requests: Sequence[Request], spec: SignalSpec | None = None
@@ -91,17 +100,19 @@ class LocalEngine:
         self, decoder: Decoder, live: Sequence[_Sequence], spec: SignalSpec | None
     ) -> Iterator[dict[int, Completion]]:
         ends, device = self.model.end_tokens(self.tokenizer), decoder.device
+        chunk = self.chunk_tokens
         resumed = any(row.ids for row in live)  # its signals are lost
         recorder = None if spec is None or resumed else Recorder(decoder, spec)
-        kv, mask, hidden, slots = _prefill(decoder, live, recorder)
+        kv, mask, hidden, slots = yield from _prefill(decoder, live, recorder, chunk)
         while True:
             logits = decoder.logits(hidden[:, -1])[slots]
             settings = [row.request.settings for row in live]
-            tokens = next_tokens(logits, settings, [row.random for row in live])
+            chosen_by = steered(logits, [row.steering for row in live])
+            tokens = next_tokens(chosen_by, settings, [row.random for row in live])
             if recorder:
                 recorder.note([row.recording for row in live], slots, hidden, logits, tokens)
-            for row, slot, token in zip(live, slots, tokens.tolist(), strict=True):
-                row.take(token, ends, recorded=recorder is not None)
+            for row, slot, token, own in zip(live, slots, tokens.tolist(), logits, strict=True):
+                row.take(token, own, ends, recorded=recorder is not None)
                 shown, shown.signals = row.completion, None
                 if shown.finish_reason:
                     shown.text = decode(self.tokenizer, shown.ids)
@@ -117,7 +128,7 @@ class LocalEngine:
             rescaled = len(mask) == 1 and mask.shape[1] == decoder.short_context
             if rescaled or not decoder.traits.caches:
                 recorder = None if rescaled else recorder  # every earlier state changes
-                kv, mask, hidden, slots = _prefill(decoder, live, recorder)
+                kv, mask, hidden, slots = yield from _prefill(decoder, live, recorder, chunk)
                 continue
             branches = list(dict.fromkeys(turns))
             branches = [branches[i] for i in fewest_moves([slot for slot, _ in branches])]
@@ -133,9 +144,9 @@ class LocalEngine:
 
 
 def _prefill(
-    decoder: Decoder, rows: Sequence[_Sequence], recorder: Recorder | None
-) -> tuple[Any, Tensor, Tensor, list[int]]:
-    """Run each distinct text, padded on the left.
+    decoder: Decoder, rows: Sequence[_Sequence], recorder: Recorder | None, chunk: int
+) -> Generator[dict[int, Completion], None, tuple[Any, Tensor, Tensor, list[int]]]:
+    """Run each distinct text, padded on the left, with an empty step after each early chunk.
 
     Returns:
         The cache, its attention mask, the last hidden states, and each row's slot in them.
@@ -149,14 +160,23 @@ def _prefill(
     mask = (torch.arange(size) >= torch.tensor(pads)[:, None]).long().to(ids.device)
 
     spec = recorder.spec if recorder else SignalSpec()
+    chunk = chunk if reads_in_chunks(decoder, spec, size) else 0
     shared = 0 if spec.map_layers else shared_length(decoder, texts, size)
     extra = head_start(pads) if shared and not spec.last_hidden else 0
+    if chunk and extra * sum(pad < extra for pad in pads) > chunk:
+        extra = 0
     kv, known = decoder.full_cache() if decoder.traits.plain_cache else None, shared + extra
     if shared:
-        kv, prefix = prefill_shared(decoder, texts[0][:shared], pads, extra)
+        if chunk and shared > chunk:
+            early = ids.new_tensor([texts[0][: shared - 1]])
+            yield from ({} for _ in extend_cache(decoder, kv, early, torch.ones_like(early), chunk))
+        kv, prefix = prefill_shared(decoder, texts[0][:shared], pads, extra, kv)
         if longest := [row for row, pad in enumerate(pads) if pad < extra]:
             placing = decoder.placing(mask[longest, :known], extra)
             recompute_end(decoder, kv, longest, ids[longest, shared:known], **placing)
+    if chunk and (cut := size - max(chunk // len(ids), 1)) > known:
+        yield from ({} for _ in extend_cache(decoder, kv, ids[:, known:cut], mask[:, :cut], chunk))
+        known = cut
     hidden, kv = decoder.run(
         ids[:, known:],
         kv,
@@ -167,5 +187,5 @@ def _prefill(
     if shared and spec.last_hidden:
         positions = decoder.placing(mask[:, :shared], shared)["position_ids"]
         hidden = torch.cat([prefix[positions.to(prefix.device)], hidden], dim=1)
-    preallocate(kv)
+    preallocate(kv, size)
     return kv, mask, hidden, slots

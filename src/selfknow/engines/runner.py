@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -13,11 +14,13 @@ from torch import Tensor
 
 from selfknow.chat.control_tokens import encode, encode_document
 from selfknow.chat.conversation import Conversation
-from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.prompts import CONVERSATION_TOKENS, TaskSettings
 from selfknow.chat.replies import PLAIN, checked_text, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
 from selfknow.data.records import Record, context_text, is_conversation, task_of
+from selfknow.engines.chunks import collect_in_chunks, reads_in_chunks
+from selfknow.engines.controls import Controls, TokenLogprob
 from selfknow.engines.engine import Completion, Engine, Request
 from selfknow.engines.local import LocalEngine
 from selfknow.engines.prompting import (
@@ -32,6 +35,7 @@ from selfknow.jobs.journal import digest, run_id
 from selfknow.jobs.model_versions import weights_version
 from selfknow.modeling.alignment import decode, rows_of_sentences
 from selfknow.modeling.collect import collect_signals
+from selfknow.modeling.config import EXPORT_KEYS
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.memory import padded_batches
 from selfknow.modeling.texts import Text
@@ -39,18 +43,23 @@ from selfknow.modeling.wrapper import SelfKnowMixin
 
 T = TypeVar("T")
 SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
-CONVERSATION_TOKENS = 512
 _BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
-_INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "selfknow", "transformers_version"}
+_INCIDENTAL = {"_name_or_path", "architectures", "selfknow", "transformers_version", *EXPORT_KEYS}
 
 
 @dataclass
 class Row:
-    """A record with its prompt tokenised. `key` names what is asked, and how it is decoded."""
+    """A record with its prompt tokenised. `key` names what is asked, and how it is decoded.
+
+    Attributes:
+        signals: What `Runner.read_ahead` found, until `Runner.run` takes it.
+    """
 
     record: Record
     request: Request
     key: str
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+    signals: dict[str, Tensor] | None = None
 
     @property
     def conversation(self) -> Conversation:
@@ -61,6 +70,7 @@ class Row:
         return self.record.get("response") is not None
 
     def answer(self, done: Completion) -> None:
+        self.logprobs = done.logprobs
         self.record.update(
             response=done.text, response_ids=done.ids, finish_reason=done.finish_reason
         )
@@ -76,6 +86,9 @@ class Runner:
 
     Attributes:
         conversation_tokens: The least budget for a reply in a conversation.
+        controls: For every row that it makes.
+        chunk_tokens: The most that `read_ahead` reads in a pass; 0 for no limit.
+        batch_tokens: The most that a batch may come to hold, unless one row has more.
     """
 
     def __init__(
@@ -94,6 +107,7 @@ class Runner:
         self.engine = engine or LocalEngine(model, tokenizer)
         self.engine_name, self.batch_size, self.seed = engine_name, batch_size, seed
         self.conversation_tokens = CONVERSATION_TOKENS
+        self.controls, self.chunk_tokens, self.batch_tokens = Controls(), 0, math.inf
 
     @property
     def decoder(self) -> Decoder:
@@ -168,7 +182,7 @@ class Runner:
         draw = digest(asked, sample, self.seed) if settings.temperature else "0"
         row = Row(
             record,
-            Request(prompt, prompt_ids, settings, int(draw[:7], 16), messages),
+            Request(prompt, prompt_ids, settings, int(draw[:7], 16), messages, 0, self.controls),
             digest(prompt_ids, asdict(settings), draw),
         )
         if row.answered:
@@ -209,13 +223,32 @@ class Runner:
         """Indices, grouped by task and length, so that prefixes are shared and padding is small."""
         kinds = [(row.record["task"], row.answered) for row in rows]
         lengths = [len(self.text(r).ids if r.answered else r.request.prompt_ids) for r in rows]
-        places = list(map(batch_places, rows, lengths))
+        places = list(map(self.places, rows, lengths))
         order = sorted(range(len(rows)), key=lambda i: (kinds[i], lengths[i]))
         return [
             batch
             for _, alike in groupby(order, kinds.__getitem__)
             for batch in padded_batches(alike, places.__getitem__, self.batch_size)
         ]
+
+    def places(self, row: Row, length: int) -> float:
+        """How many of `batch_size` a row of `length` tokens takes up: one, or more if long."""
+        budget = 0 if row.answered else row.request.settings.max_new_tokens
+        likely = length + budget // 4  # seldom all are used
+        return max(
+            likely / _BATCH_TOKENS, self.batch_size * (length + budget) / self.batch_tokens, 1
+        )
+
+    def take_turns(self, chunk_tokens: int, batch_tokens: int) -> None:
+        """Keep each pass short and each batch small, as a server needs."""
+        self.chunk_tokens, self.batch_tokens = chunk_tokens, batch_tokens
+        self.engine = LocalEngine(self.model, self.tokenizer, chunk_tokens)
+
+    def read_ahead(self, row: Row, spec: SignalSpec) -> Iterator[None]:
+        """Read an answered row for `run`, if it is long, with a pause after each chunk."""
+        text, chunk = self.text(row), self.chunk_tokens
+        if 0 < chunk < text.end and reads_in_chunks(self.decoder, spec, text.end):
+            row.signals = yield from collect_in_chunks(self.decoder, text, spec, chunk)
 
     def map(self, compute: Callable[[list[Row]], Iterable[T]], rows: Sequence[Row]) -> list[T]:
         """`compute` of each of the `batches`, with the results in the order of `rows`."""
@@ -226,7 +259,9 @@ class Runner:
 
     def run(self, rows: Sequence[Row], spec: SignalSpec | None) -> Signals | None:
         """Answer the rows that have no response yet, and give every row's signals."""
-        kept: dict[int, dict[str, Tensor]] = {}
+        kept = {i: row.signals for i, row in enumerate(rows) if row.signals}
+        for row in rows:
+            row.signals = None
         if unanswered := [i for i, row in enumerate(rows) if not row.answered]:
             for place, done in self._finished([rows[i].request for i in unanswered], spec):
                 rows[unanswered[place]].answer(done)
@@ -291,7 +326,8 @@ class Runner:
             return None
         settings = replace(request.settings, max_new_tokens=request.settings.answer_tokens)
         prompt = request.prompt + done.text + closing
-        return self._within_context(Request(prompt, ids, settings, request.seed + 1))
+        second = Request(prompt, ids, settings, request.seed + 1, controls=request.controls)
+        return self._within_context(second)
 
     def encode(self, text: str) -> list[int]:
         """A templated prompt holds its special tokens already, so none is added."""
@@ -310,12 +346,6 @@ class Runner:
         if room >= request.settings.max_new_tokens:
             return request
         return replace(request, settings=replace(request.settings, max_new_tokens=room))
-
-
-def batch_places(row: Row, length: int) -> float:
-    """How many of `batch_size` a row of `length` tokens takes up: one, or more if it is long."""
-    coming = 0 if row.answered else row.request.settings.max_new_tokens // 4  # seldom all are used
-    return max((length + coming) / _BATCH_TOKENS, 1)
 
 
 def for_each(prepare: Callable[[Record], T], records: Sequence[Record]) -> list[T]:

@@ -16,11 +16,12 @@ from selfknow.errors import SelfKnowError
 from selfknow.hub.card import write_card
 from selfknow.hub.names import is_on_hub, public_name, without_paths
 from selfknow.hub.options import ExportOptions
-from selfknow.hub.remote_code import ENTRY, flatten
+from selfknow.hub.remote_code import ENTRY, PIPELINE, flatten
 from selfknow.hub.results import read_metrics
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.modeling import loading
 from selfknow.modeling.config import SelfKnowConfig, config_in
+from selfknow.modeling.pipeline import TASK
 from selfknow.modeling.pretrained import MERGE_FIRST, hub_arguments, read_config
 from selfknow.modeling.shipped import locate
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -64,7 +65,7 @@ def export(options: ExportOptions) -> Path:
         else:
             model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        _write_code(type(model).__name__, folder)
+        _write_code(model, folder)
         write_card(model, tokenizer, folder, name=out.resolve().name, light=options.light)
     return out
 
@@ -129,10 +130,13 @@ def _publishable(value: Any) -> Any:
     return without_paths(value) if isinstance(value, str) else value
 
 
-def _write_code(class_name: str, folder: Path) -> None:
+def _write_code(model: SelfKnowMixin, folder: Path) -> None:
+    class_name = type(model).__name__
     for name, text in flatten().items():
         (folder / name).write_text(text, encoding="utf-8")
     config = json.loads((folder / CONFIG_NAME).read_bytes())
     config["architectures"] = [class_name]
     config["auto_map"] = {"AutoModelForCausalLM": f"{ENTRY}.{class_name}"}
+    if model.correctness_head is not None:
+        config["custom_pipelines"] = {TASK: PIPELINE}
     (folder / CONFIG_NAME).write_text(json.dumps(config, indent=2) + "\n")

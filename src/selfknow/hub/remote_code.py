@@ -9,9 +9,10 @@ import re
 from pathlib import Path
 
 from selfknow import __version__
-from selfknow.modeling import families
+from selfknow.modeling import families, pipeline
 
 ENTRY = "modeling_selfknow"  # the module that auto_map names
+PIPELINE = {"impl": "selfknow_modeling_pipeline.SelfKnowPipeline", "pt": ["AutoModelForCausalLM"]}
 
 _SOURCE = Path(__file__).parents[2]
 _LAYERS = ("errors", "kernels", "heads", "chat", "modeling")
@@ -22,7 +23,7 @@ _ANY_IMPORT = re.compile(r"^ *(from|import) (selfknow\b|\.).*", re.MULTILINE)
 def flatten() -> dict[str, str]:
     """Each file's name and text."""
     files: dict[str, str] = {}
-    waiting = [families.__name__]
+    waiting = [families.__name__, pipeline.__name__]
     while waiting:
         module = waiting.pop()
         if (name := f"{_flat_name(module)}.py") in files:

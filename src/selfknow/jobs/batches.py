@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from tqdm.auto import tqdm
-
 from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, digest
+from selfknow.jobs.progress import progress
 
 log = logging.getLogger("selfknow")
 T = TypeVar("T")
@@ -43,7 +42,9 @@ def finish_batches(
         log.info("%s: %d of %d rows are already done.", description, done, total)
     if todo:
         finish = start()
-        with tqdm(desc=description, total=total, initial=done, unit="row", disable=quiet) as bar:
+        with progress(
+            desc=description, total=total, initial=done, unit="row", disable=quiet
+        ) as bar:
             for batch in todo:
                 finish(batch)
                 bar.update(len(batch))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tqdm.auto import tqdm
-
 from selfknow.data.records import Record, gold_answers, task_of
+from selfknow.jobs.progress import progress
 from selfknow.labels.rules.aliases import content, phrase
 from selfknow.labels.rules.builtin import graded_text, is_unanswerable
 from selfknow.labels.rules.questions import question_and_passage
@@ -29,7 +28,7 @@ def settle(records: Sequence[Record], entailment: Entailment, task: str | None =
         and (pair := close_call(record))
     ]
     verdicts = []
-    for chunk in tqdm(range(0, len(close), _CHUNK), "Settling", unit="batch", delay=3):
+    for chunk in progress(range(0, len(close), _CHUNK), "Settling", unit="batch", delay=3):
         verdicts += entailment.entails([pair for _, pair in close[chunk : chunk + _CHUNK]])
     right = [record for (record, _), entails in zip(close, verdicts, strict=True) if entails]
     for record in right:

@@ -47,7 +47,7 @@ def _collect(decoder: Decoder, texts: Sequence[Text], spec: SignalSpec) -> Signa
     prompts = [text.ids[: text.start] for text in texts]
     shared = 0 if spec.map_layers else shared_length(decoder, prompts, size)
     ids = torch.tensor([t.ids + [0] * (size - len(t.ids)) for t in texts], device=device)
-    reader = _Reader(texts, spec, decoder)
+    reader = RowReader(texts, spec, decoder)
     kv = None
     if shared:
         kv, prefix = prefill_shared(decoder, prompts[0][:shared], [0] * len(texts))
@@ -79,7 +79,7 @@ def token_confidence(stats: Tensor, before: Tensor | None = None) -> Tensor:
     return torch.cat([torch.cat([before, stats[..., :-1, :]], dim=-2), stats[..., 1:2]], dim=-1)
 
 
-class _Reader:
+class RowReader:
     """Reduces each tapped layer to the response's rows as the pass reaches it."""
 
     def __init__(self, texts: Sequence[Text], spec: SignalSpec, decoder: Decoder) -> None:

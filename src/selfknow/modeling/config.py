@@ -13,6 +13,7 @@ from selfknow.heads.calibrator import Calibrator
 from selfknow.modeling.fingerprint import first_difference
 
 FORMAT_VERSION = 2
+EXPORT_KEYS = ("auto_map", "custom_pipelines")  # they name files that only an export has
 
 
 @dataclass(frozen=True)

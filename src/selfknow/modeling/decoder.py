@@ -137,6 +137,15 @@ class Decoder:
         kv.layers = [DynamicLayer() if isinstance(c, DynamicLayer) else c for c in kv.layers]
         return kv
 
+    @torch.no_grad()
+    def cache_bytes(self) -> int:
+        """Of one token's keys and values. A model that keeps none counts its last state."""
+        hidden, kv = self.run(
+            torch.ones(1, 1, dtype=torch.long, device=self.device), use_cache=True
+        )
+        layers = [c for c in getattr(kv, "layers", ()) if getattr(c, "keys", None) is not None]
+        return sum(c.keys.nbytes + c.values.nbytes for c in layers) or hidden.nbytes
+
     def tap(
         self,
         spec: SignalSpec,

@@ -63,9 +63,14 @@ def up_to_verdict(prompt: str, output: str) -> str:
 
 
 def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
+    written = greedy_ids(model, tokenizer, encode(tokenizer, prompt), budget)
+    return tokenizer.decode(written, clean_up_tokenization_spaces=False)
+
+
+def greedy_ids(model: Any, tokenizer: Any, prompt: list[int], budget: int) -> list[int]:
     """By the stock `generate`, since an export brings no engine of ours."""
-    ids = torch.tensor([encode(tokenizer, prompt)], device=model.device)
-    Decoder(model).check_fits(ids[0].tolist())
+    Decoder(model).check_fits(prompt)
+    ids = torch.tensor([prompt], device=model.device)
     ends = sorted(model.end_tokens(tokenizer))
     written = model.generate(
         ids,
@@ -77,7 +82,7 @@ def greedy_output(model: Any, tokenizer: Any, prompt: str, budget: int) -> str:
         eos_token_id=ends,
         pad_token_id=ends[0],
     )
-    return tokenizer.decode(written[0, ids.shape[1] :], clean_up_tokenization_spaces=False)
+    return written[0, ids.shape[1] :].tolist()
 
 
 @torch.no_grad()

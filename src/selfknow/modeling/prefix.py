@@ -34,24 +34,25 @@ def head_start(pads: list[int]) -> int:
 
 
 def prefill_shared(
-    decoder: Decoder, ids: list[int], pads: list[int], extra: int = 0
+    decoder: Decoder, ids: list[int], pads: list[int], extra: int = 0, kv: Any = None
 ) -> tuple[DynamicCache, Tensor]:
     """Give each row a cache of `len(ids) + extra` slots: `pads[row]` of padding, then `ids`.
 
     A padded row thus holds less of the prefix, and computes the rest where it would otherwise
     compute padding. Its tokens stay adjacent, which sliding windows need. A row that `ids` does
-    not fill must go through `recompute_end`.
+    not fill must go through `recompute_end`. `kv` may hold the start of `ids` already.
 
     Returns:
-        The cache, and the prefix's last hidden states, [len(ids), width].
+        The cache, and the last hidden states of what was read, [tokens, width].
     """
-    hidden, kv = decoder.run(torch.tensor([ids], device=decoder.device), decoder.full_cache())
+    kv = decoder.full_cache() if kv is None else kv
+    hidden, kv = decoder.run(torch.tensor([ids[kv.get_seq_length() :]], device=decoder.device), kv)
     slots = (torch.arange(len(ids) + extra) - torch.tensor(pads)[:, None]).clamp(0, len(ids) - 1)
-    for layer in _filled(kv).values():
+    rows = decoder.full_cache()
+    for i, layer in _filled(kv).items():
         index = slots.to(layer.keys.device)
-        layer.keys = layer.keys[0][:, index].transpose(0, 1)
-        layer.values = layer.values[0][:, index].transpose(0, 1)
-    return kv, hidden[0]
+        rows.update(*(t[0][:, index].transpose(0, 1) for t in (layer.keys, layer.values)), i)
+    return rows, hidden[0]
 
 
 def recompute_end(

@@ -26,7 +26,7 @@ from selfknow.heads.sentences import SentenceHead
 from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.alignment import decode, rows_of_sentences
 from selfknow.modeling.collect import collect_signals
-from selfknow.modeling.config import Backbone, SelfKnowConfig
+from selfknow.modeling.config import EXPORT_KEYS, Backbone, SelfKnowConfig
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.feeling import (
     check_bare,
@@ -283,7 +283,8 @@ class SelfKnowMixin(_Stock):
                 )
             block = block.without_head(replace(backbone, fingerprint=fingerprint))
         self.config.selfknow = block.to_dict()
-        self.config.__dict__.pop("auto_map", None)  # names files that only an export has
+        for key in EXPORT_KEYS:
+            self.config.__dict__.pop(key, None)
         state = kwargs.pop("state_dict", None) or self.state_dict()
         state = {name: t for name, t in state.items() if not name.startswith("correctness_head.")}
         # transformers 5.23 loses MXFP4's dequantised experts when it restores the stored layout.

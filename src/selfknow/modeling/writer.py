@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.modeling.adapters import write_adapters
+from selfknow.modeling.config import EXPORT_KEYS
 from selfknow.modeling.head_file import write_head
 from selfknow.modeling.pretrained import backbone_config
 from selfknow.modeling.wrapper import SelfKnowMixin
@@ -18,7 +19,8 @@ def write_light(model: SelfKnowMixin, folder: Path) -> None:
     backbone = replace(model.selfknow.backbone, id=source.id, revision=source.revision)
     block = replace(model.selfknow, backbone=replace(backbone, bundled=False))
     config: Any = backbone_config(source)
-    config.__dict__.pop("auto_map", None)
+    for key in EXPORT_KEYS:
+        config.__dict__.pop(key, None)
     config.architectures = [type(model).__name__]
     config.selfknow = block.to_dict()
     config.save_pretrained(folder)

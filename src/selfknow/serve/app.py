@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from selfknow.errors import SelfKnowError
-from selfknow.serve import replies, scoring
 from selfknow.serve.batcher import Batcher
-from selfknow.serve.chat import Escalations, chat_steps, prepare_chat
+from selfknow.serve.bodies import read_object, validate
+from selfknow.serve.budget import Budget
+from selfknow.serve.chat import Chat
 from selfknow.serve.errors import ApiError, error_response
 from selfknow.serve.guards import ConnectionGuard, check_access
+from selfknow.serve.metrics import Metrics
 from selfknow.serve.options import ServeOptions
-from selfknow.serve.schemas import ChatRequest, ScoreBatch, ScoreRequest, read_object, validate
+from selfknow.serve.queueing import QueuedRequest
+from selfknow.serve.replies import Reply
+from selfknow.serve.schemas import ChatRequest, ScoreBatch, ScoreRequest
+from selfknow.serve.scoring import prepare_score, scores
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
 
+log = logging.getLogger("selfknow")
+_LARGE = 1 << 15  # bytes to tokenise
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
     "connect-src 'self'; form-action 'none'; frame-ancestors 'none'"
@@ -31,14 +41,26 @@ _PAGE_POLICY = (
 
 
 def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> FastAPI:
-    batcher = Batcher(answerer.runner.batch_size, options.max_queue)
-    escalations = Escalations(answerer, options.max_queue)
+    budget = Budget.of(answerer.runner.decoder, options)
+    log.info("The caches may take %s.", budget)
+    answerer.runner.take_turns(budget.chunk_tokens, budget.batch_tokens)
+    batcher = Batcher(answerer.runner.batch_size, options.max_queue, budget)
+    metrics = Metrics(batcher)
+    chats, one_at_a_time = Chat(answerer, options, metrics), asyncio.Lock()
     name = answerer.runner.model.selfknow.backbone.id
     card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "selfknow"}
+    card["sentences"] = answerer.runner.model.sentence_head is not None
     page = (files(__package__) / "page.html").read_text(encoding="utf-8")
 
     async def authorise(request: Request) -> None:
         check_access(request, key)
+
+    async def admit(prepare: Callable[[], Awaitable[QueuedRequest[Any]]], size: int) -> Any:
+        """Tokenising takes time and memory too, so large requests line up for it."""
+        async with one_at_a_time if size > _LARGE else nullcontext():
+            batcher.check_room(size > _LARGE)
+            batcher.submit(queued := await prepare())
+        return queued
 
     api = APIRouter(prefix="/v1", dependencies=[Depends(authorise)])
 
@@ -54,25 +76,26 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
 
     @api.post("/chat/completions")
     async def chat(request: Request) -> Response:
-        asked = validate(ChatRequest, read_object(await request.body()))
-        queued = await prepare_chat(answerer, asked, options)
-        batcher.submit(queued)
-        steps = chat_steps(answerer, queued, escalations)
+        asked = validate(ChatRequest, read_object(body := await request.body()))
+        queued = await admit(lambda: chats.prepare(asked), len(body) * asked.n * asked.best_of)
+        reply, steps = Reply(answerer.runner, asked, queued), chats.steps(queued)
         if not asked.stream:
-            return JSONResponse(await replies.completion(name, queued, steps))
+            return JSONResponse(await reply.completion(steps))
         return StreamingResponse(
-            replies.event_stream(name, queued, steps, asked.stream_options.include_usage),
+            reply.event_stream(steps),
             media_type="text/event-stream",
             headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
         )
 
     @api.post("/score")
     async def score(request: Request) -> dict[str, Any]:
-        given = read_object(await request.body())
+        given = read_object(body := await request.body())
         many = "records" in given
         one = None if many else validate(ScoreRequest, given)
         asked = ScoreBatch(records=[one]) if one else validate(ScoreBatch, given)
-        found = await scoring.score(answerer, batcher, asked)
+        found = await scores(await admit(lambda: prepare_score(answerer, asked), len(body)))
+        for p_correct in found["p_correct"]:
+            metrics.note_score("score", p_correct)
         fields = {field: values if many else values[0] for field, values in found.items()}
         return {"object": "score", "model": name, **fields}
 
@@ -83,13 +106,17 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
             yield
         finally:
             batcher.stop()
-            escalations.stop()
+            chats.escalations.stop()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)  # FastAPI's own pages load from a CDN
     app.include_router(api)
     app.add_middleware(ConnectionGuard)
     for kind in (ApiError, SelfKnowError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
+
+    @app.get("/metrics", dependencies=[Depends(authorise)])
+    async def scrape() -> Response:
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> dict[str, str]:

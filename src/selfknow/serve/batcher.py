@@ -1,7 +1,7 @@
-"""One thread that takes concurrent requests through the model together.
+"""One thread that takes concurrent requests through the model together, fairly and within a budget.
 
-Rows cannot join a batch that has begun. So that a long answer does not hold up later requests,
-several batches take turns, one pass each.
+Rows cannot join a batch that has begun. So several batches are at work, and the next pass goes to
+the one that has had the least time.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from selfknow.serve.budget import Budget
 from selfknow.serve.errors import ApiError
 from selfknow.serve.queueing import QueuedRequest
 
@@ -20,15 +21,27 @@ log = logging.getLogger("selfknow")
 
 # An idle server gathers a burst until there is a lull in it.
 LULL_SECONDS, GATHER_SECONDS = 0.01, 0.1
-# A busy one makes a request wait some turns for company: many small batches would share nothing.
+# While its like are at work, a request waits for company: many small batches would share nothing.
 PATIENCE_TURNS = 8
 MAX_RUNS = 8
+QUEUED_TOKENS = 1 << 20  # of prompts, which take memory even while they wait
 
 
 @dataclass(eq=False)
 class _Run:
+    """A batch at work.
+
+    Attributes:
+        tokens: What it may come to hold in the cache.
+        seconds: The time that it has had, counted from where the others stood when it began.
+        overtook: Whether it began ahead of a request that was waiting for memory.
+    """
+
     members: list[QueuedRequest[Any]]
     passes: Iterator[bool]
+    tokens: int
+    seconds: float
+    overtook: bool
 
     @property
     def live(self) -> list[QueuedRequest[Any]]:
@@ -36,14 +49,22 @@ class _Run:
 
 
 class Batcher:
-    def __init__(self, batch_size: int, max_queue: int) -> None:
-        self._batch_size, self._max_queue = batch_size, max_queue
+    def __init__(self, batch_size: int, max_queue: int, budget: Budget) -> None:
+        self._batch_size, self._max_queue, self.budget = batch_size, max_queue, budget
         self._changed = threading.Condition()  # guards `_waiting` and `_stopped`
         self._waiting: list[QueuedRequest[Any]] = []
         self._stopped = False
         self._runs: list[_Run] = []
-        self._turn = 0
+        self._clock = 0.0
         self._thread = threading.Thread(target=self._work, name="selfknow-batcher", daemon=True)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def tokens_reserved(self) -> int:
+        return sum(run.tokens for run in self._runs)
 
     def start(self) -> None:
         self._thread.start()
@@ -54,12 +75,19 @@ class Batcher:
             self._changed.notify()
         self._thread.join()
 
-    def submit(self, queued: QueuedRequest[Any]) -> None:
+    def check_room(self, large: bool) -> None:
+        """A queue that is full of long prompts still takes short ones."""
         with self._changed:
             self._drop_closed()
-            if len(self._waiting) >= self._max_queue:
+            tokens = sum(waiting.prompt_tokens for waiting in self._waiting)
+            if len(self._waiting) >= self._max_queue or (large and tokens >= QUEUED_TOKENS):
                 raise ApiError(429, "The queue is full. Try again shortly.", code="queue_full")
-            queued.due = self._turn + PATIENCE_TURNS
+
+    def submit(self, queued: QueuedRequest[Any]) -> None:
+        self.budget.check(queued.longest)
+        with self._changed:
+            self.check_room(queued.prompt_tokens * self._max_queue > QUEUED_TOKENS)
+            queued.patience = PATIENCE_TURNS
             self._waiting.append(queued)
             self._changed.notify()
 
@@ -69,42 +97,63 @@ class Batcher:
                 if not self._runs:
                     self._gather()
                 self._drop_closed()
-                if self._waiting and self._may_begin():
-                    members = self._take()
-                    self._runs.append(_Run(members, _passes(members)))
-            self._runs = [run for run in self._runs if self._advance(run)]
-            self._turn += 1
+                self._begin()
+            if self._runs:
+                self._give_turn(min(self._runs, key=lambda run: run.seconds))
 
     def _gather(self) -> None:
         self._changed.wait_for(lambda: self._waiting or self._stopped)
         deadline = time.monotonic() + GATHER_SECONDS
-        while not self._batch_waits() and time.monotonic() < deadline:
-            if not self._changed.wait(LULL_SECONDS):
+        while sum(waiting.size for waiting in self._waiting) < self._batch_size:
+            if time.monotonic() > deadline or not self._changed.wait(LULL_SECONDS):
                 break
 
     def _drop_closed(self) -> None:
         self._waiting = [waiting for waiting in self._waiting if not waiting.closed]
 
-    def _batch_waits(self) -> bool:
-        return sum(waiting.size for waiting in self._waiting) >= self._batch_size
+    def _begin(self) -> None:
+        """The oldest request that is ready. Those that overtake it leave it the room it needs."""
+        free, overtaking = self.budget.tokens - self.tokens_reserved, False
+        left = self._waiting if len(self._runs) < MAX_RUNS else []
+        while left:
+            first, members = left[0], self._company(left[0])
+            full = sum(other.size for other in left if other.is_like(first)) >= self._batch_size
+            left = [other for other in left if not other.is_like(first)]
+            if first.patience > 0 and not full and self._alike(first):
+                continue
+            tokens = self.budget.reserve(
+                sum(member.rows for member in members), max(member.longest for member in members)
+            )
+            if tokens <= free:
+                self._waiting = [waiting for waiting in self._waiting if waiting not in members]
+                self._runs.append(_Run(members, _passes(members), tokens, self._clock, overtaking))
+                return
+            if not overtaking:
+                taken, overtaking = sum(run.tokens for run in self._runs if run.overtook), True
+                free = min(free, self.budget.tokens - tokens - taken)
 
-    def _may_begin(self) -> bool:
-        """At most two batches' worth of rows are at work, which bounds the memory for caches."""
-        sizes = [sum(member.size for member in run.live) for run in self._runs]
-        rows = sum(min(size, self._batch_size) for size in sizes)
-        ready = not self._runs or self._batch_waits() or self._waiting[0].due <= self._turn
-        return ready and len(self._runs) < MAX_RUNS and rows <= self._batch_size
-
-    def _take(self) -> list[QueuedRequest[Any]]:
-        """The request that has waited longest, and those of its kind that fit beside it."""
-        first, *others = self._waiting
+    def _company(self, first: QueuedRequest[Any]) -> list[QueuedRequest[Any]]:
+        """It, and those of its kind that fit beside it."""
         members, room = [first], 0 if first.again else self._batch_size - first.size
-        for other in others:
-            if not other.again and other.kind == first.kind and other.size <= room:
+        for other in self._waiting:
+            alike = other is not first and not other.again and other.is_like(first)
+            if alike and other.size <= room:
                 members.append(other)
                 room -= other.size
-        self._waiting = [waiting for waiting in others if waiting not in members]
         return members
+
+    def _alike(self, queued: QueuedRequest[Any]) -> int:
+        return sum(run.members[0].is_like(queued) for run in self._runs)
+
+    def _give_turn(self, run: _Run) -> None:
+        self._clock, began = run.seconds, time.monotonic()
+        goes_on = self._advance(run)
+        run.seconds += time.monotonic() - began
+        with self._changed:
+            for waiting in self._waiting:
+                if waiting.is_like(run.members[0]):
+                    waiting.patience -= 1 / self._alike(waiting)
+        self._runs = [other for other in self._runs if goes_on or other is not run]
 
     def _advance(self, run: _Run) -> bool:
         """One pass; False once the run is over. A failure is pinned on its cause by trying each."""
@@ -117,7 +166,7 @@ class Batcher:
             else:
                 log.warning("A batch failed (%s), so its requests are tried singly.", error)
                 for member in run.members:
-                    member.due, member.again = self._turn, True
+                    member.patience, member.again = 0, True
                 with self._changed:
                     self._waiting[:0] = run.live
             return False

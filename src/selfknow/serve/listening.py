@@ -7,19 +7,17 @@ import logging
 import os
 import socket
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
 from selfknow.errors import SelfKnowError
-from selfknow.serve.app import build_app
 from selfknow.serve.options import ServeOptions
 
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
 
 log = logging.getLogger("selfknow")
-_GRACE_SECONDS = 10  # for requests in flight, once the server is told to stop
 
 
 def serve(options: ServeOptions) -> None:
@@ -40,10 +38,11 @@ def serve(options: ServeOptions) -> None:
 
 
 def build_server(answerer: Answerer, options: ServeOptions) -> uvicorn.Server:
+    from selfknow.serve.app import build_app  # loads torch
+
     app = build_app(answerer, options, api_key(options))
-    return uvicorn.Server(
-        uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)
-    )
+    drain: Any = options.drain_seconds  # uvicorn takes a fraction too
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=drain))
 
 
 def api_key(options: ServeOptions) -> str | None:

@@ -13,14 +13,24 @@ if TYPE_CHECKING:
 
 
 class Item(Protocol):
-    """An answer to write or to score. `places` is how much of `batch_size` it takes up."""
+    """An answer to write or to score. `Job` says what each figure means."""
 
     @property
     def places(self) -> float: ...
 
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def tokens(self) -> int: ...
+
+    @property
+    def prompt_tokens(self) -> int: ...
+
     def cancel(self) -> None: ...
 
 
+_SHORT, _FEW = 256, 8  # tokens, and rows
 T = TypeVar("T", bound=Item)
 Passes = Iterator[list[tuple[Any, "Step"]]]  # what each pass of the backbone brings, item by item
 
@@ -32,7 +42,7 @@ class QueuedRequest(Generic[T]):
         items: What `build` gave. Running them uses them up.
         build: Gives the same items afresh.
         run: Takes the items of several requests through the model.
-        kind: Requests of one kind may share a run.
+        kind: Requests of one kind may share a run, if they are of like length and number.
     """
 
     def __init__(
@@ -42,10 +52,14 @@ class QueuedRequest(Generic[T]):
         run: Callable[[Sequence[T]], Passes],
         kind: str,
     ) -> None:
-        self.items, self._build, self.run, self.kind = items, build, run, kind
-        self.size = sum(item.places for item in items)
+        self.items, self._build, self.run = items, build, run
+        self.size, self.rows = sum(item.places for item in items), sum(item.size for item in items)
+        self.longest = max(item.tokens for item in items)
+        self.prompt_tokens = sum(item.size * item.prompt_tokens for item in items)
+        self._kind = kind, self.rows > _FEW
+        self._length = max(_SHORT, *(item.prompt_tokens for item in items))
         self.closed = False
-        self.due = 0  # the turn from which it may begin a batch beside those that are running
+        self.patience = 0.0  # the turns that it will still wait for company
         self.again = False  # its batch failed, so it is tried alone
         self._sent: list[list[str]] = [[] for _ in items]
         self._repeats: list[list[str]] = [[] for _ in items]
@@ -54,6 +68,10 @@ class QueuedRequest(Generic[T]):
         task = asyncio.current_task()
         assert task is not None
         task.add_done_callback(lambda _: self.close())
+
+    def is_like(self, other: QueuedRequest[Any]) -> bool:
+        """A batch is padded to its longest prompt, and moves at the pace of all its rows."""
+        return self._kind == other._kind and 0.5 <= self._length / other._length <= 2
 
     def close(self) -> None:
         self.closed = True

@@ -6,13 +6,18 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from selfknow.answering.answers import HOPELESS, Answer, Step
+from selfknow.engines.controls import TokenLogprob
+from selfknow.engines.grammar import vocabulary_of
+from selfknow.engines.runner import Runner
 from selfknow.serve.errors import ApiError, server_error
 from selfknow.serve.queueing import QueuedRequest
+from selfknow.serve.schemas import ChatRequest
 
 if TYPE_CHECKING:
     from selfknow.answering.job import Job
@@ -20,44 +25,85 @@ if TYPE_CHECKING:
 log = logging.getLogger("selfknow")
 _DONE = "data: [DONE]\n\n"
 Steps = AsyncIterator[tuple[int, Step]]
+_SCORE = ("p_correct", "decision", "certified", "caveat", "sentences")
 
 
-async def completion(model: str, queued: QueuedRequest[Job], steps: Steps) -> dict[str, Any]:
-    answers = {index: step.answer async for index, step in steps if step.answer}
-    choices = [
-        {
-            "index": i,
-            "message": {"role": "assistant", "content": answer.text, "refusal": None},
-            **_outcome(answer),
-        }
-        for i, answer in sorted(answers.items())
-    ]
-    return {**_heading(model, "chat.completion"), "choices": choices, "usage": _usage(queued)}
+class Reply:
+    """To one chat request."""
 
+    def __init__(self, runner: Runner, asked: ChatRequest, queued: QueuedRequest[Job]) -> None:
+        self._runner, self._asked, self._queued = runner, asked, queued
 
-async def event_stream(
-    model: str, queued: QueuedRequest[Job], steps: Steps, with_usage: bool
-) -> AsyncIterator[str]:
-    """Server-sent events. The status has gone out by the time of a failure, so it is an event."""
-    heading = _heading(model, "chat.completion.chunk") | ({"usage": None} if with_usage else {})
-    begun = set()
-    try:
-        async for index, step in steps:
-            delta = {"content": step.text} | ({} if index in begun else {"role": "assistant"})
-            begun.add(index)
-            so_far = {"finish_reason": None, "p_correct": step.p_correct, "decision": None}
+    async def completion(self, steps: Steps) -> dict[str, Any]:
+        finished = {index: step async for index, step in steps if step.answer}
+        choices = [self._choice(i, step, "message") for i, step in sorted(finished.items())]
+        return {**self._heading("chat.completion"), "choices": choices, "usage": self._usage()}
+
+    async def event_stream(self, steps: Steps) -> AsyncIterator[str]:
+        """Server-sent events. By the time of a failure the status has gone, so it is an event."""
+        with_usage = self._asked.stream_options.include_usage
+        heading = self._heading("chat.completion.chunk") | ({"usage": None} if with_usage else {})
+        begun = set()
+        try:
+            async for index, step in steps:
+                choice = self._choice(index, step, "delta")
+                if index in begun:
+                    del choice["delta"]["role"]
+                begun.add(index)
+                yield _event({**heading, "choices": [choice]})
+        except ApiError as error:
+            yield stream_failure(error)
+        except Exception:
+            log.exception("A stream failed.")
+            yield stream_failure(server_error())
+        else:
+            if with_usage:
+                yield _event({**heading, "choices": [], "usage": self._usage()})
+            yield _DONE
+
+    def _choice(self, index: int, step: Step, part: str) -> dict[str, Any]:
+        """`part` is "message" in a whole reply, and "delta" in a stream."""
+        answer, is_whole = step.answer, part == "message"
+        message: dict[str, Any] = {"role": "assistant", "content": step.text}
+        message |= {"reasoning_content": step.reasoning} if step.reasoning else {}
+        logprobs = self._logprobs(step.logprobs) if self._asked.logprobs else None
+        choice = {"index": index, part: message, "logprobs": logprobs}
+        if answer is None:
             ended = {"sentences": list(map(asdict, step.sentences))} if step.sentences else {}
-            outcome = _outcome(step.answer) if step.answer else so_far | ended
-            yield _event({**heading, "choices": [{"index": index, "delta": delta, **outcome}]})
-    except ApiError as error:
-        yield stream_failure(error)
-    except Exception:
-        log.exception("A stream failed.")
-        yield stream_failure(server_error())
-    else:
-        if with_usage:
-            yield _event({**heading, "choices": [], "usage": _usage(queued)})
-        yield _DONE
+            so_far = {"finish_reason": None, "p_correct": step.p_correct, "decision": None}
+            return choice | so_far | ended
+
+        choice |= _outcome(answer)
+        message |= {"content": answer.text, "refusal": None} if is_whole else {}
+        if calls := self._queued.items[index].tool_calls:
+            calls = calls if self._asked.parallel_tool_calls else calls[:1]
+            message |= {"content": None, "tool_calls": list(starmap(_tool_call, enumerate(calls)))}
+            choice["finish_reason"] = "tool_calls"
+        # Frameworks drop fields that they do not know. LangChain keeps what is in `logprobs`, and
+        # LiteLLM's streams what is in `provider_specific_fields`.
+        score = {name: choice[name] for name in _SCORE}
+        choice["logprobs"] = (logprobs or {"content": None}) | {"selfknow": score}
+        message["provider_specific_fields"] = {"selfknow": score}
+        return choice
+
+    def _logprobs(self, logprobs: Sequence[TokenLogprob]) -> dict[str, Any]:
+        vocabulary = vocabulary_of(self._runner.model, self._runner.tokenizer)
+
+        def entry(token: int, logprob: float) -> dict[str, Any]:
+            raw = vocabulary.decode_bytes([token])
+            return {"token": raw.decode(errors="replace"), "logprob": logprob, "bytes": list(raw)}
+
+        tops = ({"top_logprobs": list(starmap(entry, each.top))} for each in logprobs)
+        return {"content": [entry(*e[:2]) | top for e, top in zip(logprobs, tops, strict=True)]}
+
+    def _heading(self, kind: str) -> dict[str, Any]:
+        name, model = f"chatcmpl-{uuid.uuid4().hex}", self._runner.model.selfknow.backbone.id
+        return {"id": name, "object": kind, "created": int(time.time()), "model": model}
+
+    def _usage(self) -> dict[str, int]:
+        jobs = self._queued.items
+        read, written = jobs[0].prompt_tokens, sum(job.completion_tokens for job in jobs)
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
 def stream_failure(error: ApiError) -> str:
@@ -65,9 +111,10 @@ def stream_failure(error: ApiError) -> str:
     return _event(error.body()) + _DONE
 
 
-def _heading(model: str, kind: str) -> dict[str, Any]:
-    name = f"chatcmpl-{uuid.uuid4().hex}"
-    return {"id": name, "object": kind, "created": int(time.time()), "model": model}
+def _tool_call(index: int, call: dict[str, Any]) -> dict[str, Any]:
+    function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+    name = uuid.uuid4().hex[:9]  # Mistral's templates take no other length
+    return {"index": index, "id": name, "type": "function", "function": function}
 
 
 def _outcome(answer: Answer) -> dict[str, Any]:
@@ -75,7 +122,6 @@ def _outcome(answer: Answer) -> dict[str, Any]:
     return {
         "finish_reason": "stop" if answer.finish_reason == "stop" else "length",
         "stop_reason": HOPELESS if answer.finish_reason == HOPELESS else None,
-        "logprobs": None,
         "p_correct": answer.p_correct,
         "decision": answer.decision,
         "certified": answer.certified,
@@ -85,12 +131,6 @@ def _outcome(answer: Answer) -> dict[str, Any]:
         "source": answer.source,
         "escalation_error": answer.escalation_error,
     }
-
-
-def _usage(queued: QueuedRequest[Job]) -> dict[str, int]:
-    prompt = queued.items[0].prompt_tokens
-    written = sum(job.completion_tokens for job in queued.items)
-    return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
 
 def _event(data: dict[str, Any]) -> str:

@@ -1,64 +1,86 @@
-"""The bodies that routes accept. What cannot be honoured is refused by name, never ignored."""
+"""The bodies that routes accept."""
 
 from __future__ import annotations
 
 import secrets
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_core import from_json
 
 from selfknow.answering.options import AnswerOptions, DecideOptions
 from selfknow.chat.conversation import message_text, read_messages
 from selfknow.data.records import Record
-from selfknow.serve.errors import ApiError
+from selfknow.serve.bodies import Body
 
 MAX_SAMPLES = 128  # n times best_of
 MAX_RECORDS = 1024
 
-# These make no difference to an answer. There is one model, whatever a client calls it.
-_METADATA = {
-    "metadata",
-    "model",
-    "name",
-    "parallel_tool_calls",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "service_tier",
-    "user",
-}
-# Beside null, zero, false and empty values, these ask for what happens anyway.
-_NEUTRAL: dict[str, list[Any]] = {
-    "function_call": ["none", "auto"],
-    "modalities": [["text"]],
-    "repetition_penalty": [1],
-    "response_format": [{"type": "text"}],
-    "tool_choice": ["none", "auto"],
-    "verbosity": ["medium"],
-}
 
+class FunctionCall(Body):
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
 
-class Body(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
+    @field_validator("arguments", mode="before")
     @classmethod
-    def _drop_what_asks_for_nothing(cls, given: Any) -> Any:
-        def matters(name: str, value: Any) -> bool:
-            if name in cls.model_fields:
-                return value is not None
-            return bool(value) and name not in _METADATA and value not in _NEUTRAL.get(name, [])
+    def _parse(cls, given: Any) -> Any:
+        """The API gives JSON as text, and chat templates take an object."""
+        return from_json(given or "{}") if isinstance(given, str) else given
 
-        if not isinstance(given, dict):
-            return given
-        return {name: value for name, value in given.items() if matters(name, value)}
+
+class ToolCall(Body):
+    id: str | None = None
+    type: Literal["function"] = "function"
+    function: FunctionCall
+
+
+class Function(Body):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    strict: bool | None = Field(None, exclude=True)  # the schema is shown, and not enforced
+
+
+class Tool(Body):
+    type: Literal["function"]
+    function: Function
+
+
+class JsonSchema(Body):
+    description: str | None = None
+    json_schema: dict[str, Any] = Field(alias="schema")
+    strict: bool = True
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def _check_schema(self) -> Self:
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise ValueError("the type json_schema and the field json_schema go together")
+        return self
+
+    @property
+    def enforced(self) -> dict[str, Any] | None:
+        if self.json_schema:
+            return self.json_schema.json_schema
+        return None if self.type == "text" else {"type": "object"}
 
 
 class Message(Body):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _check_content(self) -> Self:
+        self.tool_calls = self.tool_calls or None
+        if self.content is None and not self.tool_calls:
+            raise ValueError("it needs content")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -100,11 +122,26 @@ class ChatRequest(QuestionFields):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
     top_k: int | None = Field(None, ge=0, lt=2**31)
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field([], max_length=16)
+    presence_penalty: float = Field(0, ge=-2, le=2)
+    frequency_penalty: float = Field(0, ge=-2, le=2)
+    logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=1024)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+    response_format: ResponseFormat = ResponseFormat()
+    tools: list[Tool] = Field([], max_length=128)
+    tool_choice: Literal["auto", "none", ""] = "auto"
+    parallel_tool_calls: bool = True
     thinking: bool | None = None
     best_of: int = Field(1, ge=1)
     select: Literal["score", "vote"] | None = None
     threshold: float | None = Field(None, ge=0, le=1)
     stop_below: float | None = Field(None, ge=0, le=1)
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _take_one_stop(cls, given: Any) -> Any:
+        return [given] * bool(given) if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -112,7 +149,15 @@ class ChatRequest(QuestionFields):
             raise ValueError(f"n times best_of must be at most {MAX_SAMPLES}")
         if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
             raise ValueError("max_tokens and max_completion_tokens disagree")
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("top_logprobs needs logprobs")
+        if self.response_format.type != "text" and (self.offered or self.thinking or self.stop):
+            raise ValueError("response_format cannot be combined with tools, thinking or stop")
         return self
+
+    @property
+    def offered(self) -> list[Tool]:
+        return [] if self.tool_choice == "none" else self.tools
 
     def record(self) -> Record:
         turns = read_messages(self.messages)
@@ -123,7 +168,8 @@ class ChatRequest(QuestionFields):
         budget = self.max_tokens or self.max_completion_tokens
         return AnswerOptions.build(
             max_new_tokens=budget,
-            answer_tokens=0 if budget else None,  # thinking counts, as at OpenAI
+            # Thinking counts, as at OpenAI. The tokens that close a thought have no logprobs.
+            answer_tokens=0 if budget or self.logprobs else None,
             temperature=self.temperature,
             top_p=self.top_p,
             top_k=self.top_k,
@@ -145,9 +191,13 @@ class ScoreRequest(QuestionFields):
     @model_validator(mode="before")
     @classmethod
     def _take_either_name(cls, given: Any) -> Any:
-        """Records call it `response`, and `SelfKnow.score` calls it `answer`."""
+        """Records call it `response`, and `SelfKnow.score` `answer`. Or it ends the chat."""
         if not isinstance(given, dict) or "response" in given:
             return given
+        turns = given.get("messages")
+        last = turns[-1] if isinstance(turns, list) and turns and "answer" not in given else None
+        if isinstance(last, dict) and last.get("role") == "assistant":
+            return {**given, "messages": given["messages"][:-1], "response": last.get("content")}
         return {"response" if name == "answer" else name: value for name, value in given.items()}
 
     @model_validator(mode="after")
@@ -166,30 +216,3 @@ class ScoreRequest(QuestionFields):
 class ScoreBatch(Body):
     records: list[ScoreRequest] = Field(min_length=1, max_length=MAX_RECORDS)
     sentences: bool = False
-
-
-B = TypeVar("B", bound=Body)
-
-
-def read_object(body: bytes) -> dict[str, Any]:
-    """Whatever the Content-Type says, since `curl -d` calls everything a form."""
-    try:
-        given = from_json(body, allow_inf_nan=False)
-    except ValueError as error:
-        raise ApiError(400, f"The body is not valid JSON: {error}.") from error
-    if not isinstance(given, dict):
-        raise ApiError(400, "The body must be a JSON object.")
-    return given
-
-
-def validate(schema: type[B], given: dict[str, Any]) -> B:
-    try:
-        return schema.model_validate(given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        param = ".".join(map(str, fault["loc"]))[:100] or None
-        if fault["type"] == "extra_forbidden":
-            message = f"The parameter {param!r} is not supported."
-            raise ApiError(400, message, param=param, code="unsupported_parameter") from error
-        reason = fault["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
-        raise ApiError(400, f"Invalid {param or 'request'}: {reason}.", param=param) from error

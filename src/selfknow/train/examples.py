@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from selfknow.data.records import question_key
 from selfknow.engines.resumable import text_key
@@ -16,6 +15,7 @@ from selfknow.engines.runner import Row, Runner
 from selfknow.heads.signals import Signals, SignalSpec, response_prefix
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
+from selfknow.jobs.progress import progress
 from selfknow.modeling.memory import halving, is_out_of_memory, padded_batches
 from selfknow.train.cache import SignalCache
 
@@ -140,7 +140,7 @@ class Examples:
         batches = padded_batches(indices, self.tokens, _TOKEN_BUDGET)  # alike on every process
         rank, world = processes.rank(), processes.world_size()
         turns = range(0, len(batches), world)
-        for turn in tqdm(turns, description, unit="batch", delay=3, disable=rank > 0):
+        for turn in progress(turns, description, unit="batch", delay=3, disable=rank > 0):
             mine = batches[turn + rank] if turn + rank < len(batches) else []
             for parts in processes.gather(list(self.micro_batches(compute, mine))):
                 yield from parts

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from tqdm.auto import tqdm
 from transformers import PrinterCallback, TrainerCallback
 
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
 from selfknow.jobs.options import SAVE_SECONDS
+from selfknow.jobs.progress import progress
 
 
 def quiet_arguments(folder: Path, device: torch.device) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class _ProgressAndSaves(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.saved = time.monotonic()
-        self.bar = tqdm(
+        self.bar = progress(
             desc=self.description,
             total=state.max_steps,
             initial=state.global_step,

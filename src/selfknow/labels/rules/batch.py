@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tqdm import tqdm
-
 from selfknow.data.records import Record, task_of
 from selfknow.errors import SelfKnowError
+from selfknow.jobs.progress import progress
 from selfknow.jobs.threads import map_in_threads
 from selfknow.labels.rules.builtin import grade_or_raise, is_gradable
 from selfknow.labels.rules.custom import Grader
@@ -76,8 +75,8 @@ def grade_records(
         summary.tasks = tuple(sorted(used))
     work = partial(_outcome, task=task, grader=grader)
     outcomes = map_in_threads(work, [rows[i] for i in pending], _concurrency(grader))
-    progress = tqdm(outcomes, "Grading", len(pending), leave=False, unit="row", delay=2)
-    for outcome, i in zip(progress, pending, strict=True):
+    counted = progress(outcomes, "Grading", len(pending), leave=False, unit="row", delay=2)
+    for outcome, i in zip(counted, pending, strict=True):
         may_keep = isinstance(outcome, Exception) or (outcome is None and not is_gradable(rows[i]))
         if isinstance(outcome, Exception):
             summary.failed += 1

@@ -1,0 +1,42 @@
+"""Stop strings. They count in the answer, and not in the thinking before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from selfknow.answering.answers import Answer
+from selfknow.chat.replies import final_text
+from selfknow.engines.engine import Completion
+from selfknow.modeling.alignment import decode
+
+
+def cut_at_stop(done: Completion, stop: Sequence[str], prompt: str, tokenizer: Any) -> bool:
+    """If the response has reached a stop string, end it before that."""
+    response = decode(tokenizer, done.ids)
+    if not (answer := final_text(response, prompt)):
+        return False
+    start = max(response.rfind(answer), 0)
+    if not (found := [at for each in stop if (at := response.find(each, start)) >= 0]):
+        return False
+    done.text, ids = response[: min(found)], list(done.ids)
+    while ids and decode(tokenizer, ids[:-1]).startswith(done.text):
+        ids.pop()
+    done.ids, done.logprobs = ids, done.logprobs[: len(ids)]
+    done.finish_reason, done.signals = "stop", None  # the head has read past the cut
+    return True
+
+
+def before_stop(answer: Answer, stop: Sequence[str]) -> Answer:
+    """For another model's answer. If it is cut, its score no longer holds."""
+    if not (found := [at for each in stop if (at := answer.text.find(each)) >= 0]):
+        return answer
+    return replace(answer, text=answer.text[: min(found)], p_correct=None, finish_reason="stop")
+
+
+def without_begun_stop(response: str, stop: Sequence[str]) -> str:
+    """Less an ending that may prove to be the start of a stop string."""
+    text = response.rstrip("\ufffd")
+    sizes = [n for each in stop for n in range(1, len(each)) if text.endswith(each[:n])]
+    return text[: -max(sizes)] if sizes else response
