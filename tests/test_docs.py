@@ -15,11 +15,11 @@ from selfknow.cli import parser
 from selfknow.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 RECIPES = sorted(ROOT.glob("recipes/*.yaml")) + sorted(ROOT.glob("recipes/[!a]*/*.yaml"))
 # These need a server or the Hub, or minutes of training. Tests of their own run them.
 ELSEWHERE = re.compile(
-    r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|OpenAI\(|recipes/"
+    r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|127\.0\.0\.1|recipes/"
 )
 OTHER_MODEL = re.compile(r"Qwen/[\w.-]+|HuggingFaceTB/SmolLM2-135M-Instruct")
 SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "1.7B"))

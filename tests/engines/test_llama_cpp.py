@@ -68,8 +68,8 @@ def endpoint(tmp_path_factory):
     write_gguf(path := tmp_path_factory.mktemp("gguf") / "model.gguf")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-    command = f"llama-server --offline -t 1 -c 2048 -n 48 --temp 0 --port {port} --alias {MODEL} -m".split()
-    with subprocess.Popen([*command, path], stderr=subprocess.DEVNULL) as server:
+    command = f"llama-server --offline -t 1 -c 2048 -n 48 --temp 0 --port {port} --alias {MODEL}"
+    with subprocess.Popen([*command.split(), "-m", path], stderr=subprocess.DEVNULL) as server:
         try:
             for _ in range(600):
                 assert server.poll() is None, "llama-server stopped"
