@@ -6,7 +6,7 @@ selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=Non
     choices=None, context=None)', 'p_answerable(self, question, *, choices=None, context=None)']
 selfknow.SelfKnowError: []
 selfknow.Sentence: [text, confidence, start, end, p_correct]
-selfknow.Step: [text, p_correct, answer, sentences]
+selfknow.Step: [text, p_correct, answer, sentences, reasoning, logprobs]
 selfknow.calibrate: a command
 selfknow.evaluate: a command
 selfknow.export: a command
@@ -82,9 +82,10 @@ selfknow calibrate: [answer_tokens, attn_implementation, average=False, batch_si
   grader, judge, judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision,
   samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
   top_k, top_p, vary=0.0, work_dir, --config, --help]
-selfknow serve: [api_key, attn_implementation, batch_size=64, device, dtype auto float32 bfloat16
-    float16, escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256, model, port=8000, revision,
-  stop_below, threshold, --config, --help]
+selfknow serve: [abstain_message=I am not sure enough to answer that., api_key, attn_implementation,
+  batch_size=64, cache_gb, chunk_tokens, device, drain_seconds=25.0, dtype auto float32 bfloat16 float16,
+  escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256, model, on_abstain=keep keep hedge
+    withhold, port=8000, revision, stop_below, threshold, --config, --help]
 selfknow export: [light=False, metrics, model, out, revision, --config, --help]
 selfknow push: [light=False, metrics, model, out, private=False, revision, --config, --help]
 selfknow fok run: [attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10, baselines,
@@ -182,11 +183,12 @@ baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_en
   semantic_entropy, verbalised]
 baselines of fok: [consis_lex, consis_sem, elical, n_prob, plain_sft, prob, sem_ent, verbal_0, verbal_10]
 baselines of rlmf: [metafaith, plain_rl]
-routes: [GET /, GET /health, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD /health, POST
-    /v1/chat/completions, POST /v1/score]
-body of /v1/chat/completions: [best_of, choices, context, max_completion_tokens, max_tokens, messages,
-  n, seed, select, sentences, stop_below, stream, stream_options, task, temperature, thinking, threshold,
-  top_k, top_p]
+routes: [GET /, GET /health, GET /metrics, GET /v1/models, 'GET /v1/models/{wanted}', HEAD /, HEAD
+    /health, POST /v1/chat/completions, POST /v1/score]
+body of /v1/chat/completions: [best_of, choices, context, frequency_penalty, logit_bias, logprobs,
+  max_completion_tokens, max_tokens, messages, n, parallel_tool_calls, presence_penalty, response_format,
+  seed, select, sentences, stop, stop_below, stream, stream_options, task, temperature, thinking,
+  threshold, tool_choice, tools, top_k, top_logprobs, top_p]
 body of /v1/score: [choices, context, messages, question, records, response, sentences, task]
 fields of a choice: [caveat, certified, decision, escalation_error, finish_reason, logprobs, p_correct,
   reason, sentences, source, stop_reason]

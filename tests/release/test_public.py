@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 import yaml
 
@@ -110,13 +110,14 @@ def surface():
     found["baselines of fok"] = sorted(fok.BASELINES)
     found["baselines of rlmf"] = sorted(RLMF_BASELINES)
 
-    paths = build_app(MagicMock(), ServeOptions(), None).openapi()["paths"]
+    with patch("selfknow.serve.app.Budget"):
+        paths = build_app(MagicMock(), ServeOptions(), None).openapi()["paths"]
     found["routes"] = sorted(f"{verb.upper()} {path}" for path in paths for verb in paths[path])
     found["body of /v1/chat/completions"] = sorted(schemas.ChatRequest.model_fields)
     found["body of /v1/score"] = sorted(
         schemas.ScoreRequest.model_fields | schemas.ScoreBatch.model_fields
     )
-    found["fields of a choice"] = sorted(_outcome(MagicMock(sentences=None)))
+    found["fields of a choice"] = sorted([*_outcome(MagicMock(sentences=None)), "logprobs"])
     return found
 
 
