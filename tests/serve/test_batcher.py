@@ -53,18 +53,25 @@ def test_sixteen_clients_share_a_batch_and_get_one_clients_scores(served, pool):
     assert len(served.answerer.runs[-1]) == 16 and max(served.answerer.scored) > 4
 
 
-def test_an_endless_answer_does_not_hold_up_others(served, monkeypatch):
+def test_endless_answers_do_not_hold_up_others(served, monkeypatch):
     run = served.answerer.run
-    monkeypatch.setattr(
-        served.answerer, "run", lambda jobs: iter(list, None) if holds(jobs, "Go on") else run(jobs)
-    )
+    begun = []
+
+    def run_on(jobs):
+        begun.append(jobs)
+        return iter(list, None) if holds(jobs, "Go on") else run(jobs)
+
+    monkeypatch.setattr(served.answerer, "run", run_on)
     body = {"messages": [{"role": "user", "content": "Go on"}]}
-    connection = served.send("/v1/chat/completions", body)
-    served.until(lambda: served.submitted)
+    connections = []
+    for _ in range(10):  # each in a batch of its own
+        connections.append(served.send("/v1/chat/completions", body))
+        served.until(lambda: len(begun) == len(connections))
     assert 0 < score(served, QUESTIONS[0]) < 1
     served.chat(QUESTIONS[0], max_tokens=1)
     assert not served.submitted[0].closed
-    connection.close()
+    for connection in connections:
+        connection.close()
 
 
 def test_a_full_queue_gets_429_and_a_client_that_leaves_frees_its_place(start, pool):

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import pydantic
 import pytest
 import tiny
 from prometheus_client.parser import text_string_to_metric_families
@@ -36,6 +37,16 @@ def test_only_an_abstention_is_hedged(start, runner, monkeypatch):
     chunks = served.chat(QUESTION, stream=True)
     assert "".join(c.choices[0].delta.content for c in chunks) == hedged.message.content
     assert served.chat(QUESTION, threshold=0).choices[0].message.content == "Red."
+
+
+def test_withheld_json_is_a_refusal_that_the_client_can_parse(start):
+    class Box(pydantic.BaseModel):
+        full: bool
+
+    served = start(threshold=1, on_abstain="hedge", abstain_message="Ask us.")
+    asked = {"model": "any", "messages": [{"role": "user", "content": QUESTION}]}
+    [choice] = served.client.chat.completions.parse(**asked, response_format=Box).choices
+    assert (choice.message.parsed, choice.message.refusal) == (None, "Ask us.")
 
 
 def test_protection_needs_a_threshold(start):

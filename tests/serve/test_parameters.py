@@ -39,7 +39,7 @@ def test_a_stop_string_is_neither_shown_nor_scored(served, sk, says, stop):
     chunks = served.chat(QUESTION, stop=stop, max_tokens=60, stream=True)
     assert choice.message.content == streamed(chunks) == expected.strip()
     assert choice.finish_reason == "stop"
-    assert choice.p_correct == pytest.approx(sk.score(QUESTION, expected), abs=1e-4)
+    assert choice.p_correct == pytest.approx(sk.score(QUESTION, expected.strip()), abs=1e-4)
 
 
 def test_thinking_comes_apart_and_no_stop_string_ends_it(served, says):
@@ -98,9 +98,26 @@ def test_a_random_model_writes_what_the_schema_allows(served):
     assert reply.choices[0].message.content.startswith("{")
 
 
+def test_tags_within_json_are_text(served, says):
+    says(text := '{"a": "<s>old</s> <reasoning>y</reasoning> <think>"}')
+    for stream in (False, True):
+        reply = served.chat(QUESTION, response_format={"type": "json_object"}, stream=stream)
+        assert (streamed(reply) if stream else reply.choices[0].message.content) == text
+
+
+def test_a_call_that_the_template_would_drop_is_read_as_text(served, runner):
+    call = {"id": "1", "function": {"name": "look", "arguments": '{"<|im_end|>": 7}'}}
+    turns = [{"role": "user", "content": QUESTION}, {"role": "assistant", "tool_calls": [call]}]
+    served.chat([*turns, {"role": "tool", "content": "red"}], max_tokens=1)
+    request = served.answerer.runs[-1][0].rows[0].request
+    assert '"look"' in request.prompt
+    assert request.prompt_ids.count(runner.tokenizer.eos_token_id) == 3
+
+
 def test_a_tool_is_offered_called_and_answered(served, runner, says, monkeypatch):
     shown = "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-    called = "{% for c in m.tool_calls or () %}box={{ c.function.arguments.box }}{% endfor %}"
+    each = "{{ c.function.name }} box={{ c.function.arguments.box }}"
+    called = "{% for c in m.tool_calls or () %}" + each + "{% endfor %}"
     template = shown + tiny.CHAT_TEMPLATE.replace("{{ m.content }}", "{{ m.content }}" + called)
     monkeypatch.setattr(runner.tokenizer, "chat_template", template)
     says(CALL)
@@ -124,8 +141,9 @@ def test_a_tool_is_offered_called_and_answered(served, runner, says, monkeypatch
     prompt = served.answerer.runs[-1][0].rows[0].request.prompt
     assert "box=7" in prompt and "red paint" in prompt
 
-    says(broken := CALL.replace("7}}", "7"))
-    assert served.chat(QUESTION, tools=TOOLS).choices[0].message.content == broken
+    for right, wrong in (("7}}", "7"), ('{"box": 7}', "[7]"), ("look", "leap")):
+        says(broken := CALL.replace(right, wrong))
+        assert served.chat(QUESTION, tools=TOOLS).choices[0].message.content == broken
 
 
 def test_a_conversation_that_ends_with_the_answer_is_scored(served, sk):

@@ -59,6 +59,7 @@ def test_malformed_requests(served):
         (CHAT, ASKED | {"logit_bias": {"99999": 1}}, "logit_bias"),
         (CHAT, ASKED | {"logit_bias": {"-1": 1}}, "logit_bias"),
         (CHAT, ASKED | {"top_logprobs": 2}, "needs logprobs"),
+        (CHAT, ASKED | {"logprobs": True, "top_logprobs": 20, "n": 99, "max_tokens": 99}, "most"),
         (CHAT, ASKED | {"frequency_penalty": 3}, "frequency_penalty"),
         (CHAT, ASKED | {"tool_choice": "required"}, "tool_choice"),
         (CHAT, ASKED | {"tools": [{"type": "function", "function": {"name": "f"}}]}, "ignores"),
@@ -81,6 +82,8 @@ def test_malformed_requests(served):
     assert refusal(served, "/v1/embeddings", {})[0] == 404
     assert refusal(served, CHAT)[0] == 405
     assert not served.submitted
+    status, error = refusal(served, CHAT, ASKED | {"response_format": schema({"$ref": "#"})})
+    assert (status, error["param"]) == (400, "response_format")  # found only as it is followed
 
 
 def test_what_cannot_be_honoured_is_refused_by_name(served):

@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from selfknow.chat.judgments import read_judgment
 from selfknow.chat.prompts import CONVERSATION_TOKENS, answering_at_once
 from selfknow.chat.replies import (
     SENTENCES,
+    VERBATIM,
     VERDICT,
     final_answer,
     format_of,
@@ -63,13 +64,18 @@ Events = list[tuple[Job, Step]]
 
 @dataclass
 class _Candidate:
-    """One of a job's responses as it is written, with the head's state and its score so far."""
+    """One of a job's responses as it is written, with the head's state and its score so far.
+
+    Attributes:
+        scores: What that score was, by the number of tokens written.
+    """
 
     job: Job
     index: int
     scorer: SentenceScorer | None
     state: State | None = None
     p_correct: float | None = None
+    scores: dict[int, float | None] = field(default_factory=dict)
 
     @property
     def row(self) -> Row:
@@ -117,6 +123,8 @@ class Answerer:
             override_tasks(runner, options)
         first = 0 if options.temperature == 0 else sample * options.best_of
         rows = [runner.row({**record, "sample": first + i}) for i in range(options.best_of)]
+        for row in rows if runner.controls.grammar else ():
+            row.record["reply_format"] = VERBATIM
         may_abstain = (
             options.threshold is not None
             or runner.model.selfknow.certificate is not None
@@ -220,9 +228,10 @@ class Answerer:
             for i, done in step.items():
                 candidate = candidates[i]
                 job, row = candidate.job, candidate.row
-                stop = row.request.controls.stop
+                stop, candidate.scores[len(done.ids)] = job.controls.stop, candidate.p_correct
                 if stop and cut_at_stop(done, stop, row.request.prompt, runner.tokenizer):
                     job.stopped.add(candidate.index)
+                    candidate.p_correct = candidate.scores.get(len(done.ids), candidate.p_correct)
                 if job.cancelled:
                     done.finish_reason = "cancelled"
                 elif done.finish_reason:

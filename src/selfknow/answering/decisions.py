@@ -39,7 +39,11 @@ def is_partly_wrong(runner: Runner, record: Record) -> bool:
     """`has_wrong_sentence`, of a record that has been scored."""
     scores = record.get(SENTENCE_SCORES) if runner.model.sentence_head else None
     return isinstance(scores, list) and has_wrong_sentence(
-        [each["p_correct"] or 0 for each in scores if "p_correct" in str(each)]
+        [
+            each["p_correct"] or 0
+            for each in scores
+            if isinstance(each, dict) and "p_correct" in each
+        ]
     )
 
 

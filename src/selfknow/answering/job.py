@@ -67,7 +67,7 @@ class Job:
     @property
     def followed(self) -> bool:
         """Whether it is scored after each token."""
-        return self.stream or bool(self.options.stop_below)
+        return self.stream or bool(self.options.stop_below or self.controls.stop)
 
     def cancel(self) -> None:
         """From any thread. The job's rows leave their batch at the next token."""

@@ -18,13 +18,14 @@ def cut_at_stop(done: Completion, stop: Sequence[str], prompt: str, tokenizer: A
     if not (answer := final_text(response, prompt)):
         return False
     start = max(response.rfind(answer), 0)
+    start = start if response[:start].strip() else 0  # the blanks after a thought do not count
     if not (found := [at for each in stop if (at := response.find(each, start)) >= 0]):
         return False
     done.text, ids = response[: min(found)], list(done.ids)
-    while ids and decode(tokenizer, ids[:-1]).startswith(done.text):
+    while ids and decode(tokenizer, ids[:-1]).startswith(done.text.rstrip()):
         ids.pop()
     done.ids, done.logprobs = ids, done.logprobs[: len(ids)]
-    done.finish_reason, done.signals = "stop", None  # the head has read past the cut
+    done.finish_reason = "stop"
     return True
 
 

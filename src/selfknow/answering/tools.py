@@ -26,7 +26,7 @@ def with_tools(runner: Runner, settings: TaskSettings, tools: Tools) -> TaskSett
 
 
 def tool_calls(runner: Runner, row: Row) -> list[dict[str, Any]]:
-    """Each with its `name` and `arguments`. A call that is cut off or malformed stays text."""
+    """Each with its `name` and `arguments`. A call that cannot be made stays text."""
     if not (tools := row.request.controls.tools) or row.record["finish_reason"] != "stop":
         return []
     response = row.record["response"] + (runner.tokenizer.eos_token or "")
@@ -35,9 +35,12 @@ def tool_calls(runner: Runner, row: Row) -> list[dict[str, Any]]:
             response, _response_template(runner), prefix=row.request.prompt, tools=list(tools)
         )
         functions = [call["function"] for call in message.get("tool_calls") or ()]
-        return [{"name": str(f["name"]), "arguments": f.get("arguments", {})} for f in functions]
+        calls = [{"name": f["name"], "arguments": f.get("arguments", {})} for f in functions]
     except (ValueError, KeyError, TypeError):
         return []
+    offered = [tool["function"]["name"] for tool in tools]
+    sound = all(call["name"] in offered and isinstance(call["arguments"], dict) for call in calls)
+    return calls if sound else []
 
 
 def _response_template(runner: Runner) -> Any:

@@ -34,7 +34,9 @@ def escape(tokenizer: Any, value: Any, keep: Collection[str] = ()) -> Any:
         pattern = _COMMON if tokenizer is None else _controls(tokenizer).pattern
         return pattern.sub(lambda found: found[0] if found[0] in keep else _joined(found[0]), value)
     if isinstance(value, Mapping):
-        return {key: escape(tokenizer, item, keep) for key, item in value.items()}
+        return {
+            escape(tokenizer, key): escape(tokenizer, item, keep) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [escape(tokenizer, item, keep) for item in value]
     return value

@@ -9,6 +9,7 @@ from selfknow.chat.sentences import SYSTEM_PROMPT, Tagged
 
 PLAIN, VERDICT, SENTENCES = "plain", "verdict", "sentences"
 FORMATS = (PLAIN, VERDICT, SENTENCES)
+VERBATIM = "verbatim"  # of a reply that a grammar holds, in whose strings a tag is just text
 _END_TOKEN = re.compile(
     r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|return|end|call)\|>"
     r"|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>|\[END FINAL RESPONSE\]"
@@ -69,6 +70,8 @@ def final_text(response: str, prompt: str | None = None, reply_format: str | Non
     which the chat template opened is recognised even if it never closes. Of a model that judges
     whether it can answer, the text is its response; if it declines, "".
     """
+    if reply_format == VERBATIM:
+        return response.strip()
     text, reply_format = _visible(response, prompt), reply_format or format_asked(prompt)
     if "<sentence>" in text and ("<confidence>" in text or reply_format == SENTENCES):
         return Tagged.read(text).untagged

@@ -1,5 +1,6 @@
 """Put messages in the form that a chat template reads, so that none is refused or dropped."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ from jinja2 import TemplateError  # torch requires it
 from selfknow.chat.conversation import Message
 from selfknow.errors import SelfKnowError
 
-_USER, _SYSTEM = "USERTURN", "SYSTEMTURN"
+_USER, _SYSTEM, _TOOL = "USERTURN", "SYSTEMTURN", "TOOLNAME"
 
 
 class _Form(NamedTuple):
-    """Whether content goes as a list of parts, and whether there may be a system turn."""
+    """Whether content goes as a list of parts, and a system turn and a tool's call are shown."""
 
     parts: bool
     system: bool
+    calls: bool
 
 
 _FORMS: dict[str, _Form] = {}
@@ -30,6 +32,8 @@ def as_template_reads(tokenizer: Any, messages: Sequence[Message]) -> list[Messa
     if not form.system and [m["role"] for m in messages[:2]] == ["system", "user"]:
         system, first, *rest = messages
         messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    if not form.calls:
+        messages = list(map(_with_calls_as_text, messages))
     return _in_parts(messages) if form.parts else messages
 
 
@@ -38,16 +42,28 @@ def _find_form(tokenizer: Any) -> _Form:
         try:
             given = _in_parts(messages) if parts else messages
             return text in tokenizer.apply_chat_template(given, tokenize=False)
-        except TemplateError:
+        except (TemplateError, TypeError):
             return False
 
     user, system = {"role": "user", "content": _USER}, {"role": "system", "content": _SYSTEM}
+    call = {"id": "a" * 9, "type": "function", "function": {"name": _TOOL, "arguments": {}}}
     for parts in (False, True):
         if shows(_USER, [user], parts) or shows(_USER, [system, user], parts):
-            return _Form(parts, shows(_SYSTEM, [system, user], parts))
+            turns: list[Message] = [
+                user,
+                {"role": "assistant", "content": "", "tool_calls": [call]},
+            ]
+            return _Form(parts, shows(_SYSTEM, [system, user], parts), shows(_TOOL, turns, parts))
     raise SelfKnowError(
         f"The chat template of {tokenizer.name_or_path} refuses a user's message, or leaves it out."
     )
+
+
+def _with_calls_as_text(message: Message) -> Message:
+    rest = dict(message)
+    calls = [call.get("function", call) for call in rest.pop("tool_calls", None) or ()]
+    lines = [json.dumps(call, ensure_ascii=False) for call in calls]
+    return rest | {"content": "\n".join([rest["content"], *lines]).strip()} if calls else message
 
 
 def _in_parts(messages: Sequence[Message]) -> list[Message]:

@@ -18,6 +18,11 @@ from selfknow.modeling.decoder import Decoder
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
+class SchemaError(SelfKnowError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"The schema of response_format cannot be enforced: {fault:.300}")
+
+
 class Grammar:
     def __init__(self, schema: Mapping[str, Any], model: Any, tokenizer: Any) -> None:
         vocabulary = vocabulary_of(model, tokenizer)
@@ -28,7 +33,7 @@ class Grammar:
         except ValueError as error:
             fault = str(error)
         if fault:
-            raise SelfKnowError(f"The schema of response_format cannot be enforced: {fault:.300}")
+            raise SchemaError(fault)
 
     def start(self) -> Matcher:
         return Matcher(self._start.deep_copy())
@@ -44,7 +49,7 @@ class Matcher:
         """For each token, whether it may come next."""
         bias = bytearray(self._matcher.compute_logit_bias())
         if self._matcher.is_error():  # it would allow the end, and half an object would pass
-            raise SelfKnowError(f"The schema proved too complex: {self._matcher.get_error():.300}")
+            raise SchemaError(self._matcher.get_error())
         return torch.frombuffer(bias, dtype=torch.uint8) > 0
 
     def accept(self, token: int) -> None:
@@ -53,10 +58,12 @@ class Matcher:
 
 def vocabulary_of(model: Any, tokenizer: Any) -> LLTokenizer:
     """It also knows each token's bytes."""
-    if not tokenizer.is_fast:
-        raise SelfKnowError("response_format and logprobs need a model with a tokenizer.json.")
     size = max(Decoder(model).config.vocab_size, len(tokenizer))
-    return _vocabulary(tokenizer, size, tuple(sorted(model.end_tokens(tokenizer))))
+    try:
+        return _vocabulary(tokenizer, size, tuple(sorted(model.end_tokens(tokenizer))))
+    except ValueError as error:
+        message = f"This model's tokenizer allows no response_format or logprobs: {error}"
+        raise SelfKnowError(message) from error
 
 
 @lru_cache(maxsize=2)

@@ -233,11 +233,10 @@ class Runner:
 
     def places(self, row: Row, length: int) -> float:
         """How many of `batch_size` a row of `length` tokens takes up: one, or more if long."""
-        budget = 0 if row.answered else row.request.settings.max_new_tokens
-        likely = length + budget // 4  # seldom all are used
-        return max(
-            likely / _BATCH_TOKENS, self.batch_size * (length + budget) / self.batch_tokens, 1
-        )
+        settings, writes = row.request.settings, not row.answered
+        likely = length + writes * settings.max_new_tokens // 4  # seldom all are used
+        most = length + writes * (settings.max_new_tokens + settings.answer_tokens)
+        return max(likely / _BATCH_TOKENS, self.batch_size * most / self.batch_tokens, 1)
 
     def take_turns(self, chunk_tokens: int, batch_tokens: int) -> None:
         """Keep each pass short and each batch small, as a server needs."""

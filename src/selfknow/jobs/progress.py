@@ -13,13 +13,14 @@ LOG_SECONDS = 30.0
 class _Lines(plain):
     """The first state, one every `LOG_SECONDS`, and the last."""
 
-    _printed, _last = -LOG_SECONDS, -1
+    _printed, _last = -LOG_SECONDS, -1.0
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         due = time.monotonic() - self._printed >= LOG_SECONDS or self.n == self.total
         if msg is None and due and self.n != self._last:
             self._printed, self._last = time.monotonic(), self.n
-            print(self.format_meter(**self.format_dict | {"ncols": 0}), file=sys.stderr, flush=True)
+            state: Any = {**self.format_dict, "ncols": 0}
+            print(self.format_meter(**state), file=sys.stderr, flush=True)
 
 
 class _Nowhere:
@@ -31,4 +32,5 @@ def progress(*given: Any, **settings: Any) -> Any:
     """As `tqdm`."""
     if sys.stderr.isatty() or "ipykernel" in sys.modules:
         return tqdm(*given, **settings)
-    return _Lines(*given, **settings | {"file": _Nowhere()})
+    settings["file"] = _Nowhere()
+    return _Lines(*given, **settings)

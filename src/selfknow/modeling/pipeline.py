@@ -23,20 +23,24 @@ _KEYWORDS = ("context", "choices", "task", "max_new_tokens")
 class SelfKnowPipeline(Pipeline):
     """Answers greedily under the checkpoint's prompt, with the stock `generate`, one at a time."""
 
-    _load_tokenizer = True
-    _load_processor = _load_image_processor = _load_feature_extractor = False
+    model: Any
+    _load_tokenizer: Any = True
+    _load_processor: Any = False
+    _load_image_processor: Any = False
+    _load_feature_extractor: Any = False
 
     def _sanitize_parameters(self, **given: Any) -> tuple[dict[str, Any], ...]:
         if unknown := sorted(given.keys() - set(_KEYWORDS)):
             raise SelfKnowError(f"This pipeline takes {', '.join(_KEYWORDS)}, not {unknown[0]}.")
         return {}, given, {}
 
-    def preprocess(self, question: Any, **_: Any) -> dict[str, Any]:
-        return {"question": getattr(question, "messages", question)}
+    def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
+        return {"question": getattr(input_, "messages", input_)}
 
-    def _forward(self, inputs: dict[str, Any], **given: Any) -> dict[str, Any]:
+    def _forward(self, input_tensors: dict[str, Any], **given: Any) -> Any:
         model, tokenizer = self.model, self.tokenizer
-        asked = Conversation.ask(inputs["question"], given.get("choices"), given.get("context"))
+        question = input_tensors["question"]
+        asked = Conversation.ask(question, given.get("choices"), given.get("context"))
         task = given.get("task") or ("choice" if asked.choices else model.selfknow.default_task)
         settings = model.task_settings(tokenizer, task)
         prompt = settings.render(tokenizer, settings.messages(asked))
@@ -54,8 +58,8 @@ class SelfKnowPipeline(Pipeline):
             p = model.score(whole, torch.ones_like(whole), mask, tokenizer=tokenizer).item()
         return {"text": text, "p_correct": p, "finish_reason": "stop" if ended else "length"}
 
-    def postprocess(self, outputs: dict[str, Any], **_: Any) -> dict[str, Any]:
-        return dict(outputs)
+    def postprocess(self, model_outputs: Any, **_: Any) -> dict[str, Any]:
+        return dict(model_outputs)
 
     def get_iterator(self, inputs: Any, num_workers: int, batch_size: int, *rest: Any) -> Any:
         return super().get_iterator(inputs, num_workers, 1, *rest)

@@ -26,13 +26,14 @@ class Abstentions:
         if self.mode == "keep" or answer.decision != "abstain":
             return step
         if self.mode == "withhold" or is_json:
+            text, reason = ("", self._message) if is_json else (self._message, None)
             sentences = answer.sentences and ()
-            return whole(replace(answer, text=self._message, reason=None, sentences=sentences))
+            return whole(replace(answer, text=text, reason=reason, sentences=sentences))
         if answer.reason is not None or not answer.text:  # it declines in its own words
             return step
         p = None if unfamiliar or answer.p_correct is None else min(answer.p_correct, _SUREST)
         hedged = hedge_whole(answer, self._hedger.by_template(Sentence(answer.text, p)))
-        return replace(whole(hedged), reasoning=step.reasoning)
+        return replace(step, text=hedged.text, answer=hedged)
 
 
 def whole(answer: Answer) -> Step:

@@ -41,7 +41,7 @@ _PAGE_POLICY = (
 
 
 def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> FastAPI:
-    budget = Budget.of(answerer.runner.decoder, options)
+    budget = Budget.of(answerer.runner, options)
     log.info("The caches may take %s.", budget)
     answerer.runner.take_turns(budget.chunk_tokens, budget.batch_tokens)
     batcher = Batcher(answerer.runner.batch_size, options.max_queue, budget)

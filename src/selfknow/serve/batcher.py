@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from selfknow.engines.grammar import SchemaError
 from selfknow.serve.budget import Budget
 from selfknow.serve.errors import ApiError
 from selfknow.serve.queueing import QueuedRequest
@@ -23,7 +24,6 @@ log = logging.getLogger("selfknow")
 LULL_SECONDS, GATHER_SECONDS = 0.01, 0.1
 # While its like are at work, a request waits for company: many small batches would share nothing.
 PATIENCE_TURNS = 8
-MAX_RUNS = 8
 QUEUED_TOKENS = 1 << 20  # of prompts, which take memory even while they wait
 
 
@@ -114,7 +114,7 @@ class Batcher:
     def _begin(self) -> None:
         """The oldest request that is ready. Those that overtake it leave it the room it needs."""
         free, overtaking = self.budget.tokens - self.tokens_reserved, False
-        left = self._waiting if len(self._runs) < MAX_RUNS else []
+        left = self._waiting
         while left:
             first, members = left[0], self._company(left[0])
             full = sum(other.size for other in left if other.is_like(first)) >= self._batch_size
@@ -134,12 +134,12 @@ class Batcher:
 
     def _company(self, first: QueuedRequest[Any]) -> list[QueuedRequest[Any]]:
         """It, and those of its kind that fit beside it."""
-        members, room = [first], 0 if first.again else self._batch_size - first.size
-        for other in self._waiting:
-            alike = other is not first and not other.again and other.is_like(first)
-            if alike and other.size <= room:
-                members.append(other)
-                room -= other.size
+        members = [first]
+        for other in [] if first.again else self._waiting:
+            alike, both = other is not first and other.is_like(first), [*members, other]
+            padded = sum(m.rows for m in both) * max(m.size / m.rows for m in both)
+            if alike and not other.again and padded <= self._batch_size:
+                members = both
         return members
 
     def _alike(self, queued: QueuedRequest[Any]) -> int:
@@ -160,7 +160,9 @@ class Batcher:
         try:
             return bool(run.live) and next(run.passes, False)
         except Exception as error:
-            if len(run.members) == 1:
+            if len(run.members) == 1 and isinstance(error, SchemaError):
+                run.members[0].fail(ApiError(400, str(error), param="response_format"))
+            elif len(run.members) == 1:
                 log.exception("A request failed.")
                 run.members[0].fail()
             else:

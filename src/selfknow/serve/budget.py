@@ -9,9 +9,9 @@ from selfknow.serve.errors import ApiError
 from selfknow.serve.options import ServeOptions
 
 if TYPE_CHECKING:
-    from selfknow.modeling.decoder import Decoder
+    from selfknow.engines.runner import Runner
 
-_CPU_BYTES, _LONG_TEXT = 2e9, 8192
+_CPU_BYTES, _LONG_TEXT, _PROMPT = 2e9, 8192, 2048
 _SLACK = 1.25  # a cache has spare positions, and is copied a layer at a time when it grows
 
 
@@ -22,11 +22,13 @@ class Budget:
     token_bytes: float
 
     @classmethod
-    def of(cls, decoder: Decoder, options: ServeOptions) -> Budget:
+    def of(cls, runner: Runner, options: ServeOptions) -> Budget:
         import torch
 
+        decoder, tasks = runner.decoder, runner.model.selfknow.tasks.values()
+        longest = max([_LONG_TEXT, *(t.max_new_tokens + t.answer_tokens + _PROMPT for t in tasks)])
         each, device = _SLACK * decoder.cache_bytes(), decoder.device
-        tokens = max(_CPU_BYTES / each, min(decoder.context, _LONG_TEXT))
+        tokens = max(_CPU_BYTES / each, min(decoder.context, longest))
         if options.cache_gb is not None:
             tokens = options.cache_gb * 1e9 / each
         elif device.type == "cuda":

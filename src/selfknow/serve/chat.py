@@ -19,7 +19,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.serve.abstentions import Abstentions, whole
 from selfknow.serve.metrics import Metrics
 from selfknow.serve.options import ServeOptions
-from selfknow.serve.parameters import controls_of
+from selfknow.serve.parameters import check_logprobs, controls_of
 from selfknow.serve.queueing import QueuedRequest
 from selfknow.serve.schemas import ChatRequest
 
@@ -63,7 +63,7 @@ class Chat:
         self.escalations = Escalations(answerer, options.max_queue)
         self._abstentions = Abstentions(options)
         config = answerer.runner.model.selfknow
-        may_abstain = config.certificate or config.fok or options.threshold or options.stop_below
+        may_abstain = config.certificate or config.fok or options.threshold
         if options.on_abstain != "keep" and not may_abstain:
             raise SelfKnowError(
                 f"--on-abstain {options.on_abstain} would protect nobody: this checkpoint has no "
@@ -79,7 +79,9 @@ class Chat:
         def build() -> list[Job]:
             controls = controls_of(request, answerer.runner)
             job = partial(answerer.job, record, options, stream=stream, controls=controls)
-            return [job(sample=i) for i in range(request.n)]
+            first = job(sample=0)
+            check_logprobs(request, first.tokens - first.prompt_tokens)
+            return [first, *(job(sample=i) for i in range(1, request.n))]
 
         jobs = await run_in_threadpool(build)
         # Within one run, tasks go one after another, so a short one would wait for a long one.

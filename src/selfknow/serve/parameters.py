@@ -8,6 +8,8 @@ from selfknow.engines.runner import Runner
 from selfknow.serve.errors import ApiError
 from selfknow.serve.schemas import ChatRequest
 
+MAX_LOGPROBS = 100_000  # of a reply, in which each takes almost a kilobyte
+
 
 def controls_of(request: ChatRequest, runner: Runner) -> Controls:
     size = min(runner.decoder.config.vocab_size, len(runner.tokenizer))
@@ -27,3 +29,13 @@ def controls_of(request: ChatRequest, runner: Runner) -> Controls:
         tools=[tool.model_dump(exclude_none=True) for tool in request.offered],
         top_logprobs=request.top_logprobs if request.logprobs else None,
     )
+
+
+def check_logprobs(request: ChatRequest, max_tokens: int) -> None:
+    count = request.n * request.best_of * max_tokens * (1 + request.top_logprobs)
+    if request.logprobs and count > MAX_LOGPROBS:
+        message = (
+            f"The reply could hold {count} log-probabilities, and the most is {MAX_LOGPROBS}. "
+            "Lower n, max_tokens or top_logprobs."
+        )
+        raise ApiError(400, message, param="logprobs")

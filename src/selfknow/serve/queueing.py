@@ -57,7 +57,8 @@ class QueuedRequest(Generic[T]):
         self.longest = max(item.tokens for item in items)
         self.prompt_tokens = sum(item.size * item.prompt_tokens for item in items)
         self._kind = kind, self.rows > _FEW
-        self._length = max(_SHORT, *(item.prompt_tokens for item in items))
+        prompt = max(item.prompt_tokens for item in items)
+        self._lengths = max(prompt, _SHORT), max(self.longest, 2 * _SHORT)
         self.closed = False
         self.patience = 0.0  # the turns that it will still wait for company
         self.again = False  # its batch failed, so it is tried alone
@@ -71,7 +72,8 @@ class QueuedRequest(Generic[T]):
 
     def is_like(self, other: QueuedRequest[Any]) -> bool:
         """A batch is padded to its longest prompt, and moves at the pace of all its rows."""
-        return self._kind == other._kind and 0.5 <= self._length / other._length <= 2
+        ratios = (own / theirs for own, theirs in zip(self._lengths, other._lengths, strict=True))
+        return self._kind == other._kind and all(0.5 <= ratio <= 2 for ratio in ratios)
 
     def close(self) -> None:
         self.closed = True
@@ -100,8 +102,8 @@ class QueuedRequest(Generic[T]):
         if self.closed:  # meanwhile, on the other thread
             self.close()
 
-    def fail(self) -> None:
-        self._post(server_error())
+    def fail(self, error: ApiError | None = None) -> None:
+        self._post(error or server_error())
         self.close()
 
     def _post(self, result: tuple[int, Step] | ApiError) -> None:

@@ -75,6 +75,8 @@ class Reply:
 
         choice |= _outcome(answer)
         message |= {"content": answer.text, "refusal": None} if is_whole else {}
+        if answer.reason and not answer.text:  # withheld JSON, which a client would try to parse
+            message |= {"content": None, "refusal": answer.reason}
         if calls := self._queued.items[index].tool_calls:
             calls = calls if self._asked.parallel_tool_calls else calls[:1]
             message |= {"content": None, "tool_calls": list(starmap(_tool_call, enumerate(calls)))}
