@@ -4,6 +4,7 @@ import pytest
 import tiny
 
 import selfknow
+from selfknow.data.readers import read_records
 from selfknow.data.spans import label_by_spans, sentence_labels
 
 THREE = "Ann is 2! Bob is 3! So 6."
@@ -50,6 +51,13 @@ def test_bad_spans_are_refused_by_row_before_a_model_loads(spans, cause, tmp_pat
     rows[1]["spans"] = spans
     with pytest.raises(selfknow.SelfKnowError, match=f"Row 2.*{cause}"):
         selfknow.fit(model=tmp_path / "absent", data=rows, out=tmp_path / "out")
+
+
+def test_a_tables_spans_are_found_in_any_case(tmp_path):
+    table = 'Question,Response,SPANS,Unlabelled\nWho?,Ada did. It is. Yes.,"[[9, 11]]","[[16, 20]]"'
+    (tmp_path / "marked.csv").write_text(table)
+    [record] = read_records(tmp_path / "marked.csv")
+    assert sentence_labels(record) == [True, False, None]
 
 
 def test_unlabelled_parts_carry_no_loss(backbone, tmp_path):

@@ -61,7 +61,15 @@ _FIELDS = (*(field for field in FIELDS if field != "format_version"), "answer_in
 _MAPPABLE = (*_FIELDS, "spans", *GOLD_READINGS)
 _RECORD_NAMES = {
     name: field
-    for field in (*_FIELDS, "format_version", "solution")
+    for field in (
+        *_FIELDS,
+        "format_version",
+        "solution",
+        "spans",
+        "unlabelled",
+        "first_error",
+        "steps",
+    )
     for name in (field, *_ALIASES.get(field, ()))
 }
 _ALL_NAMES = _RECORD_NAMES | {
