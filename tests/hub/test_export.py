@@ -175,7 +175,8 @@ def test_flattened_code_imports_only_siblings_and_what_transformers_brings():
 )
 def test_an_import_that_cannot_travel_stops_the_export(line, tmp_path, monkeypatch):
     (tmp_path / "selfknow/modeling").mkdir(parents=True)
-    (tmp_path / "selfknow/modeling/families.py").write_text(line)
+    for name in ("families", "pipeline"):
+        (tmp_path / f"selfknow/modeling/{name}.py").write_text(line)
     monkeypatch.setattr(remote_code, "_SOURCE", tmp_path)
     with pytest.raises(RuntimeError, match="cannot"):
         remote_code.flatten()
