@@ -67,7 +67,7 @@ class _Candidate:
     """One of a job's responses as it is written, with the head's state and its score so far.
 
     Attributes:
-        scores: What that score was, by the number of tokens written.
+        scores: What that score was, by the number of tokens written, if a stop may cut them.
     """
 
     job: Job
@@ -228,7 +228,8 @@ class Answerer:
             for i, done in step.items():
                 candidate = candidates[i]
                 job, row = candidate.job, candidate.row
-                stop, candidate.scores[len(done.ids)] = job.controls.stop, candidate.p_correct
+                if stop := job.controls.stop:
+                    candidate.scores[len(done.ids)] = candidate.p_correct
                 if stop and cut_at_stop(done, stop, row.request.prompt, runner.tokenizer):
                     job.stopped.add(candidate.index)
                     candidate.p_correct = candidate.scores.get(len(done.ids), candidate.p_correct)
@@ -329,13 +330,13 @@ class Answerer:
     def _conclude(self, job: Job) -> Step:
         candidates = [job.candidates[i] for i in range(job.size)]
         answer, caveat = best_answer(candidates, job.options.select, job.rows[0].record), None
-        job.best = candidates.index(answer)
-        row = job.rows[job.best]
+        best = candidates.index(answer)
+        row = job.rows[best]
         if answer.finish_reason == HOPELESS:
             caveat = "The answer was given up at stop_below, which is not certified."
         elif job.size > 1:
             caveat = "The best of several scores flatters its answer, and is not certified."
-        elif changed := [*row.request.controls.steering, *["stop"] * (job.best in job.stopped)]:
+        elif changed := [*row.request.controls.steering, *["stop"] * (best in job.stopped)]:
             caveat = f"The threshold was certified without {' or '.join(changed)}."
         threshold = threshold_for(self.runner, job.rows[0], caveat, job.options.threshold)
         partly_wrong = answer in job.partly_wrong

@@ -20,7 +20,6 @@ class Job:
 
     Attributes:
         places: How much of `batch_size` it takes up.
-        best: The index of the row that gave the answer.
         tool_calls: What the answer calls, if it is a call.
         stopped: The rows that a stop string has cut.
     """
@@ -36,7 +35,6 @@ class Job:
     ended: set[tuple[int | None, str]] = field(default_factory=set)
     candidates: dict[int, Answer] = field(default_factory=dict)
     partly_wrong: list[Answer] = field(default_factory=list)
-    best: int = 0
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     stopped: set[int] = field(default_factory=set)
     _thought: str = ""

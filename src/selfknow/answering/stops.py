@@ -19,9 +19,9 @@ def cut_at_stop(done: Completion, stop: Sequence[str], prompt: str, tokenizer: A
         return False
     start = max(response.rfind(answer), 0)
     start = start if response[:start].strip() else 0  # the blanks after a thought do not count
-    if not (found := [at for each in stop if (at := response.find(each, start)) >= 0]):
+    if (at := _first_stop(response, stop, start)) is None:
         return False
-    done.text, ids = response[: min(found)], list(done.ids)
+    done.text, ids = response[:at], list(done.ids)
     while ids and decode(tokenizer, ids[:-1]).startswith(done.text.rstrip()):
         ids.pop()
     done.ids, done.logprobs = ids, done.logprobs[: len(ids)]
@@ -31,9 +31,13 @@ def cut_at_stop(done: Completion, stop: Sequence[str], prompt: str, tokenizer: A
 
 def before_stop(answer: Answer, stop: Sequence[str]) -> Answer:
     """For another model's answer. If it is cut, its score no longer holds."""
-    if not (found := [at for each in stop if (at := answer.text.find(each)) >= 0]):
+    if (at := _first_stop(answer.text, stop)) is None:
         return answer
-    return replace(answer, text=answer.text[: min(found)], p_correct=None, finish_reason="stop")
+    return replace(answer, text=answer.text[:at], p_correct=None, finish_reason="stop")
+
+
+def _first_stop(text: str, stop: Sequence[str], start: int = 0) -> int | None:
+    return min((at for each in stop if (at := text.find(each, start)) >= 0), default=None)
 
 
 def without_begun_stop(response: str, stop: Sequence[str]) -> str:
