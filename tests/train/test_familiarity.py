@@ -54,6 +54,16 @@ def test_the_distance_and_the_detector_each_flag_what_the_other_cannot():
     )
 
 
+def test_a_new_system_prompt_is_familiar_if_training_had_several():
+    torch.manual_seed(0)
+    shifts, seen = 1.2 * torch.randn(40, 128), torch.arange(2000) % 20
+    known, held_out, fresh = (torch.randn(2000, 128) + shifts[seen + k] for k in (0, 0, 20))
+    blind = familiarity.fit_familiarity(known, held_out, known[:0])
+    fit = familiarity.fit_familiarity(known, held_out, known[:0], [f"Be {i}." for i in seen])
+    assert (fit(fresh) > 1).float().mean() < 0.02 < 0.3 < (blind(fresh) > 1).float().mean()
+    assert (fit(5 * torch.randn(100, 128)) > 1).all()
+
+
 def test_unfamiliar_input_has_a_caveat_and_is_never_answered(wary):
     sk = selfknow.load(wary)
     known, chat = sk.ask([KNOWN, CHAT], threshold=0)

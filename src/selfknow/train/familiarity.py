@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from selfknow.chat.conversation import Conversation
 from selfknow.data.records import Record
 from selfknow.engines.resumable import run_job
 from selfknow.heads.correctness import CorrectnessHead
@@ -53,13 +54,31 @@ def add_familiarity(
         starts = examples.add_prefixes([(i, 0) for i in indices])
         return examples.map(head.prompt_states, starts, "Reading prompts")
 
-    known, new = states(prompts[:: -(-len(prompts) // _MOST_PROMPTS)]), states(held_out)
+    prompts = prompts[:: -(-len(prompts) // _MOST_PROMPTS)]
+    known, new = states(prompts), states(held_out)
     others = states(examples.extend(rows)) if rows else known[:0]
-    head.set_familiarity(processes.on_first(lambda: fit_familiarity(known, new, others)))
+    system = [_system_prompt(examples.rows[i].record) for i in prompts]
+    head.set_familiarity(processes.on_first(lambda: fit_familiarity(known, new, others, system)))
 
 
-def fit_familiarity(known: Tensor, held_out: Tensor, unfamiliar: Tensor) -> Familiarity:
-    """Each argument is [prompts, width]."""
+def fit_familiarity(
+    known: Tensor, held_out: Tensor, unfamiliar: Tensor, system_prompts: Sequence[str] = ()
+) -> Familiarity:
+    """Each tensor is [prompts, width]. `system_prompts` are those of `known`, or "" for none."""
+    fit = _fit_distance(known)
+    distances = [fit.distance(held_out), *_under_new_system_prompts(known, system_prompts)]
+    fit.precision /= _MARGIN * max(1.0, *(each.quantile(_QUANTILE).item() for each in distances))
+
+    fit.detector[-1] = -30  # it detects nothing, unless it is given something to
+    if len(unfamiliar):
+        x = fit.standard(torch.cat([known, unfamiliar]))
+        y = (torch.arange(len(x)) >= len(known)).float()
+        linear = fit_logistic(x, y, [range(fold, len(x), _FOLDS) for fold in range(_FOLDS)])
+        fit.detector = torch.cat([linear.weight, linear.bias[None] + _LEANING])
+    return fit
+
+
+def _fit_distance(known: Tensor) -> Familiarity:
     width = known.shape[1]
     rank = min(_RANK, width // 2)
     fit = Familiarity(width, rank)
@@ -69,12 +88,23 @@ def fit_familiarity(known: Tensor, held_out: Tensor, unfamiliar: Tensor) -> Fami
     variances = fit.squares(known).mean(dim=0)
     variances[-1] /= width - rank
     fit.precision = (variances + 1e-3).rsqrt()
-    fit.precision /= _MARGIN * fit.distance(held_out).quantile(_QUANTILE).clamp(min=1)
-
-    fit.detector[-1] = -30  # it detects nothing, unless it is given something to
-    if len(unfamiliar):
-        x = torch.cat([x, fit.standard(unfamiliar)])
-        y = (torch.arange(len(x)) >= len(known)).float()
-        linear = fit_logistic(x, y, [range(fold, len(x), _FOLDS) for fold in range(_FOLDS)])
-        fit.detector = torch.cat([linear.weight, linear.bias[None] + _LEANING])
     return fit
+
+
+def _under_new_system_prompts(known: Tensor, system_prompts: Sequence[str]) -> list[Tensor]:
+    """Distances by fits that never saw the row's system prompt, if there are several to leave out.
+
+    Held-out questions share training's system prompts, and every application brings its own.
+    """
+    numbers = {text: i for i, text in enumerate(dict.fromkeys(filter(None, system_prompts)))}
+    if len(numbers) < _FOLDS:
+        return []
+    folds = torch.tensor([numbers[text] % _FOLDS if text else -1 for text in system_prompts])
+    parts = [folds == fold for fold in range(_FOLDS) if (folds == fold).float().mean() < 0.5]
+    return [torch.cat([_fit_distance(known[~part]).distance(known[part]) for part in parts])]
+
+
+def _system_prompt(record: Record) -> str:
+    """Its first line, since a passage may follow."""
+    first = Conversation.of(record).messages[0] if record.get("messages") else {}
+    return first["content"].partition("\n")[0] if first.get("role") == "system" else ""
