@@ -4,11 +4,12 @@ import argparse
 
 import torch
 
-from benchmarks import kernels, memory, models, streaming
+from benchmarks import kernels, memory, models, paged, streaming
 from benchmarks.timing import describe
 
 PARTS = {"kernels": kernels.run, "score": models.score, "gnosis": models.gnosis, "ask": models.ask}
 PARTS |= {"head": streaming.head, "stream": streaming.stream, "sentences": streaming.sentences}
+PARTS |= {"paged": paged.run}
 PARTS |= {"fitting": memory.fitting, "records": memory.records, "loading": memory.loading}
 
 parser = argparse.ArgumentParser(description=__doc__)

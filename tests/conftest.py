@@ -2,8 +2,12 @@ import functools
 import gc
 import re
 import sys
+from importlib import metadata
 
 import pytest
+
+if not any(metadata.distributions(name="vllm")):
+    sys.modules["vllm"] = None  # or TRL takes the folder tests/vllm for the package
 
 
 def pytest_collection_finish():

@@ -19,7 +19,7 @@ PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob(
 RECIPES = sorted(ROOT.glob("recipes/*.yaml")) + sorted(ROOT.glob("recipes/[!a]*/*.yaml"))
 # These need a server or the Hub, or minutes of training. Tests of their own run them.
 ELSEWHERE = re.compile(
-    r"endpoint|--judge|selfknow (serve|push|fok|rlmf)|--baselines|127\.0\.0\.1|recipes/"
+    r"endpoint|--engine|--judge|selfknow (serve|push|fok|rlmf)|--baselines|127\.0\.0\.1|recipes/"
 )
 OTHER_MODEL = re.compile(r"Qwen/[\w.-]+|HuggingFaceTB/SmolLM2-135M-Instruct")
 SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "1.7B"))
@@ -107,7 +107,7 @@ def test_every_command_and_recipe_has_only_flags_and_keys_that_exist():
     asked = [arguments for script in scripts for arguments in commands(script)]
     assert len(asked) > 30
     for arguments in asked:
-        config = parser.build_parser().parse_args(arguments).config
+        config = parser.parse(arguments)["config"]
         assert config is None or ROOT / config in RECIPES
     assert all(selfknow.jobs.options.read_recipe(recipe)["model"] for recipe in RECIPES)
 

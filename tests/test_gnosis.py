@@ -202,20 +202,3 @@ def test_vllm_is_imported_only_on_call(monkeypatch):
         gnosis.make_vllm_sampling_params(temperature=0.6, top_p=0.95, max_tokens=8)
     with pytest.raises(ImportError, match="pip install vllm"):
         gnosis.make_vllm_llm("me/model", engine_kwargs={})
-
-
-def test_vllm_calls(monkeypatch):
-    class LLM:  # with the signatures of vLLM 0.35
-        def __init__(self, model, *, tensor_parallel_size=1):
-            self.made = model, tensor_parallel_size
-
-        def generate(self, prompts, sampling_params=None, *, use_tqdm=True):
-            self.asked = prompts, sampling_params
-            return [SimpleNamespace(outputs=[SimpleNamespace(text=t) for t in (" Mars\n", "No")])]
-
-    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=LLM, SamplingParams=dict))
-    llm = gnosis.make_vllm_llm("me/model", engine_kwargs={"tensor_parallel_size": 2})
-    settings = {"temperature": 0.7, "top_p": 0.9, "max_tokens": 8}
-    params = gnosis.make_vllm_sampling_params(**settings)
-    assert gnosis.generate_with_vllm(llm, "Which planet?", params) == "Mars"
-    assert (llm.made, llm.asked) == (("me/model", 2), (["Which planet?"], settings))

@@ -4,4 +4,5 @@ import sys
 
 from selfknow.cli.main import main
 
-sys.exit(main())
+if __name__ == "__main__":  # vLLM's processes import this module
+    sys.exit(main())

@@ -30,7 +30,7 @@ def test_selfknow_opens_an_export_with_its_own_classes(family, light, export_of,
     assert (folder / "model.safetensors").exists() != light
     config = config_of(folder)
     assert config["auto_map"] == {
-        "AutoModelForCausalLM": f"modeling_selfknow.{config['architectures'][0]}"
+        "AutoModelForCausalLM": f"modeling_selfknow.SelfKnow{config['architectures'][0]}"
     }
 
 

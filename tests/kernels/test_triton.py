@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from selfknow.errors import SelfKnowError
-from selfknow.kernels import attention_triton, logits_triton, pool_attention
+from selfknow.kernels import attention_triton, logits_triton, paged_triton, pool_attention
 from selfknow.kernels.logits import logit_stats
+from selfknow.kernels.paged import PagedProblem, paged_row_stats
 from selfknow.kernels.triton_support import INTERPRETED
 
 triton = pytest.importorskip("triton")
@@ -58,7 +59,7 @@ def launches(monkeypatch):
                 hints[i,] = [["tt.divisibility", 16]]
         recorded.append((triton.compiler.ASTSource(kernel, signature, fixed, hints), values))
 
-    for module in (attention_triton, logits_triton):
+    for module in (attention_triton, logits_triton, paged_triton):
         monkeypatch.setattr(module, "launch", record)
         monkeypatch.setattr(module, "require_triton", lambda like: None)
     return recorded
@@ -82,6 +83,26 @@ def test_compiles(launches, arch, dtype):
     assert ":5 = scf.for" in rows.asm["ttir"]
     for kernel in (rows, maps):
         assert ("wgmma" if arch == 90 else "mma.sync") in kernel.asm["ptx"]
+
+
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize(
+    ("group", "dim", "dtype"),
+    [(4, 128, torch.bfloat16), (8, 64, torch.bfloat16), (4, 128, torch.float32)],
+    ids=str,
+)
+def test_the_paged_kernel_compiles_without_spills(launches, tmp_path, arch, group, dim, dtype):
+    q, cache = (torch.zeros(s, dtype=dtype) for s in [(2, 8 * group, dim), (4, 8, 16, 2 * dim)])
+    ints = torch.ones(2, 2, dtype=torch.int32)
+    paged_row_stats(PagedProblem(q, cache[..., :dim], ints, *ints, 0.1, 9, q[0, :, 0]), "triton")
+    [(source, options)] = launches
+    target = triton.backends.compiler.GPUTarget("cuda", arch, 32)
+    kernel = triton.compile(source, target=target, options=options)
+    assert kernel.metadata.shared <= SMALLEST_SHARED_MEMORY
+    (tmp_path / "paged.cubin").write_bytes(kernel.asm["cubin"])
+    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", tmp_path / "paged.cubin"]
+    assert " STACK:0 " in subprocess.check_output(command, text=True)  # where spills would go
 
 
 def test_a_new_length_needs_no_new_kernel(launches):

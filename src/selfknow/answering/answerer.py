@@ -9,15 +9,13 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from selfknow.answering.answers import HOPELESS, Answer, Step, best_answer
-from selfknow.answering.decisions import has_wrong_sentence, is_unfamiliar, threshold_for
+from selfknow.answering.answers import HOPELESS, UNSCORED, Answer, Step, best_answer
+from selfknow.answering.candidates import Candidate, run_head
+from selfknow.answering.decisions import Threshold, has_wrong_sentence, is_unfamiliar, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
 from selfknow.answering.job import Job
 from selfknow.answering.options import AnswerOptions, LoadOptions
@@ -38,18 +36,16 @@ from selfknow.chat.replies import (
 )
 from selfknow.chat.segments import sentence_spans
 from selfknow.chat.sentences import Sentence
-from selfknow.data.records import TASKS, UNFAMILIARITY, Record
+from selfknow.data.records import TASKS, Record
 from selfknow.data.spans import response_sentences
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.controls import Controls
-from selfknow.engines.engine import Completion
+from selfknow.engines.engine import Completion, ReadingEngine
 from selfknow.engines.options import PromptOptions
 from selfknow.engines.readings import parts_of, unless_empty
 from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_runner, override_tasks
 from selfknow.errors import SelfKnowError
-from selfknow.heads.base import State
-from selfknow.heads.signals import Signals
 from selfknow.jobs.journal import digest
 from selfknow.modeling.alignment import decode
 
@@ -60,32 +56,6 @@ _CALL = "The reply calls a tool, and the head knows only answers."
 
 
 Events = list[tuple[Job, Step]]
-
-
-@dataclass
-class _Candidate:
-    """One of a job's responses as it is written, with the head's state and its score so far.
-
-    Attributes:
-        scores: What that score was, by the number of tokens written, if a stop may cut them.
-    """
-
-    job: Job
-    index: int
-    scorer: SentenceScorer | None
-    state: State | None = None
-    p_correct: float | None = None
-    scores: dict[int, float | None] = field(default_factory=dict)
-
-    @property
-    def row(self) -> Row:
-        return self.job.rows[self.index]
-
-    def finish(self, ids: list[int]) -> tuple[float | None, list[float]]:
-        """`p_correct` of the answered row, and of each sentence if the head scores those."""
-        if self.scorer is None or self.p_correct is None:
-            return self.p_correct, []
-        return self.scorer.finish(final_answer(self.row.record), ids, self.p_correct)
 
 
 class Answerer:
@@ -146,7 +116,7 @@ class Answerer:
         """Yield what each pass of the backbone brings. A job's last step holds its answer."""
         head, tokenizer = self.runner.model.sentence_head, self.runner.tokenizer
         candidates = [
-            _Candidate(job, i, SentenceScorer(head, tokenizer) if head else None)
+            Candidate(job, i, SentenceScorer(head, tokenizer) if head else None)
             for job in jobs
             for i in range(job.size)
         ]
@@ -196,26 +166,28 @@ class Answerer:
         answers = []
         for row, (p, *each) in zip(rows, self._parts(rows), strict=True):
             threshold, text = threshold_for(self.runner, row, _ELSEWHERE), row.record["response"]
-            answers.append(
-                Answer(
-                    text=text,
-                    p_correct=p,
-                    decision=threshold.decide(p, has_wrong_sentence(each)),
-                    caveat=threshold.caveat,
-                    sentences=scored(text, response_sentences(row.record), each),
-                    finish_reason="stop",
-                    source="",
-                )
+            answer = Answer(
+                text=text,
+                p_correct=p,
+                decision=threshold.decide(p, has_wrong_sentence(each)),
+                caveat=threshold.caveat,
+                sentences=()
+                if math.isnan(p)
+                else scored(text, response_sentences(row.record), each),
+                finish_reason="stop",
+                source="",
             )
+            answers.append(_unscored(answer, threshold) if math.isnan(p) else answer)
         return answers
 
     def _parts(self, rows: Sequence[Row]) -> list[list[float]]:
         warn_if_uncalibrated(self.runner, rows)
         found = self.runner.map(partial(parts_of, self.runner), rows)
-        self._checked([parts[0] for parts in found])
+        if any(math.isnan(parts[0]) for parts in found):
+            self._on_nan()
         return found
 
-    def _write(self, candidates: Sequence[_Candidate]) -> Iterator[Events]:
+    def _write(self, candidates: Sequence[Candidate]) -> Iterator[Events]:
         runner, head = self.runner, self.runner.model.correctness_head
         spec = None if head is None else head.spec
         seldom = _REPORT_EVERY if spec and spec.reads_response else 0
@@ -223,12 +195,12 @@ class Answerer:
             replace(c.row.request, report_every=1 if c.job.followed else seldom) for c in candidates
         ]
         for step in runner.stream(requests, spec):
-            self._follow([(candidates[i], s) for i, done in step.items() if (s := done.signals)])
+            self._follow([(candidates[i], done) for i, done in step.items()])
             events: Events = []
             for i, done in step.items():
                 candidate = candidates[i]
                 job, row = candidate.job, candidate.row
-                if stop := job.controls.stop:
+                if (stop := job.controls.stop) and done.reported:
                     candidate.scores[len(done.ids)] = candidate.p_correct
                 if stop and cut_at_stop(done, stop, row.request.prompt, runner.tokenizer):
                     job.stopped.add(candidate.index)
@@ -237,7 +209,7 @@ class Answerer:
                     done.finish_reason = "cancelled"
                 elif done.finish_reason:
                     row.answer(done)
-                    if head is not None and (done.signals is None or runner.joins_channels):
+                    if head is not None and (not done.reported or runner.joins_channels):
                         yield from ([] for _ in runner.read_ahead(row, head.spec))
                         [parts] = self._parts([row])
                         events += self._settle(job, candidate.index, parts[0], parts[1:])
@@ -249,16 +221,16 @@ class Answerer:
             if all(candidate.job.cancelled for candidate in candidates):
                 return  # even from the middle of their prompts
 
-    def _go_on(self, candidate: _Candidate, done: Completion) -> Events:
+    def _go_on(self, candidate: Candidate, done: Completion) -> Events:
         """Give up on an unfinished response, or show what is new of it."""
         job, p, row, scorer = candidate.job, candidate.p_correct, candidate.row, candidate.scorer
         so_far, ended = decode(self.runner.tokenizer, done.ids), tuple[Sentence, ...]()
         prompt, safe = row.request.prompt, without_begun_stop(so_far, row.request.controls.stop)
         text = settled_text(safe, prompt, format_of(row.record))
         if scorer and p is not None:
-            ended = scorer.ended(text, done.ids) if done.signals else ()
+            ended = scorer.ended(text, done.ids) if done.reported else ()
             p = min(p, scorer.least)
-        if done.signals and p is not None and p < (job.options.stop_below or 0):
+        if done.reported and p is not None and p < (job.options.stop_below or 0):
             done.text, done.finish_reason = so_far, HOPELESS
             row.answer(done)
             whole, each = candidate.finish(done.ids)
@@ -271,32 +243,19 @@ class Answerer:
             (job, job.detailed(job.show(text, p, ended), thinking_text(safe, prompt), logprobs))
         ]
 
-    @torch.no_grad()
-    def _follow(self, reports: Sequence[tuple[_Candidate, dict[str, Tensor]]]) -> None:
-        """Give the head each candidate's new rows, in one batch."""
-        if not reports:
-            return
-        model, head = self.runner.model, self.runner.model.require_head()
-        states = [candidate.state or head.start(1) for candidate, _ in reports]
-        state = {name: torch.cat([each[name] for each in states]) for name in states[0]}
-        signals = Signals.stack(head.spec, [rows for _, rows in reports]).to(head.device)
-        with torch.autocast(head.device.type, enabled=False):
-            by_sentence = model.sentence_head
-            encoded = by_sentence.encode(signals, state["rows"]) if by_sentence else None
-            state = head.update(state, signals)
-            scores = self._checked(model.selfknow.calibrator(head.read(state)).tolist())
-            starting = any(candidate.state is None for candidate, _ in reports)
-            distances = head.unfamiliarity(signals) if starting else None
-        for i, (candidate, _) in enumerate(reports):
-            if candidate.scorer and encoded is not None:
-                candidate.scorer.add(encoded[i, : signals.rows[i]])
-            if distances is not None and candidate.state is None:
-                candidate.row.record[UNFAMILIARITY] = distances[i].item()
-            candidate.state = {name: values[i : i + 1] for name, values in state.items()}
-            candidate.p_correct = scores[i]
+    def _follow(self, moved: Sequence[tuple[Candidate, Completion]]) -> None:
+        model = self.runner.model
+        if reports := [(candidate, done.signals) for candidate, done in moved if done.signals]:
+            run_head(model, reports)
+        for candidate, done in moved:
+            if done.reading:
+                candidate.note(model, done.reading)
+        if any(candidate.failed for candidate, _ in moved):
+            self._on_nan()
 
     def _settle(self, job: Job, i: int, p_correct: float | None, each: list[float]) -> Events:
         record = job.rows[i].record
+        p_correct = None if p_correct is None or math.isnan(p_correct) else p_correct
         if record["finish_reason"] != HOPELESS and p_correct is not None:
             p_correct = unless_empty(record, p_correct)
         decision = reason = None
@@ -310,7 +269,9 @@ class Answerer:
         if format_of(record) == SENTENCES:
             sentences = tuple(stated_sentences(record["response"], record["prompt"]).sentences)
         text = final_answer(record)
-        if job.options.sentences or (job.options.hedges and len(each) > 1):
+        if self._has_failed(p_correct):
+            sentences = () if job.options.sentences else None
+        elif job.options.sentences or (job.options.hedges and len(each) > 1):
             stated = {sentence.text: sentence.confidence for sentence in sentences or ()}
             found = scored(text, sentence_spans(text), each)
             sentences = tuple(replace(s, confidence=stated.get(s.text)) for s in found)
@@ -347,6 +308,7 @@ class Answerer:
             decision = "abstain"
         certified = threshold.caveat is None
         answer = replace(answer, decision=decision, certified=certified, caveat=threshold.caveat)
+        answer = _unscored(answer, threshold) if self._has_failed(answer.p_correct) else answer
         ended = answer.sentences or () if job.options.sentences else ()
         job.tool_calls = tool_calls(self.runner, row)
         if job.tool_calls:
@@ -358,13 +320,21 @@ class Answerer:
         step = job.show(answer.text, answer.p_correct, ended, answer)
         return job.detailed(step, thought, row.logprobs)
 
-    def _checked(self, scores: list[float]) -> list[float]:
-        model = self.runner.model
-        if any(map(math.isnan, scores)):
+    def _has_failed(self, p_correct: float | None) -> bool:
+        return p_correct is None and self.runner.model.correctness_head is not None
+
+    def _on_nan(self) -> None:
+        """In our own loop it is an error. Inside vLLM, that one answer goes without a score."""
+        if not isinstance(self.runner.engine, ReadingEngine):
             raise SelfKnowError(
-                f"The model gave NaN in {model.dtype}, so there is no score. Try float32."
+                f"The model gave NaN in {self.runner.model.dtype}, so there is no score. Try "
+                "float32."
             )
-        return scores
+
+
+def _unscored(answer: Answer, threshold: Threshold) -> Answer:
+    decision = None if threshold.value is None else "abstain"
+    return replace(answer, p_correct=None, decision=decision, certified=False, caveat=UNSCORED)
 
 
 def _leave_own_prompts(runner: Runner) -> None:
@@ -394,13 +364,16 @@ def _replies(escalator: Escalator, jobs: Sequence[Job]) -> list[Result]:
 
 def open_answerer(options: LoadOptions, **load: Any) -> Answerer:
     """`load` goes to `load_model`."""
-    if options.escalate_to is None:
-        if options.escalate_endpoint is not None:
-            raise SelfKnowError(
-                "--escalate-endpoint needs --escalate-to, the model's name on that server."
-            )
-        return Answerer(open_runner(options, **load))
-    escalator = open_escalator(
-        options.escalate_to, options.escalate_endpoint, options.device, options.dtype
-    )
+    escalator = escalator_of(options)
     return Answerer(open_runner(options, **load), escalator)
+
+
+def escalator_of(options: LoadOptions) -> Escalator | None:
+    if options.escalate_to is not None:
+        name, endpoint = options.escalate_to, options.escalate_endpoint
+        return open_escalator(name, endpoint, options.device, options.dtype)
+    if options.escalate_endpoint is not None:
+        raise SelfKnowError(
+            "--escalate-endpoint needs --escalate-to, the model's name on that server."
+        )
+    return None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from selfknow.engines.controls import TokenLogprob
 
 HOPELESS = "hopeless"
+UNSCORED = "The head failed on this answer, so it has no score."
 
 
 @dataclass(frozen=True, kw_only=True)

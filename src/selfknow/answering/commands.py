@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,7 @@ def generate(options: GenerateOptions, *, spooled: bool = False) -> list[Record]
     runner = open_generating_runner(options, signals=False, with_head=with_head)
     rows = spooled_rows(runner, records)
     run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)
-    with work_folder(options.work_dir, output.file, keep=False) as work:
+    with closing(runner), work_folder(options.work_dir, output.file, keep=False) as work:
         if with_head and runner.model.correctness_head is not None:
             _warn_if_reprompted(runner, rows)
             run |= _score(runner, rows, options, work)

@@ -11,6 +11,7 @@ from selfknow.answering.decisions import changed_settings
 from selfknow.chat.prompts import TaskSettings
 from selfknow.data.readers import local_paths
 from selfknow.data.records import Record, is_conversation
+from selfknow.engines.engine import ReadingEngine
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.jobs.options import DataOptions
@@ -21,11 +22,12 @@ def describe_generation(runner: Runner, records: Sequence[Record]) -> dict[str, 
     backbone = runner.model.weights_source
     tasks = sorted({record["task"] for record in records})
     chats = {"conversation_tokens": runner.conversation_tokens}
+    local = "vllm" if isinstance(runner.engine, ReadingEngine) else "transformers"
     return {
         "model": backbone.id,
         "revision": backbone.revision,
         "adapters": backbone.checksums,
-        "engine": "server" if runner.engine_name else "transformers",
+        "engine": "server" if runner.engine_name else local,
         "served_as": runner.engine_name or None,
         "seed": runner.seed,
         "tasks": {task: asdict(runner.settings(task)) for task in tasks},

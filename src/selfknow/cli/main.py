@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import selfknow
-from selfknow.cli.parser import build_parser
+from selfknow.cli.parser import parse
 from selfknow.cli.terminal import PrintableFormatter, printable, show
 from selfknow.data.writers import print_records
 from selfknow.jobs import processes
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    flags = vars(build_parser().parse_args(argv))
+    flags = parse(sys.argv[1:] if argv is None else argv)
     command, stage, chosen = flags.pop("command"), flags.pop("stage", None), flags.pop("chosen")
     arguments = [flags.pop(name) for name in ("question", "json") if name in flags]
     speaks = processes.rank() == 0  # one voice, however many processes

@@ -2,8 +2,9 @@
 
 import argparse
 import inspect
+import shlex
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import selfknow
@@ -11,6 +12,7 @@ from selfknow import fok, rlmf
 from selfknow.answering.options import AskOptions
 from selfknow.cli.ask import ask
 from selfknow.cli.examples import EXAMPLES
+from selfknow.engines.options import VllmOptions
 from selfknow.jobs.options import Options, Setting
 from selfknow.serve.options import ServeOptions
 
@@ -76,11 +78,21 @@ _HEADINGS = {
     "GradeOptions": "grading",
     "CheckpointOptions": "loading the model",
     "ModelOptions": "loading the model",
+    "VllmOptions": "loading the model",
     "ConsistencyOptions": "baselines that sample",
     "LoadOptions": "escalating",
     "EngineOptions": "another server",
     "ClientOptions": "another server",
 }
+
+
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """In a command that can run vLLM, what follows `--` is for vLLM."""
+    words, chosen = list(argv), COMMANDS.get(argv[0]) if argv else None
+    if chosen and issubclass(chosen.options, VllmOptions) and "--" in words:
+        at = words.index("--")
+        words[at:] = [f"--vllm-args={shlex.join(words[at + 1 :])}"]
+    return vars(build_parser().parse_args(words))
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -12,6 +12,7 @@ from selfknow.chat.conversation import Message
 from selfknow.chat.prompts import TaskSettings
 from selfknow.engines.controls import Controls, TokenLogprob
 from selfknow.heads.signals import SignalSpec
+from selfknow.modeling.texts import Text
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,26 @@ class Request:
     controls: Controls = field(default_factory=Controls)
 
 
+class Reading(NamedTuple):
+    """What the head makes of a response's new rows.
+
+    Attributes:
+        logit: Were the response to end here. NaN if its score has failed.
+        unfamiliarity: It means something in the first reading only.
+        encoded: `SentenceHead.encode` of the rows, if the head has that part.
+    """
+
+    logit: float
+    unfamiliarity: float
+    encoded: Tensor | None
+
+    @classmethod
+    def of_columns(cls, rows: Tensor) -> Reading:
+        """From [rows, columns], where the fields stand side by side. One bad row fails it."""
+        logit = rows[-1, 0].item() if rows.isfinite().all() else float("nan")
+        return cls(logit, rows[0, 1].item(), rows[:, 2:] if rows.shape[1] > 2 else None)
+
+
 @dataclass(eq=False)
 class Completion:
     """A response so far, without its end token.
@@ -46,6 +67,7 @@ class Completion:
             sets it takes the response out of its batch.
         signals: One sequence of `Signals.unbind`, with the rows that are new since the last
             report. At the end, None means that the engine has none, so the text must be read again.
+        reading: In place of `signals`, from an engine that runs the head itself.
         logprobs: Of each token, if the request's `controls` ask for them.
     """
 
@@ -54,6 +76,11 @@ class Completion:
     finish_reason: str = ""
     signals: dict[str, Tensor] | None = None
     logprobs: list[TokenLogprob] = field(default_factory=list)
+    reading: Reading | None = None
+
+    @property
+    def reported(self) -> bool:
+        return self.signals is not None or self.reading is not None
 
 
 class Engine(Protocol):
@@ -64,3 +91,11 @@ class Engine(Protocol):
 
         A pass that only reads prompts gives none.
         """
+
+
+@runtime_checkable
+class ReadingEngine(Engine, Protocol):
+    """It holds the only weights, so it reads stored texts too."""
+
+    def read(self, texts: Sequence[Text], spec: SignalSpec) -> list[dict[str, Tensor]]:
+        """As `Signals.unbind` of `collect_signals`."""

@@ -24,8 +24,11 @@ class SchemaError(SelfKnowError):
 
 
 class Grammar:
+    """Its `schema` asks for our spacing, wherever llguidance enforces it."""
+
     def __init__(self, schema: Mapping[str, Any], model: Any, tokenizer: Any) -> None:
         vocabulary = vocabulary_of(model, tokenizer)
+        self.schema = {**schema, "x-guidance": _SPACING}
         try:
             grammar = LLMatcher.grammar_from_json_schema(dict(schema), overrides=_SPACING)
             self._start = LLMatcher(vocabulary, grammar, log_level=0)

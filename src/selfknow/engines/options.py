@@ -1,9 +1,11 @@
 """How a model is loaded, prompted and decoded."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from selfknow.errors import SelfKnowError
 from selfknow.jobs.options import DataOptions, Options, PathLike, option
 
 
@@ -49,7 +51,28 @@ class ClientOptions(Options):
 
 
 @dataclass(kw_only=True)
-class EngineOptions(PromptOptions, ModelOptions, ClientOptions, DataOptions):
+class VllmOptions(ModelOptions):
+    engine: Literal["transformers", "vllm"] = option(
+        "what runs the model; vLLM takes its own flags after `--`", "transformers"
+    )
+    vllm_args: str | Sequence[str] | None = option("those flags, as one text")
+
+    @property
+    def vllm_flags(self) -> list[str]:
+        given = self.vllm_args or ()
+        try:
+            return shlex.split(given) if isinstance(given, str) else list(map(str, given))
+        except ValueError as error:
+            raise SelfKnowError(f"Cannot split vllm_args into words: {error}.") from error
+
+    def __post_init__(self, *others: Any) -> None:
+        super().__post_init__(*others)
+        if self.vllm_flags and self.engine != "vllm":
+            raise SelfKnowError("Flags for vLLM need --engine vllm.")
+
+
+@dataclass(kw_only=True)
+class EngineOptions(PromptOptions, VllmOptions, ClientOptions, DataOptions):
     endpoint: str | None = option(
         "generate on this OpenAI-compatible server, such as http://localhost:8000/v1"
     )

@@ -21,7 +21,7 @@ from selfknow.chat.turns import common_length
 from selfknow.data.records import Record, context_text, is_conversation, task_of
 from selfknow.engines.chunks import collect_in_chunks, reads_in_chunks
 from selfknow.engines.controls import Controls, TokenLogprob
-from selfknow.engines.engine import Completion, Engine, Request
+from selfknow.engines.engine import Completion, Engine, ReadingEngine, Request
 from selfknow.engines.local import LocalEngine
 from selfknow.engines.prompting import (
     is_mistaken_for_thought,
@@ -238,6 +238,10 @@ class Runner:
         most = length + writes * (settings.max_new_tokens + settings.answer_tokens)
         return max(likely / _BATCH_TOKENS, self.batch_size * most / self.batch_tokens, 1)
 
+    def close(self) -> None:
+        """Stop any processes that the engine has started, which frees their devices."""
+        getattr(self.engine, "close", lambda: None)()
+
     def take_turns(self, chunk_tokens: int, batch_tokens: int) -> None:
         """Keep each pass short and each batch small, as a server needs."""
         self.chunk_tokens, self.batch_tokens = chunk_tokens, batch_tokens
@@ -270,7 +274,10 @@ class Runner:
             return None
 
         def read(batch: list[Row]) -> list[dict[str, Tensor]]:
-            return collect_signals(self.model, list(map(self.text, batch)), spec).unbind()
+            texts = list(map(self.text, batch))
+            if isinstance(self.engine, ReadingEngine):
+                return self.engine.read(texts, spec)
+            return collect_signals(self.model, texts, spec).unbind()
 
         missing = {i: row for i, row in enumerate(rows) if i not in kept}
         kept.update(zip(missing, self.map(read, list(missing.values())), strict=True))

@@ -9,11 +9,15 @@ import torch
 
 from selfknow.chat.prompts import TaskSettings, with_thinking
 from selfknow.data.records import TASKS
-from selfknow.engines.options import EngineOptions, ModelOptions, PromptOptions
+from selfknow.engines.options import EngineOptions, ModelOptions, PromptOptions, VllmOptions
 from selfknow.engines.runner import Runner
+from selfknow.engines.vllm.arguments import require_vllm
+from selfknow.engines.vllm.offline import OfflineEngine
 from selfknow.errors import SelfKnowError
 from selfknow.jobs import processes
+from selfknow.jobs.journal import digest
 from selfknow.modeling.loading import load_model, load_tokenizer, load_weightless
+from selfknow.modeling.mapped import load_mapped
 
 _DECODING = ("max_new_tokens", "answer_tokens", "temperature", "top_p", "top_k")
 
@@ -37,12 +41,32 @@ def open_model(options: ModelOptions, **load: Any) -> tuple[Any, Any]:
     return load_model(options.model, **{"device_map": device, **load}), tokenizer
 
 
+def open_mapped_runner(options: VllmOptions, **load: Any) -> Runner:
+    """For --engine vllm. The caller gives it its engine."""
+    for name in ("device", "attn_implementation", "endpoint", "cache_gb", "chunk_tokens"):
+        if getattr(options, name, None) is not None:
+            raise SelfKnowError(
+                f"--{name.replace('_', '-')} does not go with --engine vllm, which takes vLLM's "
+                "own flags after `--`."
+            )
+    if processes.world_size() > 1:
+        raise SelfKnowError("vLLM starts its own processes: give it `-- --data-parallel-size N`.")
+    require_vllm()
+    load = {"revision": options.revision, **load}
+    model, tokenizer = load_mapped(options.model, **load), load_tokenizer(options.model, **load)
+    return Runner(model, tokenizer, batch_size=options.batch_size)
+
+
 def open_generating_runner(options: EngineOptions, *, signals: bool = True, **load: Any) -> Runner:
     """`open_runner`, with the options' prompts, decoding, seed and engine.
 
     If a server generates and no `signals` are wanted, no weights are loaded.
     """
-    if options.endpoint and not signals:
+    if options.engine == "vllm":
+        runner = open_mapped_runner(options, **load)
+        runner.engine = OfflineEngine(runner.model, runner.tokenizer, options)
+        runner.identity = digest(runner.identity, runner.engine.precision)
+    elif options.endpoint and not signals:
         processes.join()
         tokenizer = load_tokenizer(options.model, revision=options.revision, **load)
         model = load_weightless(options.model, revision=options.revision, **load)

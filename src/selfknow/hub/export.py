@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers.quantizers import AutoQuantizationConfig
-from transformers.utils import CONFIG_NAME
+from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from selfknow.engines.readings import head_reader
 from selfknow.errors import SelfKnowError
@@ -64,6 +65,7 @@ def export(options: ExportOptions) -> Path:
             write_light(model, folder)
         else:
             model.save_pretrained(folder)
+            _write_index(folder)
         tokenizer.save_pretrained(folder)
         _write_code(model, folder)
         write_card(model, tokenizer, folder, name=out.resolve().name, light=options.light)
@@ -130,12 +132,20 @@ def _publishable(value: Any) -> Any:
     return without_paths(value) if isinstance(value, str) else value
 
 
+def _write_index(folder: Path) -> None:
+    """Without an index, vLLM takes every safetensors file for the backbone's, the head's too."""
+    if (weights := folder / SAFE_WEIGHTS_NAME).is_file():
+        with safe_open(weights, framework="pt") as file:
+            index = {"metadata": {}, "weight_map": dict.fromkeys(file.keys(), weights.name)}
+        (folder / SAFE_WEIGHTS_INDEX_NAME).write_text(json.dumps(index, indent=2) + "\n")
+
+
 def _write_code(model: SelfKnowMixin, folder: Path) -> None:
     class_name = type(model).__name__
     for name, text in flatten().items():
         (folder / name).write_text(text, encoding="utf-8")
     config = json.loads((folder / CONFIG_NAME).read_bytes())
-    config["architectures"] = [class_name]
+    config["architectures"] = [model.stock_class.__name__]  # by which vLLM chooses its own
     config["auto_map"] = {"AutoModelForCausalLM": f"{ENTRY}.{class_name}"}
     if model.correctness_head is not None:
         config["custom_pipelines"] = {TASK: PIPELINE}

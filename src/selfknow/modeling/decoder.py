@@ -52,7 +52,12 @@ class Decoder:
         limits = (
             getattr(self.config, key, 0) for key in ("max_position_embeddings", "max_seq_len")
         )
-        return next((limit for limit in limits if limit and limit > 0), _UNLIMITED)
+        own = next((limit for limit in limits if limit and limit > 0), _UNLIMITED)
+        return min(own, vars(self.model).get("_decoder_context", own))
+
+    def limit_context(self, tokens: int) -> None:
+        """For an engine that takes shorter texts than the model does."""
+        self.model._decoder_context = min(tokens, self.context)
 
     @property
     def short_context(self) -> int:

@@ -74,6 +74,39 @@ def _asking_part(
     return (asking or unlisted or parts or [(start, end)])[-1]
 
 
+def rarity(token: int, punctuation: set[int]) -> float:
+    """From 0 to 1. Vocabularies list their commonest words first."""
+    if token in punctuation:
+        return 0.0
+    return min(max(math.log(max(token, 1) / 400) / 3, 0.0), 1.0)
+
+
+class Overlap:
+    """What a prompt's question and passage have in common.
+
+    Attributes:
+        near: [windows, passage + 1], how much of the question stands near each place.
+        best: The most of that, for each window.
+        of_prompt: The last columns of every row of `Sources`.
+    """
+
+    def __init__(self, prompt: list[int], marks: QuestionMarks) -> None:
+        start, end = locate_question(prompt, marks)
+        self.question, self.passage = prompt[start:end], prompt[:start] + prompt[end:]
+        punctuation = set(marks.punctuation)
+        rare = torch.tensor([rarity(token, punctuation) for token in self.question])
+        matches = (
+            torch.tensor(self.question)[:, None] == torch.tensor([*self.passage, -1])
+        ).float()
+        counts, total = matches.sum(dim=1), rare.sum() + 0.1
+        weights = rare / counts.clamp(min=1).sqrt() / total
+        within = (F.max_pool1d(matches[:, None], 2 * size + 1, 1, size) for size in _WINDOWS)
+        self.near = torch.stack([weights @ each[:, 0] for each in within])
+        self.best = self.near.amax(dim=1).tolist()
+        held, missing = rare[counts > 0].sum() / total, rare[counts == 0].sum().log1p()
+        self.of_prompt = [held.item(), self.best[-1], missing.item()]
+
+
 class Sources:
     """Gives one response's rows of `Signals.token_sources`, as its tokens come.
 
@@ -89,22 +122,10 @@ class Sources:
     """
 
     def __init__(self, prompt: list[int], marks: QuestionMarks) -> None:
-        start, end = locate_question(prompt, marks)
-        question, passage = prompt[start:end], prompt[:start] + prompt[end:]
-        self._question, self._passage, self._seen = _Runs(question), _Runs(passage), set[int]()
-
-        self._punctuation = set(marks.punctuation)
-        rarity = torch.tensor([self._rarity(token) for token in question])
-        matches = (torch.tensor(question)[:, None] == torch.tensor([*passage, -1])).float()
-        counts, total = matches.sum(dim=1), rarity.sum() + 0.1
-        weights = rarity / counts.clamp(min=1).sqrt() / total
-        self._near = [
-            (weights @ F.max_pool1d(matches[:, None], 2 * size + 1, 1, size)[:, 0]).tolist()
-            for size in _WINDOWS
-        ]
-        self._best = list(map(max, self._near))
-        held, missing = rarity[counts > 0].sum() / total, rarity[counts == 0].sum().log1p()
-        self._of_prompt = [held.item(), self._best[-1], missing.item()]
+        overlap, self._punctuation = Overlap(prompt, marks), set(marks.punctuation)
+        self._question, self._passage = _Runs(overlap.question), _Runs(overlap.passage)
+        self._near, self._best = overlap.near.tolist(), overlap.best
+        self._of_prompt, self._seen = overlap.of_prompt, set[int]()
 
     def rows(self, tokens: Sequence[int], first: bool) -> Tensor:
         """[rows, `SOURCES`]. With `first`, they open with row 0, which has no token."""
@@ -118,13 +139,8 @@ class Sources:
         short = [bool(copied) * (best - here) for best, here in zip(self._best, near, strict=True)]
         flags = asked > 0, copied > 0 and not asked, not (asked or copied), token in self._seen
         self._seen.add(token)
-        return [*flags, self._rarity(token), math.log1p(asked), math.log1p(copied), *near, *short]
-
-    def _rarity(self, token: int) -> float:
-        """From 0 to 1. Vocabularies list their commonest words first."""
-        if token in self._punctuation:
-            return 0
-        return min(max(math.log(max(token, 1) / 400) / 3, 0), 1)
+        rare = rarity(token, self._punctuation)
+        return [*flags, rare, math.log1p(asked), math.log1p(copied), *near, *short]
 
 
 class _Runs:

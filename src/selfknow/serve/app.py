@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
@@ -12,19 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry
 from starlette.exceptions import HTTPException
 
 from selfknow.errors import SelfKnowError
-from selfknow.serve.batcher import Batcher
 from selfknow.serve.bodies import read_object, validate
-from selfknow.serve.budget import Budget
 from selfknow.serve.chat import Chat
 from selfknow.serve.errors import ApiError, error_response
 from selfknow.serve.guards import ConnectionGuard, check_access
 from selfknow.serve.metrics import Metrics
 from selfknow.serve.options import ServeOptions
-from selfknow.serve.queueing import QueuedRequest
+from selfknow.serve.queueing import QueuedRequest, Scheduler
 from selfknow.serve.replies import Reply
 from selfknow.serve.schemas import ChatRequest, ScoreBatch, ScoreRequest
 from selfknow.serve.scoring import prepare_score, scores
@@ -32,7 +29,6 @@ from selfknow.serve.scoring import prepare_score, scores
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
 
-log = logging.getLogger("selfknow")
 _LARGE = 1 << 15  # bytes to tokenise
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
@@ -40,12 +36,14 @@ _PAGE_POLICY = (
 )
 
 
-def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> FastAPI:
-    budget = Budget.of(answerer.runner, options)
-    log.info("The caches may take %s.", budget)
-    answerer.runner.take_turns(budget.chunk_tokens, budget.batch_tokens)
-    batcher = Batcher(answerer.runner.batch_size, options.max_queue, budget)
-    metrics = Metrics(batcher)
+def build_app(
+    answerer: Answerer,
+    options: ServeOptions,
+    key: str | None,
+    scheduler: Scheduler,
+    registry: CollectorRegistry | None = None,
+) -> FastAPI:
+    metrics = Metrics(scheduler, registry)
     chats, one_at_a_time = Chat(answerer, options, metrics), asyncio.Lock()
     name = answerer.runner.model.selfknow.backbone.id
     card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "selfknow"}
@@ -58,8 +56,8 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
     async def admit(prepare: Callable[[], Awaitable[QueuedRequest[Any]]], size: int) -> Any:
         """Tokenising takes time and memory too, so large requests line up for it."""
         async with one_at_a_time if size > _LARGE else nullcontext():
-            batcher.check_room(size > _LARGE)
-            batcher.submit(queued := await prepare())
+            scheduler.check_room(size > _LARGE)
+            scheduler.submit(queued := await prepare())
         return queued
 
     api = APIRouter(prefix="/v1", dependencies=[Depends(authorise)])
@@ -101,11 +99,11 @@ def build_app(answerer: Answerer, options: ServeOptions, key: str | None) -> Fas
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        batcher.start()
+        scheduler.start()
         try:
             yield
         finally:
-            batcher.stop()
+            scheduler.stop()
             chats.escalations.stop()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)  # FastAPI's own pages load from a CDN

@@ -9,14 +9,14 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from selfknow.engines.grammar import SchemaError
 from selfknow.serve.budget import Budget
-from selfknow.serve.errors import ApiError
-from selfknow.serve.queueing import QueuedRequest
+from selfknow.serve.errors import ApiError, queue_full
+from selfknow.serve.queueing import QueuedRequest, passes
 
 log = logging.getLogger("selfknow")
 
@@ -66,6 +66,13 @@ class Batcher:
     def tokens_reserved(self) -> int:
         return sum(run.tokens for run in self._runs)
 
+    def gauges(self) -> dict[str, tuple[str, Callable[[], float]]]:
+        return {
+            "requests_waiting": ("Requests in the queue.", lambda: self.waiting),
+            "cache_tokens_reserved": ("By batches at work.", lambda: self.tokens_reserved),
+            "cache_tokens_budget": ("The most that can be.", lambda: self.budget.tokens),
+        }
+
     def start(self) -> None:
         self._thread.start()
 
@@ -81,7 +88,7 @@ class Batcher:
             self._drop_closed()
             tokens = sum(waiting.prompt_tokens for waiting in self._waiting)
             if len(self._waiting) >= self._max_queue or (large and tokens >= QUEUED_TOKENS):
-                raise ApiError(429, "The queue is full. Try again shortly.", code="queue_full")
+                raise queue_full()
 
     def submit(self, queued: QueuedRequest[Any]) -> None:
         self.budget.check(queued.longest)
@@ -126,7 +133,7 @@ class Batcher:
             )
             if tokens <= free:
                 self._waiting = [waiting for waiting in self._waiting if waiting not in members]
-                self._runs.append(_Run(members, _passes(members), tokens, self._clock, overtaking))
+                self._runs.append(_Run(members, passes(members), tokens, self._clock, overtaking))
                 return
             if not overtaking:
                 taken, overtaking = sum(run.tokens for run in self._runs if run.overtook), True
@@ -172,15 +179,3 @@ class Batcher:
                 with self._changed:
                     self._waiting[:0] = run.live
             return False
-
-
-def _passes(members: list[QueuedRequest[Any]]) -> Iterator[bool]:
-    for member in members:
-        if member.again:
-            member.rewind()
-    owners = {item: (m, i) for m in members for i, item in enumerate(m.items)}
-    for events in members[0].run(list(owners)):
-        for item, step in events:
-            queued, index = owners[item]
-            queued.deliver(index, step)
-        yield True

@@ -26,6 +26,7 @@ from selfknow.serve.schemas import ChatRequest
 if TYPE_CHECKING:
     from selfknow.answering.answerer import Answerer
     from selfknow.answering.job import Job
+    from selfknow.modeling.config import SelfKnowConfig
 
 _THREADS = 16
 
@@ -62,13 +63,7 @@ class Chat:
         self._answerer, self._options, self._metrics = answerer, options, metrics
         self.escalations = Escalations(answerer, options.max_queue)
         self._abstentions = Abstentions(options)
-        config = answerer.runner.model.selfknow
-        may_abstain = config.certificate or config.fok or options.threshold
-        if options.on_abstain != "keep" and not may_abstain:
-            raise SelfKnowError(
-                f"--on-abstain {options.on_abstain} would protect nobody: this checkpoint has no "
-                "threshold. Give --threshold, or certify one with `calibrate`."
-            )
+        check_protects(answerer.runner.model.selfknow, options)
 
     async def prepare(self, request: ChatRequest) -> QueuedRequest[Job]:
         """Check and tokenise the request, off both the event loop and the batching thread."""
@@ -128,6 +123,14 @@ class Chat:
 
     def _is_unfamiliar(self, job: Job) -> bool:
         return is_unfamiliar(self._answerer.runner, job.rows[0])
+
+
+def check_protects(config: SelfKnowConfig, options: ServeOptions) -> None:
+    if options.on_abstain != "keep" and not (config.certificate or config.fok or options.threshold):
+        raise SelfKnowError(
+            f"--on-abstain {options.on_abstain} would protect nobody: this checkpoint has no "
+            "threshold. Give --threshold, or certify one with `calibrate`."
+        )
 
 
 def _joined(steps: list[Step]) -> Step:

@@ -34,6 +34,10 @@ class ApiError(Exception):
         return JSONResponse(self.body(), self.status, _HEADERS.get(self.status))
 
 
+def queue_full() -> ApiError:
+    return ApiError(429, "The queue is full. Try again shortly.", code="queue_full")
+
+
 def server_error() -> ApiError:
     """The cause goes to the log only, since it may hold paths or another client's text."""
     return ApiError(500, "The server failed on this request. Its log has the cause.")

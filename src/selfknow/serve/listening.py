@@ -7,11 +7,13 @@ import logging
 import os
 import socket
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
 from selfknow.errors import SelfKnowError
+from selfknow.serve.budget import Budget
 from selfknow.serve.options import ServeOptions
 
 if TYPE_CHECKING:
@@ -29,6 +31,13 @@ def serve(options: ServeOptions) -> None:
                 "Anyone who can reach %s can use the model. Set --api-key or $SELFKNOW_API_KEY.",
                 url_of(listener),
             )
+        if options.engine == "vllm":
+            from selfknow.serve.vllm import serve_with_vllm
+
+            log.info("Starting vLLM at %s.", url_of(listener))
+            options = replace(options, port=listener.getsockname()[1], api_key=key)
+            listener.close()  # vLLM opens its own
+            return serve_with_vllm(options)
         from selfknow.answering.answerer import open_answerer  # loads torch
 
         server = build_server(open_answerer(options), options)
@@ -39,8 +48,13 @@ def serve(options: ServeOptions) -> None:
 
 def build_server(answerer: Answerer, options: ServeOptions) -> uvicorn.Server:
     from selfknow.serve.app import build_app  # loads torch
+    from selfknow.serve.batcher import Batcher
 
-    app = build_app(answerer, options, api_key(options))
+    runner, budget = answerer.runner, Budget.of(answerer.runner, options)
+    log.info("The caches may take %s.", budget)
+    runner.take_turns(budget.chunk_tokens, budget.batch_tokens)
+    batcher = Batcher(runner.batch_size, options.max_queue, budget)
+    app = build_app(answerer, options, api_key(options), batcher)
     drain: Any = options.drain_seconds  # uvicorn takes a fraction too
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=drain))
 

@@ -7,15 +7,15 @@ from collections import deque
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from selfknow.answering.answers import Answer
-from selfknow.serve.batcher import Batcher
+from selfknow.serve.queueing import Scheduler
 
 _DECISIONS = ("answer", "abstain", "escalate", "none")
 _RECENT = 1000  # answers
 
 
 class Metrics:
-    def __init__(self, batcher: Batcher) -> None:
-        self._registry = own = CollectorRegistry()
+    def __init__(self, scheduler: Scheduler, registry: CollectorRegistry | None = None) -> None:
+        self._registry = own = registry or CollectorRegistry()
         self._recent: deque[bool] = deque(maxlen=_RECENT)
         self._decisions = Counter(
             "selfknow_decisions", "Chat answers.", ["decision", "certified"], registry=own
@@ -28,18 +28,16 @@ class Metrics:
             "selfknow_p_correct", "Scores, by route.", ["route"], buckets=tenths, registry=own
         )
         self._unfamiliar = Counter("selfknow_unfamiliar", "Unfamiliar chat inputs.", registry=own)
-        gauges = {
-            "unfamiliar_ratio": (f"Their share of the last {_RECENT}.", self._unfamiliar_ratio),
-            "requests_waiting": ("Requests in the queue.", lambda: batcher.waiting),
-            "cache_tokens_reserved": ("By batches at work.", lambda: batcher.tokens_reserved),
-            "cache_tokens_budget": ("The most that can be.", lambda: batcher.budget.tokens),
-        }
-        for name, (meaning, read) in gauges.items():
+        self._ratio = Gauge(
+            "selfknow_unfamiliar_ratio", f"Their share of the last {_RECENT}.", registry=own
+        )
+        for name, (meaning, read) in scheduler.gauges().items():
             Gauge(f"selfknow_{name}", meaning, registry=own).set_function(read)
 
     def note_input(self, unfamiliar: bool) -> None:
         self._recent.append(unfamiliar)
         self._unfamiliar.inc(unfamiliar)
+        self._ratio.set(sum(self._recent) / len(self._recent))
 
     def note_score(self, route: str, p_correct: float | None) -> None:
         if p_correct is not None:
@@ -50,6 +48,3 @@ class Metrics:
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
-
-    def _unfamiliar_ratio(self) -> float:
-        return sum(self._recent) / max(len(self._recent), 1)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from selfknow.answering.options import DecideOptions, LoadOptions
+from selfknow.engines.options import VllmOptions
 from selfknow.jobs.options import option
 
 
 @dataclass(kw_only=True)
-class ServeOptions(DecideOptions, LoadOptions):
+class ServeOptions(DecideOptions, LoadOptions, VllmOptions):
     host: str = option("the address to listen on", "127.0.0.1")
     port: int = option("the port to listen on", 8000, least=0, most=65535)
     api_key: str | None = option("require this bearer token (default: $SELFKNOW_API_KEY, if set)")

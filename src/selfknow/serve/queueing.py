@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from selfknow.serve.errors import ApiError, server_error
@@ -109,3 +109,31 @@ class QueuedRequest(Generic[T]):
     def _post(self, result: tuple[int, Step] | ApiError) -> None:
         if not self.closed:
             self._loop.call_soon_threadsafe(self._results.put_nowait, result)
+
+
+class Scheduler(Protocol):
+    """Takes requests through the model."""
+
+    def gauges(self) -> Mapping[str, tuple[str, Callable[[], float]]]:
+        """For `/metrics`: each one's name, its meaning and its reader."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def check_room(self, large: bool) -> None: ...
+
+    def submit(self, queued: QueuedRequest[Any]) -> None: ...
+
+
+def passes(members: list[QueuedRequest[Any]]) -> Iterator[bool]:
+    """Run the requests together, and deliver what each pass brings."""
+    for member in members:
+        if member.again:
+            member.rewind()
+    owners = {item: (m, i) for m in members for i, item in enumerate(m.items)}
+    for events in members[0].run(list(owners)):
+        for item, step in events:
+            queued, index = owners[item]
+            queued.deliver(index, step)
+        yield True

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from math import isnan
 from typing import TYPE_CHECKING, Any
 
 from fastapi.concurrency import run_in_threadpool
 
-from selfknow.answering.answers import Step
+from selfknow.answering.answers import UNSCORED, Step
 from selfknow.errors import SelfKnowError
 from selfknow.modeling.memory import padded_batches
 from selfknow.serve.errors import ApiError
@@ -54,6 +55,8 @@ async def scores(queued: QueuedRequest[_Scoring]) -> dict[str, list[Any]]:
     ordered = [steps[i] for i in range(len(steps))]
     answers = [asdict(step.answer) for step in ordered if step.answer]
     checked = {name: [answer[name] for answer in answers] for name in _CHECKED if answers}
+    if not answers and any(step.p_correct is None for step in ordered):
+        checked["caveat"] = [UNSCORED if step.p_correct is None else None for step in ordered]
     return {"p_correct": [step.p_correct for step in ordered], **checked}
 
 
@@ -73,10 +76,10 @@ def _check(answerer: Answerer, records: Sequence[ScoreRequest]) -> list[_Scoring
 def _run(answerer: Answerer, sentences: bool, items: Sequence[_Scoring]) -> Passes:
     """A few rows or a chunk at a time, so that others get their turns."""
     runner, spec = answerer.runner, answerer.runner.model.require_head().spec
-    budget = _CHUNKS_A_BATCH * runner.chunk_tokens
+    budget = _CHUNKS_A_BATCH * runner.chunk_tokens or 1 << 62  # with no chunks, all go at once
 
     def length(i: int) -> int:  # a long one goes alone
-        return items[i].tokens if items[i].tokens <= 3 * runner.chunk_tokens else budget
+        return items[i].tokens if items[i].tokens <= budget // 4 else budget
 
     batches = runner.batches([item.row for item in items])
     for batch in (part for each in batches for part in padded_batches(each, length, budget)):
@@ -89,5 +92,7 @@ def _run(answerer: Answerer, sentences: bool, items: Sequence[_Scoring]) -> Pass
                     Step(text="", p_correct=a.p_correct, answer=a) for a in answerer.check(rows)
                 ]
             else:
-                steps = [Step(text="", p_correct=p) for p in answerer.score(rows)]
+                steps = [
+                    Step(text="", p_correct=None if isnan(p) else p) for p in answerer.score(rows)
+                ]
             yield list(zip(wanted, steps, strict=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 from selfknow.answering.decisions import is_partly_wrong, unfamiliarity
@@ -54,7 +55,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     warn_if_uncalibrated(runner, rows)
 
     # The work is kept, since the next thing that users try is another --max-error.
-    with work_folder(options.work_dir, amendment.out, keep=True) as work:
+    with closing(runner), work_folder(options.work_dir, amendment.out, keep=True) as work:
         score_rows(runner, rows, reader, work, sentences=runner.model.sentence_head is not None)
         records = [row.record for row in rows]
         warn_if_cut_off(records)

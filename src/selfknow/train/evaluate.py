@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def fit_and_evaluate(options: EvaluateOptions) -> dict[str, Any]:
     if runner.model.sentence_head and certificate and certificate.threshold < PROBABLY_WRONG:
         others |= sentence_readers(runner.model)  # the whole's score no longer settles a decision
     rows, fit_rows = runner.rows(records), runner.rows(fit_records)
-    with work_folder(options.work_dir, options.out, keep=True) as work:
+    with closing(runner), work_folder(options.work_dir, options.out, keep=True) as work:
         evaluator = HeadEvaluator(
             runner, work, lambda records: label(records, grader, options, work)
         )

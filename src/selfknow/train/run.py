@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def train(options: TrainOptions) -> Path:
     warn_if_uncalibrated(runner, rows)
     run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)
 
-    with work_folder(options.work_dir, out, keep=True) as work:
+    with closing(runner), work_folder(options.work_dir, out, keep=True) as work:
         examples = _gather(runner, rows, head, grader, options, work, run)
         graded = [row.record for row in examples.rows]
         fitted, held_out = _split(graded, options)

@@ -1,0 +1,78 @@
+"""Responses as they are written, each with its score so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from selfknow.answering.job import Job
+from selfknow.answering.sentences import SentenceScorer
+from selfknow.chat.replies import final_answer
+from selfknow.data.records import UNFAMILIARITY
+from selfknow.engines.engine import Reading
+from selfknow.engines.runner import Row
+from selfknow.heads.base import State
+from selfknow.heads.signals import Signals
+from selfknow.modeling.wrapper import SelfKnowMixin
+
+
+@dataclass
+class Candidate:
+    """One of a job's responses.
+
+    Attributes:
+        state: The head's, unless the engine runs the head.
+        p_correct: None before the first reading, and for good once one has `failed`.
+        scores: What that score was, by the number of tokens written, if a stop may cut them.
+    """
+
+    job: Job
+    index: int
+    scorer: SentenceScorer | None
+    state: State | None = None
+    p_correct: float | None = None
+    failed: bool = False
+    scores: dict[int, float | None] = field(default_factory=dict)
+
+    @property
+    def row(self) -> Row:
+        return self.job.rows[self.index]
+
+    def note(self, model: SelfKnowMixin, reading: Reading) -> None:
+        p_correct = model.selfknow.calibrator(torch.tensor(reading.logit)).item()
+        if self.p_correct is None and getattr(model.correctness_head, "familiarity", None):
+            self.row.record[UNFAMILIARITY] = reading.unfamiliarity
+        self.failed |= math.isnan(p_correct)
+        self.p_correct = None if self.failed else p_correct
+        if self.scorer and reading.encoded is not None:
+            self.scorer.add(reading.encoded)
+
+    def finish(self, ids: list[int]) -> tuple[float | None, list[float]]:
+        """`p_correct` of the answered row, and of each sentence if the head scores those."""
+        if self.scorer is None or self.p_correct is None:
+            return self.p_correct, []
+        return self.scorer.finish(final_answer(self.row.record), ids, self.p_correct)
+
+
+@torch.no_grad()
+def run_head(model: SelfKnowMixin, reports: Sequence[tuple[Candidate, dict[str, Tensor]]]) -> None:
+    """Give the head each candidate's new rows, in one batch."""
+    head, by_sentence = model.require_head(), model.sentence_head
+    states = [candidate.state or head.start(1) for candidate, _ in reports]
+    state = {name: torch.cat([each[name] for each in states]) for name in states[0]}
+    signals = Signals.stack(head.spec, [rows for _, rows in reports]).to(head.device)
+    with torch.autocast(head.device.type, enabled=False):
+        encoded = by_sentence.encode(signals, state["rows"]) if by_sentence else None
+        state = head.update(state, signals)
+        logits = head.read(state).tolist()
+        starting = any(candidate.state is None for candidate, _ in reports)
+        distances = head.unfamiliarity(signals) if starting else None
+    for i, (candidate, _) in enumerate(reports):
+        distance = 0.0 if distances is None else distances[i].item()
+        rows = None if encoded is None else encoded[i, : signals.rows[i]]
+        candidate.note(model, Reading(logits[i], distance, rows))
+        candidate.state = {name: values[i : i + 1] for name, values in state.items()}
