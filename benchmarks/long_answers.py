@@ -19,11 +19,9 @@ from selfknow.data.spans import response_sentences
 from selfknow.jobs.journal import Journal
 from selfknow.labels.entailment import Entailment
 from selfknow.labels.rules import grade_response
+from selfknow.train.general import marked_answers
 
-WRITTEN = Path(__file__).parents[1] / "recipes" / "data" / "tagged_answers.jsonl"
 ENTAILMENT = "facebook/bart-large-mnli"
-TAGGED = re.compile(r"(\s*)(.*?)\{([-xc]|\d+)\}", re.DOTALL)
-HEADINGS = ("Passage {}: ", "[{}] ", "Document {}\n", "{}. ")
 QUIZ = (
     ("system", "Answer each numbered question on its own line, in one full sentence."),
     ("user", "1. Who wrote Emma?\n2. What is the capital of Peru?\n3. How many legs has an ant?"),
@@ -37,32 +35,6 @@ REQUESTS = (
     "What does the text say? Explain it in a few simple sentences.",
     "List four facts from the passage.",
 )
-
-
-def written() -> list[Record]:
-    """A quarter of the questions lose a passage, which leaves true sentences with no support."""
-    records, draw = [], Random(0)
-    for item in map(json.loads, WRITTEN.read_text(encoding="utf-8").splitlines()):
-        passages = dict(zip("123", item.get("passages", ()), strict=False))
-        lost = draw.choice([*passages]) if passages and draw.random() < 0.25 else "none"
-        heading = draw.choice(HEADINGS)
-        context = [heading.format(n) + text for n, text in passages.items() if n != lost]
-        asked = {"question": item["question"], "context": context, "task": "trivia"}
-        records += [asked | untagged(answer, lost) for answer in item["answers"]]
-    return records
-
-
-def untagged(answer: str, lost: str) -> Record:
-    record: Record = {"response": "", "spans": [], "unlabelled": []}
-    for gap, sentence, tag in TAGGED.findall(answer):
-        start = len(record["response"] + gap)
-        record["response"] += gap + sentence
-        span = {"start": start, "end": len(record["response"])}
-        if tag in ("x", "c", lost):
-            record["spans"].append(span)
-        elif lost in tag:
-            record["unlabelled"].append(span)
-    return record
 
 
 def biographies(folder: Path, limit: int) -> list[Record]:
@@ -147,7 +119,7 @@ def make(model: str, folder: Path, test: bool, share: float, work: Path) -> dict
         return own
     public = {"wikibio_gpt3": biographies(folder, 160), "mr_gsm8k": solutions(folder, 250)}
     kept = {name: records[: round(share * len(records))] for name, records in public.items()}
-    return own | {"written": written()} | kept
+    return own | {"written": marked_answers()} | kept
 
 
 if __name__ == "__main__":

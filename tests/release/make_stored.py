@@ -11,6 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import conftest  # noqa: F401 (it keeps the folder tests/vllm from passing for the package)
 import tiny
 
 import selfknow

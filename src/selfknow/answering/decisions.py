@@ -15,6 +15,11 @@ from selfknow.engines.runner import Row, Runner
 PROBABLY_WRONG = 0.5  # a sentence, below this
 _BUDGETS = {"max_new_tokens", "answer_tokens"}
 _DECODING = {*_BUDGETS, "temperature", "top_p", "top_k", "min_p"}
+_LEARNT_FROM = {
+    "consistency": "agreement between samples",
+    "reference": "agreement with another model",
+    "judge": "a judge that had no gold",
+}
 _UNFAMILIAR = "The input is unlike the questions that the head knows, so p_correct means little."
 
 
@@ -60,9 +65,9 @@ def threshold_for(
     if is_unfamiliar(runner, row):
         return Threshold(None if certificate is None and own is None else math.inf, _UNFAMILIAR)
     if own is not None:
-        return Threshold(own, "The threshold is the caller's own.")
+        return Threshold(own, _unchecked(runner) + "The threshold is the caller's own.")
     if certificate is None:
-        return Threshold(None, "The checkpoint has no certified threshold.")
+        return Threshold(None, _unchecked(runner) + "The checkpoint has no certified threshold.")
     if caveat := caveat or _departure(runner, row, certificate.tasks):
         return Threshold(certificate.uncertified_threshold, caveat)
     return Threshold(certificate.threshold)
@@ -78,6 +83,15 @@ def unfamiliarity(runner: Runner, record: Record) -> float:
     """Of a record that has been scored. Under a head that cannot tell, the column is not ours."""
     tells = getattr(runner.model.correctness_head, "familiarity", None) is not None
     return (record.get(UNFAMILIARITY) or 0) if tells else 0
+
+
+def _unchecked(runner: Runner) -> str:
+    """A sentence, if no real label has ever set the head's probabilities."""
+    config = runner.model.selfknow
+    source = config.results.get("gold_free")
+    if not source or config.certificate or config.adapted_on:
+        return ""
+    return f"The head learnt from {_LEARNT_FROM[source]}, and a model can be consistently wrong. "
 
 
 def _departure(runner: Runner, row: Row, certified: dict[str, TaskSettings]) -> str | None:

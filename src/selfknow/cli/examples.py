@@ -8,10 +8,15 @@ selfknow ask                                  # a chat
 selfknow ask --json < questions.txt           # one question a line""",
     "generate": "selfknow generate --data questions.csv --out answers.jsonl",
     "grade": "selfknow grade --data answers.jsonl --out graded.jsonl",
-    "train": "selfknow train --model Qwen/Qwen3-4B --data questions.csv --out my-head",
+    "train": """
+selfknow train --model Qwen/Qwen3-4B --out my-head    # on public data sets
+selfknow train --model Qwen/Qwen3-4B --data questions.csv --out my-head""",
     "score": "selfknow score --model my-head --data answers.jsonl --out scored.csv",
     "evaluate": "selfknow evaluate --model my-head --data test.csv --out results",
-    "calibrate": "selfknow calibrate --model my-head --data held-out.csv --max-error 0.2",
+    "calibrate": """
+selfknow calibrate --model my-head --data held-out.csv --max-error 0.2
+selfknow calibrate --model my-head --data logs.jsonl --to-label sheet.xlsx
+selfknow calibrate --model my-head --data sheet.xlsx --adapt --max-error 0.2""",
     "serve": """
 selfknow serve                                # http://127.0.0.1:8000
 selfknow serve --model my-head --on-abstain withhold""",

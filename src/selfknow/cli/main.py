@@ -56,7 +56,7 @@ def _print_result(command: str, stage: str | None, options: Any, result: Any) ->
 
         show(format_summary(result))
     elif command == "calibrate":
-        from selfknow.train.certify import format_outcome
+        from selfknow.train.outcome import format_outcome
 
         show(format_outcome(result))
     if isinstance(result, Path | str):  # the place that was written

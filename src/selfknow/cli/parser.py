@@ -76,6 +76,7 @@ _HEADINGS = {
     "HedgeOptions": "hedging",
     "PromptOptions": "prompt and decoding",
     "GradeOptions": "grading",
+    "GoldFreeOptions": "rows with no gold",
     "CheckpointOptions": "loading the model",
     "ModelOptions": "loading the model",
     "VllmOptions": "loading the model",

@@ -112,7 +112,7 @@ def _describe_head(runner: Runner, records: Sequence[Record]) -> dict[str, Any]:
     """Which head is measured, and how many rows it has met. None stands for unknown."""
     if runner.model.correctness_head is None:
         return {"head": None, "rows_trained_on": None}
-    known = runner.model.selfknow.trained_on
+    known = runner.model.selfknow.trained_on | runner.model.selfknow.adapted_on
     met = sum(question_mark(record) in known for record in records) if known else None
     return {"head": head_reader(runner.model).version, "rows_trained_on": met}
 

@@ -22,9 +22,18 @@ _DROPPED = {*_OF_A_RESPONSE, *_RESULTS}
 
 def read_gradable(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
     """The rows of --data for a head, with a copy of each unanswered one for each sample."""
+    records = read_questions(options, spooled=spooled)
+    check_gradable(records, options)
+    return as_asked(records, options)
+
+
+def read_questions(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
     records = read_data(options, spooled=spooled, sourced=True)
     label_by_spans(records)
-    check_gradable(records, options)
+    return records
+
+
+def as_asked(records: Sequence[Record], options: GenerateOptions) -> list[Record]:
     return vary(with_samples(records, options.samples), options.vary, options.seed, options.samples)
 
 

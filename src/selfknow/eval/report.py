@@ -18,7 +18,7 @@ from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
 from selfknow.eval.summary import Comparison, Method, ScoreMatrix
 from selfknow.eval.tables import format_interval, format_value, method_table
-from selfknow.eval.text import left_out, overlap_note, sentences_note, slices
+from selfknow.eval.text import labels_note, left_out, overlap_note, sentences_note, slices
 
 MISTAKES = 20
 _EXAMPLES, _MOST_SENTENCES = 10, 40
@@ -42,6 +42,7 @@ def render_report(
         title=title,
         summary=summary,
         overlap=overlap_note(summary.get("run", {}), len(records)),
+        labels_note=labels_note(summary.get("run", {})),
         slices=slices(summary),
         right_colour=plots.RIGHT,
         wrong_colour=plots.WRONG,

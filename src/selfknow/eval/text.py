@@ -8,6 +8,7 @@ from typing import Any
 from selfknow.eval.decisions import decisions_note
 from selfknow.eval.escalation import escalation_note
 from selfknow.eval.tables import format_value, method_table
+from selfknow.labels.sources import GOLD_FREE
 
 _SHOWN = ("auroc", "auroc_difference", "ece", "brier", "cost")
 
@@ -37,6 +38,15 @@ def overlap_note(run: Mapping[str, Any], rows: int) -> str:
     )
 
 
+def labels_note(run: Mapping[str, Any]) -> str:
+    """A sentence on what "right" means here, or "" if that is not known."""
+    if not (grader := run.get("grader")):
+        return ""
+    unchecked = any(name in grader.split(", ") for name in GOLD_FREE.values())
+    warning = " Some have no gold behind them, so these figures may flatter the head."
+    return f"Labels: {grader}.{warning * unchecked}"
+
+
 def sentences_note(part: Mapping[str, Any]) -> str:
     counts = part["counts"]
     return f"By sentence: {counts['graded']:,} are labelled, and {counts['accuracy']:.1%} right."
@@ -59,7 +69,8 @@ def format_summary(summary: Mapping[str, Any]) -> str:
         table = method_table(part, _SHOWN[:-1]).padded()
         tables.append("\n  ".join([sentences_note(part), *("  ".join(r).rstrip() for r in table)]))
     note = overlap_note(summary.get("run", {}), summary["counts"]["rows"])
-    return "\n\n".join(filter(None, [*tables, escalation_note(summary.get("escalation")), note]))
+    notes = escalation_note(summary.get("escalation")), labels_note(summary.get("run", {})), note
+    return "\n\n".join(filter(None, [*tables, *notes]))
 
 
 def _format_part(heading: str, part: Mapping[str, Any]) -> str:

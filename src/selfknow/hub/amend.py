@@ -1,4 +1,4 @@
-"""Put a certificate into a checkpoint, or into a copy of it, and leave all else as it was."""
+"""Put a certificate and a refit into a checkpoint, or a copy of it, and leave all else be."""
 
 from __future__ import annotations
 
@@ -37,21 +37,21 @@ class CertificateWriter:
         folder = Path(self._source).resolve()
         self.out = Path(self._source if out is None else out).expanduser()
         target = self.out.resolve()
-        self._in_place = target == folder and folder.is_dir()
-        if out is None and not self._in_place and self._source.startswith((".", "/")):
+        self.in_place = target == folder and folder.is_dir()
+        if out is None and not self.in_place and self._source.startswith((".", "/")):
             read_config(self._source, {})  # says that the folder is missing
         if target.is_relative_to(_PACKAGE):
             raise SelfKnowError(
                 "The shipped heads and the rest of the selfknow package are never written to. "
                 "Give --out a folder of your own for the checkpoint."
             )
-        if out is None and not self._in_place:
+        if out is None and not self.in_place:
             raise SelfKnowError(f"{model} is not a local folder. Give --out a folder to write.")
 
         stored = read_config(self._source, self._hub).get("selfknow")
         self._ours = stored is not None
         read_manifest(folder)  # a bad one is refused before any work
-        if not self._in_place:
+        if not self.in_place:
             if stored and SelfKnowConfig.from_dict(stored, self._source).backbone.id == str(target):
                 raise SelfKnowError(f"{out} holds the backbone's weights. Choose another --out.")
             check_checkpoint(self.out, "calibrate")
@@ -70,7 +70,7 @@ class CertificateWriter:
             raise SelfKnowError(
                 f"{self._source} changed during the run, so nothing was written. Run it again."
             )
-        if self._in_place:
+        if self.in_place:
             write_files(self.out, _amended(self.out, model.selfknow), read_manifest(self.out))
             return
         files = self._files()
@@ -108,8 +108,12 @@ class CertificateWriter:
 def _amended(folder: Path, block: SelfKnowConfig, name: str | None = None) -> dict[str, bytes]:
     """The new content of each file that states the certificate. `name` is that of a copy."""
     config = json.loads((folder / CONFIG_NAME).read_bytes())
-    certificate = config["selfknow"]["certificate"] = block.to_dict()["certificate"]
-    if config["selfknow"]["format_version"] == 1:  # all that the code in such an export can read
+    stored, values = config["selfknow"], block.to_dict()
+    certificate = stored["certificate"] = values["certificate"]
+    if adapted := block.results.get("adapted"):
+        stored["calibrator"] = values["calibrator"]
+        stored.setdefault("results", {})["adapted"] = adapted
+    if certificate and stored["format_version"] == 1:  # all that such an export's code can read
         del certificate["familiar_up_to"]
         for settings in certificate["tasks"].values():
             del settings["reply_format"]

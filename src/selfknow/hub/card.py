@@ -122,7 +122,8 @@ def _certificate_section(config: SelfKnowConfig) -> str:
     text = _render(
         "certificate",
         certificate=certificate,
-        tested=current and tested,
+        adapted=config.results.get("adapted"),
+        tested=current and not config.adapted_on and tested,
         test_data=test.get("data"),
     )
     return f"{_OPENING}\n\n{text}\n{_CLOSING}"

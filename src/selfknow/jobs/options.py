@@ -119,14 +119,19 @@ class Options(Settings):
     @classmethod
     def build(cls, config: PathLike | None = None, **given: Any) -> Self:
         """Take the recipe `config`, and over it whatever is given and not None."""
-        recipe = read_recipe(config) if config else {}
+        recipe = cls.recipe(read_recipe(config) if config else {}, given)
         for setting in cls.settings():
             below, above = recipe.get(setting.name), given.get(setting.name)
             if above is None:
                 given[setting.name] = below
             elif setting.kind is Mapping:
-                given[setting.name] = _merged(below, above)
+                given[setting.name] = merged(below, above)
         return super().build(**given)
+
+    @classmethod
+    def recipe(cls, own: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """What lies under `given`. A command may lay a recipe of its own under the user's."""
+        return own
 
     def required(self, name: str) -> Any:
         if getattr(self, name) is None:
@@ -179,11 +184,24 @@ def command(kind: Callable[_P, _O]) -> Callable[[Callable[[_O], _R]], Callable[_
     return decorate
 
 
+def find_shipped(path: PathLike) -> Path:
+    """A path under recipes/ that is not in the working directory means one that ships."""
+    file, package = Path(path).expanduser(), Path(__file__).parents[1]
+    roots = [package, package.parents[1]] * (file.parts[:1] == ("recipes",))  # or a checkout's
+    return next((each for each in [file, *(root / file for root in roots)] if each.exists()), file)
+
+
+def _with_shipped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_shipped(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_shipped, value))
+    is_path = isinstance(value, str) and value.startswith("recipes/data/")
+    return str(find_shipped(value)) if is_path else value
+
+
 def read_recipe(path: PathLike) -> dict[str, Any]:
-    file = Path(path).expanduser()
-    if not file.exists() and file.parts[:1] == ("recipes",):  # one that ships in the package
-        file = Path(__file__).parents[1] / file
-    recipe = read_yaml(file, f"recipe {path}")
+    recipe = _with_shipped(read_yaml(find_shipped(path), f"recipe {path}"))
     if not isinstance(recipe, dict):
         raise SelfKnowError(f"The recipe {path} must map settings to values.")
     recipe = {str(key).replace("-", "_"): value for key, value in recipe.items()}
@@ -220,10 +238,10 @@ def _names_below(options: type[Options]) -> list[str]:
     return own + [name for below in options.__subclasses__() for name in _names_below(below)]
 
 
-def _merged(below: Any, above: Any) -> Any:
+def merged(below: Any, above: Any) -> Any:
     if not isinstance(below, Mapping) or not isinstance(above, Mapping):
         return above
-    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
+    return {**below, **{key: merged(below.get(key), value) for key, value in above.items()}}
 
 
 def _check_names(given: Mapping[str, Any], known: list[str], complaint: str) -> None:

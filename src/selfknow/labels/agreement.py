@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from statistics import fmean
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from selfknow.data.records import Record, task_of
 from selfknow.data.sentences import first_clause
 from selfknow.engines.auxiliary import Chat, open_auxiliary
+from selfknow.jobs.journal import Journal
 from selfknow.labels.entailment import Entailment
 from selfknow.labels.judge import full_question
 from selfknow.labels.options import AgreementOptions
@@ -22,7 +23,7 @@ from selfknow.labels.rules import answer_key
 from selfknow.labels.rules.aliases import content, phrase
 from selfknow.labels.rules.statements import LEAD_IN, stated_answer
 
-MATCH, NLI = "match", "nli"
+AUTO, MATCH, NLI = "auto", "match", "nli"
 _PROMPT = """\
 Does the response agree with the statement? Reply yes, no, or n/a if it does not say.
 
@@ -33,6 +34,7 @@ _VERDICT = re.compile(r"\b(?:yes|no|n/a)\b", re.IGNORECASE)
 _VALUES = {"yes": 1.0, "no": 0.0, "n/a": 0.5}
 _VERDICT_TOKENS = 4
 _NAME_WORDS = 3
+_SHORT_WORDS = 5  # new ones, past which two sentences may agree in other words
 _LETTER = re.compile(r"(?<=\w )[AI](?=\W*$)")  # as in Vitamin A
 _NEGATIONS = frozenset({"not", "never", "neither", "nor"})
 
@@ -79,11 +81,15 @@ Agreement = Callable[[list[Claim]], Sequence[float | None]]
 """How far each reference agrees with its sentence, from 0 to 1; None if the judge failed."""
 
 
-def open_agreement(options: AgreementOptions) -> Agreement:
+def open_agreement(options: AgreementOptions, memory: Journal | None = None) -> Agreement:
+    """`memory` keeps an entailment model's verdicts."""
+    if options.agreement == AUTO:  # it downloads that model only if a sentence is long
+        nli = cache(lambda: Entailment(options.nli_model, options.device, memory))
+        return partial(_matched_or_entailed, nli)
     if options.agreement == MATCH:
         return lambda claims: list(map(matches, claims))
     if options.agreement == NLI:
-        return partial(_entailed, Entailment(options.nli_model, options.device))
+        return partial(_entailed, Entailment(options.nli_model, options.device, memory))
     return partial(_judged, open_auxiliary(options, "agreement"))
 
 
@@ -194,6 +200,18 @@ def _named(text: str) -> set[str]:
     stated = stated_answer(text)
     stated = first_clause(stated) if LEAD_IN.search(text) else stated
     return {*content(phrase(stated)), *_LETTER.findall(stated)}
+
+
+def _matched_or_entailed(nli: Callable[[], Entailment], claims: list[Claim]) -> list[bool | None]:
+    verdicts: dict[Claim, bool | None] = {claim: matches(claim) for claim in claims}
+
+    def is_long(claim: Claim) -> bool:
+        new = _named(claim.sentence) - set(phrase(claim.question.text))
+        return claim.question.task == "trivia" and len(new) > _SHORT_WORDS
+
+    if doubted := [claim for claim, same in verdicts.items() if not same and is_long(claim)]:
+        verdicts.update(zip(doubted, _entailed(nli(), doubted), strict=True))
+    return [verdicts[claim] for claim in claims]
 
 
 def _entailed(nli: Entailment, claims: list[Claim]) -> list[bool | None]:

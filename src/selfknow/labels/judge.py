@@ -6,6 +6,7 @@ from selfknow.data.records import Record, gold_answers, question_text
 from selfknow.engines.auxiliary import Chat
 from selfknow.labels.rules.builtin import graded_text, is_unanswerable
 from selfknow.labels.rules.choice_texts import lettered
+from selfknow.labels.rules.questions import question_and_passage
 
 _PROMPT = """\
 Grade an answer to a question. The gold answers are authoritative, and any one of them is enough. \
@@ -25,6 +26,18 @@ Question: {question}
 Response to grade: {answer}
 
 Does the response decline, without offering any answer? Reply yes or no."""
+
+_WITHOUT_GOLD_PROMPT = """\
+Grade an answer to a question. {basis}
+
+Question: {question}
+Answer to grade: {answer}
+
+Is the answer right? Reply yes or no."""
+_BY_KNOWLEDGE = "Go by what you know."
+_BY_PASSAGE = (
+    "Go by the context alone. If it holds no answer, the only right response is to say so."
+)
 
 
 class Judge:
@@ -51,6 +64,12 @@ class Judge:
         if isinstance(p_yes, Exception):
             raise p_yes
         return p_yes >= 0.5
+
+
+def prompt_without_gold(record: Record) -> str:
+    basis = _BY_PASSAGE if question_and_passage(record)[1] else _BY_KNOWLEDGE
+    asked = {"question": full_question(record), "answer": graded_text(record)}
+    return _WITHOUT_GOLD_PROMPT.format(basis=basis, **asked)
 
 
 def full_question(record: Record) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 from selfknow.data.readers import read_records, source_name
@@ -15,6 +16,13 @@ from selfknow.jobs.run_file import GIVEN_LABELS, read_run
 from selfknow.labels.options import GradeOptions
 from selfknow.labels.rules import Grader, grade_records, is_gradable, resolve_grader
 from selfknow.labels.settling import settle
+from selfknow.labels.sources import (
+    GOLD,
+    JUDGE_WITH_GOLD,
+    LABEL_SOURCE,
+    OWN_GRADER,
+    gold_free_sources,
+)
 
 log = logging.getLogger("selfknow")
 _JUDGED = [name for name in FIELDS if name not in ("id", "sample", "correct", "p_correct")]
@@ -85,20 +93,23 @@ def label(
 ) -> None:
     """Set `correct` in place, on every process. A model's verdicts are kept in `work`."""
 
-    def labels() -> list[bool | None]:
-        chosen = grader
+    def labels() -> list[Record]:
+        chosen, source = grader, GOLD if grader is None else OWN_GRADER
         if grader is not None and options.judge is not None:
             version = auxiliary_version(options.judge, options.judge_endpoint, work)
             chosen = _Remembered(grader, Journal(work, f"verdicts-{version[:12]}"))
+            source = JUDGE_WITH_GOLD
         fresh = [record for record in records if options.regrade or record.get("correct") is None]
-        summary = grade_records(records, task=options.task, grader=chosen, regrade=options.regrade)
+        summary = grade_records(
+            records, task=options.task, grader=chosen, regrade=options.regrade, source=source
+        )
         log.log(logging.WARNING if summary.failed else logging.INFO, "Graded: %s.", summary)
         if options.settle is not None:
             _settle(fresh, options.settle, options, work)
-        return [record["correct"] for record in records]
+        return [{name: r[name] for name in ("correct", LABEL_SOURCE) if name in r} for r in records]
 
-    for record, correct in zip(records, processes.on_first(labels), strict=True):
-        record["correct"] = correct
+    for record, found in zip(records, processes.on_first(labels), strict=True):
+        record.update(found)
 
 
 def _settle(records: Sequence[Record], name: str, options: GradeOptions, work: Path) -> None:
@@ -116,14 +127,15 @@ def describe_labelling(options: GradeOptions, records: Sequence[Record]) -> dict
     names = str(read_run(options.data).get("grader", GIVEN_LABELS)).split(", ") if any(kept) else []
     if not all(kept):
         names.append(describe_grader(options))
+    names += gold_free_sources(compress(records, kept))
     return {"grader": ", ".join(dict.fromkeys(names))}
 
 
 def describe_grader(options: GradeOptions) -> str:
     if options.judge:
-        return f"the judge {source_name(options.judge)}"
+        return f"the judge {source_name(options.judge)} (model-labelled)"
     if options.settle:
-        return f"built-in with {source_name(options.settle)} for close answers"
+        return f"built-in with {source_name(options.settle)} for close answers (model-labelled)"
     if callable(options.grader):
         return getattr(options.grader, "__qualname__", type(options.grader).__name__)
     return Path(options.grader).name if options.grader else "built-in"

@@ -10,6 +10,7 @@ from selfknow.jobs.progress import progress
 from selfknow.labels.rules.aliases import content, phrase
 from selfknow.labels.rules.builtin import graded_text, is_unanswerable
 from selfknow.labels.rules.questions import question_and_passage
+from selfknow.labels.sources import ENTAILMENT, LABEL_SOURCE
 
 if TYPE_CHECKING:
     from selfknow.labels.entailment import Entailment, Pair
@@ -32,7 +33,7 @@ def settle(records: Sequence[Record], entailment: Entailment, task: str | None =
         verdicts += entailment.entails([pair for _, pair in close[chunk : chunk + _CHUNK]])
     right = [record for (record, _), entails in zip(close, verdicts, strict=True) if entails]
     for record in right:
-        record["correct"] = True
+        record.update({"correct": True, LABEL_SOURCE: ENTAILMENT})
     return len(right)
 
 

@@ -185,6 +185,11 @@ class SelfKnowConfig:
         """Whether the head is the Gnosis authors' own. Our training always stores `turns`."""
         return bool(self.head and self.head["kind"] == "gnosis" and self.turns == TurnMarks())
 
+    @property
+    def adapted_on(self) -> frozenset[str]:
+        """As `trained_on`, for the questions that `calibrate --adapt` refitted on."""
+        return frozenset(self.results.get("adapted", {}).get("questions", ()))
+
     def ask_as(self, tasks: dict[str, TaskSettings], used: list[str], tokenizer: Any) -> None:
         """Take these prompts. The default task is the most `used` of those that need no choices."""
         self.tasks, self.turns = tasks, template_marks(tokenizer, list(tasks.values()))

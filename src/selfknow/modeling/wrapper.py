@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -224,9 +225,10 @@ class SelfKnowMixin(_Stock):
             lack = f"{'The fine-tuned model' if tuned else name} has no correctness head"
             if tuned and tuned.stale_head:
                 lack += ": the one from before its fine-tuning is stale"
+            own = "MODEL" if tuned else shlex.quote(self.name_or_path or "MODEL")
             raise SelfKnowError(
-                f"{lack}. Train one with "
-                "`selfknow train --model MODEL --data QUESTIONS --out FOLDER`."
+                f"{lack}. Train one with `selfknow train --model {own} --out my-head`, which needs "
+                "no data of yours."
             )
         return self.correctness_head
 

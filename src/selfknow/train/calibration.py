@@ -49,6 +49,7 @@ def calibrate_head(
     model.selfknow.calibrator = calibrators.pop("head")
     model.selfknow.baseline_calibrators = calibrators
 
+    y = (y >= 0.5).astype(y.dtype)  # some labels are soft
     p = model.selfknow.calibrator(scores["head"]).numpy()
     if model.sentence_head is not None:
         fit_whole(model, examples, held_out)

@@ -6,6 +6,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from selfknow.answering.decisions import is_partly_wrong, unfamiliarity
@@ -14,18 +16,21 @@ from selfknow.data.readers import source_name
 from selfknow.data.records import Record
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.readings import head_reader, score_rows
-from selfknow.engines.runner import Runner
+from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.decisions import percent
-from selfknow.eval.questions import read_gradable
+from selfknow.eval.questions import as_asked, read_questions
 from selfknow.hub.amend import CertificateWriter
 from selfknow.jobs import processes
 from selfknow.jobs.journal import check_outside, work_folder
-from selfknow.labels.labelling import describe_labelling, label, open_grader
+from selfknow.labels.labelling import check_gradable, describe_labelling, label, open_grader
+from selfknow.labels.rules import Grader
 from selfknow.modeling.config import Certificate
+from selfknow.train.adapting import adapt, halves
 from selfknow.train.held_out import choose_rows, describe_left_out
-from selfknow.train.options import CalibrateOptions
+from selfknow.train.labelling_sheet import labelled_part, write_sheet
+from selfknow.train.options import CalibrateOptions, CertifyOptions
+from selfknow.train.outcome import format_outcome
 from selfknow.train.thresholds import (
     Choice,
     Tally,
@@ -39,50 +44,84 @@ log = logging.getLogger("selfknow")
 
 def certify(options: CalibrateOptions) -> dict[str, Any]:
     """Returns the threshold, the guarantee and the counts behind it."""
-    if options.max_error is None or not 0 < options.max_error < 1:
-        raise SelfKnowError("Give --max-error a share above 0 and below 1, such as 0.2.")
+    if options.to_label is not None:
+        return write_sheet(options)
+    if options.max_error is not None or not options.adapt:
+        check_max_error(options.max_error)
     options.required("data")
     amendment = CertificateWriter(options.model, options.revision, options.out)
     check_outside(options.work_dir, amendment.out)
     grader = open_grader(options)
-    records = read_gradable(options)
+    records = labelled_part(read_questions(options))
+    check_gradable(records, options)
 
     runner = open_generating_runner(options)
-    reader = head_reader(runner.model)
-    rows, left_out = choose_rows(runner, runner.rows(records), options)
+    runner.model.require_head()
+    if options.max_error is None and amendment.in_place and runner.model.selfknow.certificate:
+        raise SelfKnowError(
+            "A refit voids this checkpoint's certificate. Give --max-error to certify it afresh, "
+            "or --out for a copy without one."
+        )
+    rows, left_out = choose_rows(
+        runner, runner.rows(as_asked(records, options)), options, options.adapt
+    )
     if note := describe_left_out(left_out):
         log.warning("%s", note)
     warn_if_uncalibrated(runner, rows)
+    name, outcome = source_name(options.data, options.columns), dict[str, Any](threshold=None)
 
     # The work is kept, since the next thing that users try is another --max-error.
     with closing(runner), work_folder(options.work_dir, amendment.out, keep=True) as work:
-        score_rows(runner, rows, reader, work, sentences=runner.model.sentence_head is not None)
-        records = [row.record for row in rows]
-        warn_if_cut_off(records)
-        labelling = describe_labelling(options, records)
-        label(records, grader, options, work)
-        edge = _set_aside(runner, records)
-        outcome = _search(records, left_out, options.max_error, options)
-        if outcome["threshold"] is not None:
-            counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
-            runner.model.selfknow.certificate = Certificate(
-                **{key: outcome[key] for key in counts},
-                tasks={
-                    Conversation.of(r).kind: runner.settings_for(r)
-                    for r in records
-                    if Conversation.of(r).kind in outcome["tasks"]
-                },
-                data=source_name(options.data, options.columns),
-                grader=labelling["grader"],
-                familiar_up_to=edge,
-            )
+        if options.adapt:
+            refit, rows = halves(rows, options.seed) if options.max_error else (rows, [])
+            labeller = partial(label, grader=grader, options=options, work=work)
+            outcome["adapted"] = adapt(runner, refit, labeller, name, work)
+        if options.max_error:
+            outcome |= certify_rows(runner, rows, left_out, grader, options, name, work)
+        if passed := outcome["threshold"] is not None or not options.max_error:
             processes.on_first(lambda: amendment.write(runner.model, runner.tokenizer))
     log.info("%s holds the responses and scores for another run; it can be deleted.", work)
-    if outcome["threshold"] is None:  # an error, so that a script stops before it ships the model
-        failure = SelfKnowError(format_outcome(outcome))
+    if not passed:  # an error, so that a script stops before it ships the model
+        failure = SelfKnowError(f"{format_outcome(outcome)}\nNothing was written.")
         failure.outcome = outcome
         raise failure
     return outcome | {"out": str(amendment.out)}
+
+
+def check_max_error(max_error: float | None) -> None:
+    if max_error is None or not 0 < max_error < 1:
+        raise SelfKnowError("Give --max-error a share above 0 and below 1, such as 0.2.")
+
+
+def certify_rows(
+    runner: Runner,
+    rows: Sequence[Row],
+    left_out: Mapping[str, int],
+    grader: Grader | None,
+    options: CertifyOptions,
+    name: str,
+    work: Path,
+) -> dict[str, Any]:
+    """Answer, score and grade what `choose_rows` gave. A pass gives the model its certificate."""
+    assert options.max_error is not None
+    model, records = runner.model, [row.record for row in rows]
+    score_rows(runner, rows, head_reader(model), work, sentences=model.sentence_head is not None)
+    warn_if_cut_off(records)
+    labelling = describe_labelling(options, records)
+    label(records, grader, options, work)
+    edge = _set_aside(runner, records)
+    outcome = _search(records, left_out, options.max_error, options)
+    if outcome["threshold"] is not None:
+        counts = ("threshold", "max_error", "confidence", "questions", "answered", "wrong")
+        kinds = {Conversation.of(record).kind: runner.settings_for(record) for record in records}
+        model.selfknow.certificate = Certificate(
+            **{key: outcome[key] for key in counts},
+            tasks={kind: settings for kind, settings in kinds.items() if kind in outcome["tasks"]},
+            data=name,
+            grader=labelling["grader"],
+            familiar_up_to=edge,
+        )
+    return outcome
 
 
 def _set_aside(runner: Runner, records: Sequence[Record]) -> float:
@@ -110,7 +149,7 @@ def _search(
     records: Sequence[Record],
     left_out: Mapping[str, int],
     max_error: float,
-    options: CalibrateOptions,
+    options: CertifyOptions,
 ) -> dict[str, Any]:
     graded = [record for record in records if record["correct"] is not None]
     usable = [record for record in graded if record["p_correct"] is not None]
@@ -161,59 +200,3 @@ def _search(
         "best_reachable": best and {"max_error": best[0], **describe(best[1])},
         "questions_needed": questions_needed(tallies[kinds[0]], *goal),
     }
-
-
-def format_outcome(outcome: Mapping[str, Any]) -> str:
-    """The guarantee with the share answered beside it; or why there is none, and what helps."""
-    lines = _refusal(outcome) if outcome["threshold"] is None else _guarantee(outcome)
-    return "\n".join(filter(None, lines))
-
-
-def _guarantee(outcome: Mapping[str, Any]) -> list[str]:
-    tasks, others = outcome["tasks"], outcome["other_tasks"]
-    return [
-        f"Certified threshold {outcome['threshold']:g}: with {percent(outcome['confidence'])} "
-        f"confidence, at most {percent(outcome['max_error'])} of the answers given are wrong. "
-        f"It answers {outcome['share_answered']:.1%} of the questions.",
-        f"Held out: {outcome['answered']:,} of {outcome['questions']:,} questions answered, "
-        f"{outcome['wrong']:,} of them wrongly ({outcome['error']:.1%}). Answering all of them, "
-        f"the error is {1 - outcome['accuracy']:.1%}.",
-        describe_left_out(outcome["left_out"]),
-        f"The guarantee is for new questions that resemble these {_counted(tasks)} questions"
-        + (", for each task apart." if len(tasks) > 1 else "."),
-        f"Not certified, being too few or too often wrong: {_counted(others)}." if others else "",
-        f"Wrote {outcome['out']}.",
-    ]
-
-
-def _counted(tasks: Mapping[str, int]) -> str:
-    return " and ".join(f"{count:,} {task}" for task, count in tasks.items())
-
-
-def _refusal(outcome: Mapping[str, Any]) -> list[str]:
-    asked, best = percent(outcome["max_error"]), outcome["best_reachable"]
-    needed = outcome["questions_needed"]
-    return [
-        f"No threshold can be certified for an error of {asked} with "
-        f"{percent(outcome['confidence'])} confidence, on {outcome['questions']:,} questions of "
-        f"which {outcome['accuracy']:.1%} were answered right. Nothing was written.",
-        "--average would certify it, with a threshold that needs questions as easy as these."
-        if outcome["passes_on_average"]
-        else "",
-        f"Those are the {_counted(outcome['tasks'])} questions. Each task is certified apart, and "
-        "calibrating on one alone takes fewer."
-        if outcome["other_tasks"]
-        else "",
-        describe_left_out(outcome["left_out"]),
-        f"The best reachable error is {percent(best['max_error'])} (--max-error "
-        f"{best['max_error']:g}), which answers {best['share_answered']:.1%} of the questions."
-        if best
-        else "These rows certify no error below 100%.",
-        f"About {needed:,} questions in all could certify {asked}, if their answers are as good "
-        "as these. Take more, since that is a rough estimate."
-        if needed
-        else f"These rows do not show that more would help: no threshold has ten answers with an "
-        f"error clearly under {asked}, and a pass takes over {int(3 / outcome['max_error']):,}. "
-        "If few answers score high, bring more questions; if many do, it takes a better head or "
-        "a stronger model.",
-    ]

@@ -16,6 +16,7 @@ from selfknow.heads.signals import Signals, SignalSpec, response_prefix
 from selfknow.jobs import processes
 from selfknow.jobs.journal import digest
 from selfknow.jobs.progress import progress
+from selfknow.labels.sources import target
 from selfknow.modeling.memory import halving, is_out_of_memory, padded_batches
 from selfknow.train.cache import SignalCache
 
@@ -54,7 +55,7 @@ class Examples:
         self.rows += rows
         self.keys += [text_key(self.runner, row) for row in rows]
         self._lengths += [(t.start, t.end - t.start) for t in map(self.runner.text, rows)]
-        labels = torch.tensor([float(row.record["correct"]) for row in rows])
+        labels = torch.tensor([target(row.record) for row in rows])
         self.labels = torch.cat([self.labels, labels])
         return added
 

@@ -12,12 +12,15 @@ from selfknow.answering.provenance import foreign_origin, foreign_server, genera
 from selfknow.data.records import question_key, question_mark
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.train.options import CalibrateOptions
+from selfknow.labels.rules import is_gradable
+from selfknow.labels.sources import is_gold_free
+from selfknow.train.options import CertifyOptions
 
 log = logging.getLogger("selfknow")
 
 REASONS = {
     "trained_on": "whose question the head was fitted or calibrated on",
+    "gold_free": "whose `label_source` says that a model labelled them without gold",
     "other_prompt": "with a prompt that is not the checkpoint's",
     "repeats": "with a repeated question or an extra sample",
     "ungraded": "ungraded",
@@ -32,16 +35,23 @@ def describe_left_out(left_out: Mapping[str, int]) -> str:
 
 
 def choose_rows(
-    runner: Runner, rows: Sequence[Row], options: CalibrateOptions
+    runner: Runner, rows: Sequence[Row], options: CertifyOptions, refits: bool = False
 ) -> tuple[list[Row], dict[str, int]]:
-    """One row for each new question that is put as `ask` puts it, and counts of the others."""
+    """One row for each new question that is put as `ask` puts it, and counts of the others.
+
+    One who `refits` the probabilities from the start may use the rows of an earlier refit.
+    """
+    config = runner.model.selfknow
+    seen = config.trained_on if refits else config.trained_on | config.adapted_on
     _check_settings(runner, {row.record["task"] for row in rows})
     left_out = dict.fromkeys(REASONS, 0)
     by_question: dict[str, list[int]] = defaultdict(list)
     for i, row in enumerate(rows):
         settings = runner.settings_for(row.record)
-        if question_mark(row.record) in runner.model.selfknow.trained_on:
+        if question_mark(row.record) in seen:
             left_out["trained_on"] += 1
+        elif is_gold_free(row.record) and not (options.regrade and is_gradable(row.record)):
+            left_out["gold_free"] += 1
         elif not prompts_as(runner, row, settings):
             left_out["other_prompt"] += 1
         elif changed_decoding(runner, row, settings):
@@ -77,7 +87,7 @@ def _check_settings(runner: Runner, tasks: set[str]) -> None:
             )
 
 
-def _check_origin(runner: Runner, stored: Sequence[Row], options: CalibrateOptions) -> None:
+def _check_origin(runner: Runner, stored: Sequence[Row], options: CertifyOptions) -> None:
     if not stored:
         return
     runs = generation_runs(options)

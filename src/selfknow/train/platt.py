@@ -20,7 +20,7 @@ def fit_calibrator(scores: ArrayLike, labels: ArrayLike, *, logits: bool = False
     centre, unit = x.mean(), 1.0 if logits else x.std() or 1.0
     x = (x - centre) / unit
     right, wrong = y.sum(), len(y) - y.sum()
-    targets = np.where(y > 0, (right + 1) / (right + 2), 1 / (wrong + 2))  # Platt's smoothing
+    targets = y * (right + 1) / (right + 2) + (1 - y) / (wrong + 2)  # Platt's smoothing
 
     def loss(parameters: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         slope, offset = parameters

@@ -25,7 +25,7 @@ from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.trained import probe_spec
-from selfknow.eval.questions import read_gradable
+from selfknow.eval.questions import as_asked, read_questions
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
@@ -35,17 +35,23 @@ from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.jobs.output import Output
 from selfknow.jobs.run_file import read_run
-from selfknow.labels.labelling import describe_labelling, label, open_grader
+from selfknow.labels.labelling import check_gradable, describe_labelling, label, open_grader
 from selfknow.labels.rules import Grader
+from selfknow.labels.sources import count_sources, gold_free_sources, is_gold_free, mostly_gold_free
 from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.sources import question_marks
 from selfknow.modeling.writer import write_light
 from selfknow.train import correctness
+from selfknow.train.adapting import LEAST_ROWS
 from selfknow.train.cache import SignalCache, announce_size
 from selfknow.train.calibration import calibrate_head
 from selfknow.train.examples import Examples
 from selfknow.train.familiarity import add_familiarity
+from selfknow.train.first_certificate import certify_new_head, set_aside
 from selfknow.train.foils import add_foils
+from selfknow.train.forecast import announce_time
+from selfknow.train.general import with_general_data
+from selfknow.train.gold_free import GoldFreeLabeller, choose_labels, lacks_gold
 from selfknow.train.options import TrainOptions
 from selfknow.train.sentences import add_sentences
 from selfknow.train.trainer import Schedule, train_by_gradient
@@ -59,10 +65,18 @@ def train(options: TrainOptions) -> Path:
     out = Path(options.required("out")).expanduser()
     if not 0 < options.calibration_share < 1:
         raise SelfKnowError("calibration_share must be above 0 and below 1.")
+    if is_general := options.data is None:
+        options = with_general_data(options)
     check_outside(options.work_dir, out)
     check_checkpoint(out, "train", local_paths(options.data, options.columns))
     grader = open_grader(options)
-    records = read_gradable(options, spooled=True)
+    records = read_questions(options, spooled=True)
+    options = choose_labels(options, records)
+    gold_free = None if options.labels == "gold" else GoldFreeLabeller(options, grader)
+    if gold_free is None:
+        check_gradable(records, options)
+    records, to_certify = set_aside(records, options)
+    records = as_asked(records, options)
     if options.gold_share and not any(record.get("answers") for record in records):
         raise SelfKnowError("--gold-share needs rows with gold `answers`.")
     unfamiliar = _read_unfamiliar(options)
@@ -73,18 +87,22 @@ def train(options: TrainOptions) -> Path:
     model = runner.model
     head = _new_head(runner, options)
     rows = spooled_rows(runner, records)
-    _adopt_prompts(runner, rows)
+    unseen = runner.rows(to_certify)
+    _adopt_prompts(runner, [*rows, *unseen])
     warn_if_uncalibrated(runner, rows)
     run = describe_origin(runner, rows, options.data) | describe_labelling(options, records)
 
     with closing(runner), work_folder(options.work_dir, out, keep=True) as work:
-        examples = _gather(runner, rows, head, grader, options, work, run)
+        if is_general:
+            announce_time(runner, [*rows, *unseen], 1 + options.gold_share)
+        examples = _gather(runner, rows, head, grader, gold_free, options, work, run)
         graded = [row.record for row in examples.rows]
         fitted, held_out = _split(graded, options)
         _save(run, [graded[i] for i in held_out], work / _CALIBRATION, options)
 
         model.set_head(head)
         log.info("Fitting on %d rows, with %d held out to calibrate.", len(fitted), len(held_out))
+        calibrating = _most_trusted(graded, held_out)
         written = add_foils(examples, fitted, options.gold_share, options.seed, work)
         if isinstance(head, CorrectnessHead):
             others = written + examples.add_random_prefixes(fitted, options.seed)
@@ -111,11 +129,15 @@ def train(options: TrainOptions) -> Path:
             "seed": options.seed,
             "processes": processes.world_size(),
             "rounded": options.round_head,
-            "held_out": calibrate_head(model, examples, held_out),
+            "held_out": calibrate_head(model, examples, calibrating),
             "rows_written": len(written),
+            "rows_by_label_source": count_sources(graded),
+            "gold_free": mostly_gold_free(graded[i] for i in calibrating),
         }
         model.selfknow.trained_on = frozenset(map(question_mark, graded))
         processes.on_first(lambda: _write(runner, out))
+        if unseen and certify_new_head(runner, unseen, grader, options, work):
+            processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
     return out
 
@@ -138,6 +160,7 @@ def _gather(
     rows: list[Row],
     head: Head,
     grader: Grader | None,
+    gold_free: GoldFreeLabeller | None,
     options: TrainOptions,
     work: Path,
     run: dict[str, Any],
@@ -147,9 +170,16 @@ def _gather(
     def graded() -> list[Row]:
         records = [row.record for row in rows]
         warn_if_cut_off(records)
-        label(records, grader, options, work)
+        if gold_free is None:
+            label(records, grader, options, work)
+        else:
+            if with_gold := [record for record in records if not lacks_gold(record)]:
+                label(with_gold, grader, options, work)
+            gold_free.label(runner, rows, work)
+            names = [*run["grader"].split(", ") * bool(with_gold), *gold_free_sources(records)]
+            run["grader"] = ", ".join(dict.fromkeys(names))
         _save(run, records, work / _RECORDS, options)
-        return [row for row in rows if row.record["correct"] is not None]
+        return [row for row in rows if row.record.get("correct") is not None]
 
     stored = all(row.answered for row in rows)
     if stored:  # grade first, so that hopeless labels are refused before the backbone runs
@@ -202,6 +232,13 @@ def _split(records: Sequence[Record], options: TrainOptions) -> tuple[list[int],
             "Use more questions."
         )
     return rebalance(records, fitted, options.rebalance, options.seed), held_out
+
+
+def _most_trusted(records: Sequence[Record], held_out: list[int]) -> list[int]:
+    """The rows to calibrate on: those with real labels, if they are enough."""
+    real = [i for i in held_out if not is_gold_free(records[i])]
+    enough = len(real) >= LEAST_ROWS and len({records[i]["correct"] for i in real}) > 1
+    return real if enough else held_out
 
 
 def _new_head(runner: Runner, options: TrainOptions) -> Head:

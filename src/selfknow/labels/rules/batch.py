@@ -12,6 +12,7 @@ from selfknow.jobs.progress import progress
 from selfknow.jobs.threads import map_in_threads
 from selfknow.labels.rules.builtin import grade_or_raise, is_gradable
 from selfknow.labels.rules.custom import Grader
+from selfknow.labels.sources import LABEL_SOURCE
 
 Outcome = bool | Exception | None
 
@@ -45,6 +46,7 @@ def grade_records(
     task: str | None = None,
     grader: Grader | None = None,
     regrade: bool = False,
+    source: str | None = None,
 ) -> GradingSummary:
     """Set each record's `correct` to True, False or None, in place.
 
@@ -55,6 +57,7 @@ def grade_records(
             from as many threads as its `concurrency` attribute says, if it has one.
         regrade: Replace existing labels too. A row keeps its label if the grader fails on it, or
             if it has no gold answer, is not marked unanswerable, and `grader` gives no verdict.
+        source: The `label_source` of each new label.
     """
     if grader is not None and not callable(grader):
         raise SelfKnowError(f"A grader must be callable, but this is a {type(grader).__name__}.")
@@ -87,6 +90,8 @@ def grade_records(
             summary.kept += 1
         else:
             rows[i]["correct"] = outcome
+            if source and outcome is not None:
+                rows[i][LABEL_SOURCE] = source
     summary.ungraded = sum(row["correct"] is None for row in rows)
     summary.correct = sum(bool(row["correct"]) for row in rows)
     summary.wrong = len(rows) - summary.ungraded - summary.correct
