@@ -20,6 +20,7 @@ RECIPES = sorted(ROOT.glob("recipes/*.yaml")) + sorted(ROOT.glob("recipes/[!a]*/
 # These need a server or the Hub, or minutes of training. Tests of their own run them.
 ELSEWHERE = re.compile(
     r"endpoint|--engine|--judge|selfknow (serve|push|fok|rlmf)|--baselines|127\.0\.0\.1|recipes/"
+    r"|selfknow train (?!.*--data)|logs\.jsonl|sheet\.xlsx"
 )
 OTHER_MODEL = re.compile(r"Qwen/[\w.-]+|HuggingFaceTB/SmolLM2-135M-Instruct")
 SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "1.7B"))

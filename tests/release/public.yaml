@@ -55,37 +55,43 @@ selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, cho
   seed=0, select=score score vote, sentences=False, stop_below, system_prompt, task trivia math choice,
   tasks, temperature, thinking, threshold, top_k, top_p, --config, --help, --json, question]
 selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, data,
-  device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, grader, judge,
-  judge_endpoint, limit, max_new_tokens, model, out, regrade=False, revision, samples=1, seed=0, settle,
-  system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, work_dir,
-  --config, --help]
+  device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, engine=transformers
+    transformers vllm, grader, judge, judge_endpoint, limit, max_new_tokens, model, out, regrade=False,
+  revision, samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature,
+  thinking, top_k, top_p, vary=0.0, vllm_args, work_dir, --config, --help]
 selfknow grade: [columns, concurrency=16, data, encoding, grader, judge, judge_endpoint, limit, out,
   regrade=False, seed=0, settle, task trivia math choice, work_dir, --config, --help]
-selfknow train: [answer_tokens, attn_implementation, batch_size=64, cache=head head all none, calibration_share=0.15,
-  columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
-  endpoint, endpoint_model, epochs, gold_share=0.0, grader, gradient_accumulation_steps=1, head=selfknow
-    selfknow gnosis gnosis-hidden, head_settings, judge, judge_endpoint, learning_rate, limit, max_new_tokens,
-  model, out, rebalance=none none downsample upsample, regrade=False, revision, round_head=False,
-  samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
-  top_k, top_p, train_batch_size, unfamiliar, vary=0.0, work_dir, --config, --help]
+selfknow train: [agreement=auto, agreement_endpoint, answer_tokens, attn_implementation, average=False,
+  batch_size=64, cache=head head all none, calibration_share=0.15, certify_share=0.0, columns, concurrency=16,
+  confidence=0.95, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, endpoint,
+  endpoint_model, engine=transformers transformers vllm, epochs, gold_share=0.0, grader, gradient_accumulation_steps=1,
+  head=selfknow selfknow gnosis gnosis-hidden, head_settings, judge, judge_endpoint, labels gold judge
+    reference consistency, learning_rate, limit, max_error, max_new_tokens, model, nli_model=facebook/bart-large-mnli,
+  out, rebalance=none none downsample upsample, reference_endpoint, reference_model, references=5,
+  regrade=False, revision, round_head=False, samples=1, seed=0, settle, system_prompt, task trivia
+    math choice, tasks, temperature, thinking, top_k, top_p, train_batch_size, unfamiliar, vary=0.0,
+  vllm_args, work_dir, --config, --help]
 selfknow score: [attn_implementation, batch_size=64, columns, data, device, dtype auto float32 bfloat16
     float16, encoding, limit, model, out, revision, seed=0, sentences=False, task trivia math choice,
   work_dir, --config, --help]
 selfknow evaluate: [answer_tokens, attn_implementation, baseline_samples=10, baselines, batch_size=64,
   columns, concurrency=16, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint,
-  endpoint_model, escalation_data, fit_data, grader, judge, judge_baseline, judge_baseline_endpoint,
-  judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli, out, regrade=False,
-  revision, reward_model, samples=1, seed=0, sentences=False, settle, system_prompt, task trivia math
-    choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, work_dir, --config, --help]
-selfknow calibrate: [answer_tokens, attn_implementation, average=False, batch_size=64, columns, concurrency=16,
-  confidence=0.95, data, device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model,
-  grader, judge, judge_endpoint, limit, max_error, max_new_tokens, model, out, regrade=False, revision,
-  samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature, thinking,
-  top_k, top_p, vary=0.0, work_dir, --config, --help]
+  endpoint_model, engine=transformers transformers vllm, escalation_data, fit_data, grader, judge,
+  judge_baseline, judge_baseline_endpoint, judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli,
+  out, regrade=False, revision, reward_model, samples=1, seed=0, sentences=False, settle, system_prompt,
+  task trivia math choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, vllm_args, work_dir,
+  --config, --help]
+selfknow calibrate: [adapt=False, answer_tokens, attn_implementation, average=False, batch_size=64,
+  columns, concurrency=16, confidence=0.95, data, device, dtype auto float32 bfloat16 float16, encoding,
+  endpoint, endpoint_model, engine=transformers transformers vllm, grader, judge, judge_endpoint,
+  limit, max_error, max_new_tokens, model, out, regrade=False, revision, rows=300, samples=1, seed=0,
+  settle, system_prompt, task trivia math choice, tasks, temperature, thinking, to_label, top_k, top_p,
+  vary=0.0, vllm_args, work_dir, --config, --help]
 selfknow serve: [abstain_message=I am not sure enough to answer that., api_key, attn_implementation,
   batch_size=64, cache_gb, chunk_tokens, device, drain_seconds=25.0, dtype auto float32 bfloat16 float16,
-  escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256, model, on_abstain=keep keep hedge
-    withhold, port=8000, revision, stop_below, threshold, --config, --help]
+  engine=transformers transformers vllm, escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256,
+  model, on_abstain=keep keep hedge withhold, port=8000, revision, stop_below, threshold, vllm_args,
+  --config, --help]
 selfknow export: [light=False, metrics, model, out, revision, --config, --help]
 selfknow push: [light=False, metrics, model, out, private=False, revision, --config, --help]
 selfknow fok run: [attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10, baselines,

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from unittest.mock import MagicMock, patch
+from unittest.mock import MagicMock
 
 import yaml
 
@@ -31,6 +31,7 @@ from selfknow.serve import schemas
 from selfknow.serve.app import build_app
 from selfknow.serve.options import ServeOptions
 from selfknow.serve.replies import _outcome
+from selfknow.serve.threads import Threads
 from selfknow.train.grpo import PolicyConfig
 from selfknow.train.lora import StageConfig
 
@@ -110,8 +111,7 @@ def surface():
     found["baselines of fok"] = sorted(fok.BASELINES)
     found["baselines of rlmf"] = sorted(RLMF_BASELINES)
 
-    with patch("selfknow.serve.app.Budget"):
-        paths = build_app(MagicMock(), ServeOptions(), None).openapi()["paths"]
+    paths = build_app(MagicMock(), ServeOptions(), None, Threads(1)).openapi()["paths"]
     found["routes"] = sorted(f"{verb.upper()} {path}" for path in paths for verb in paths[path])
     found["body of /v1/chat/completions"] = sorted(schemas.ChatRequest.model_fields)
     found["body of /v1/score"] = sorted(

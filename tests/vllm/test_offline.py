@@ -61,6 +61,9 @@ def test_evaluate_gives_our_figures(checkpoint):
         ("--kv-cache-dtype fp8", "a quantised cache"),
         ('--speculative-config {"method":"ngram"}', "speculative decoding"),
         ("--stream-interval 4", "sets vLLM's --stream-interval itself"),
+        ("--load-format dummy", "random weights"),
+        ("--runner pooling", "Leave out --runner"),
+        ("--enable-scale-out", "sets vLLM's --enable-scale-out itself"),
         ("--no-such-flag", "does not take .*--no-such-flag"),
     ],
 )

@@ -127,20 +127,21 @@ def test_logprobs_and_a_schema(served):
     assert all(len(token.top_logprobs) == 2 for token in tokens)
 
 
-@pytest.mark.parametrize("stream", [True, False])
-def test_a_client_that_leaves_frees_its_slot(served, stream):
+@pytest.mark.parametrize("route", ["stream", "chat/completions", "score"])
+def test_a_client_that_leaves_frees_its_slot(served, route):
     def held():
         return served.http.post("/collective_rpc", json={"method": "slots_held"}).json()["results"]
 
     before = served.count("vllm:generation_tokens_total")
-    if stream:
+    if route == "stream":
         with served.chat(QUESTIONS[0], stream=True, max_tokens=200) as chunks:
             next(chunks)
             assert held() == ["1"]
     else:
         asked = {"messages": [{"role": "user", "content": QUESTIONS[0]}], "max_tokens": 200}
+        asked |= {"response": " red" * 200} if route == "score" else {}
         with pytest.raises(httpx.TimeoutException):
-            served.http.post("/v1/chat/completions", json=asked, timeout=1)
+            served.http.post(f"/v1/{route}", json=asked, timeout=1)
     served.until(lambda: held() == ["0"])
     assert served.count("vllm:generation_tokens_total") - before < 150
 

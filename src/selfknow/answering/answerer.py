@@ -210,7 +210,7 @@ class Answerer:
                 elif done.finish_reason:
                     row.answer(done)
                     if head is not None and (not done.reported or runner.joins_channels):
-                        yield from ([] for _ in runner.read_ahead(row, head.spec))
+                        yield from ([] for _ in runner.read_ahead([row], head.spec))
                         [parts] = self._parts([row])
                         events += self._settle(job, candidate.index, parts[0], parts[1:])
                     else:

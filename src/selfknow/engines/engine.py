@@ -97,5 +97,7 @@ class Engine(Protocol):
 class ReadingEngine(Engine, Protocol):
     """It holds the only weights, so it reads stored texts too."""
 
-    def read(self, texts: Sequence[Text], spec: SignalSpec) -> list[dict[str, Tensor]]:
-        """As `Signals.unbind` of `collect_signals`."""
+    def read(
+        self, texts: Sequence[Text], spec: SignalSpec
+    ) -> Iterator[dict[int, dict[str, Tensor]]]:
+        """Each text's sequence of `Signals.unbind`, as it is done. Some steps have none."""

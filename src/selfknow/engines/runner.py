@@ -247,11 +247,17 @@ class Runner:
         self.chunk_tokens, self.batch_tokens = chunk_tokens, batch_tokens
         self.engine = LocalEngine(self.model, self.tokenizer, chunk_tokens)
 
-    def read_ahead(self, row: Row, spec: SignalSpec) -> Iterator[None]:
-        """Read an answered row for `run`, if it is long, with a pause after each chunk."""
-        text, chunk = self.text(row), self.chunk_tokens
-        if 0 < chunk < text.end and reads_in_chunks(self.decoder, spec, text.end):
-            row.signals = yield from collect_in_chunks(self.decoder, text, spec, chunk)
+    def read_ahead(self, rows: Sequence[Row], spec: SignalSpec) -> Iterator[None]:
+        """Read answered rows for `run` with pauses, if that is slow: in vLLM, or a long one."""
+        if isinstance(self.engine, ReadingEngine):
+            for step in self.engine.read(list(map(self.text, rows)), spec):
+                for i, signals in step.items():
+                    rows[i].signals = signals
+                yield
+        elif len(rows) == 1:
+            text, chunk = self.text(rows[0]), self.chunk_tokens
+            if 0 < chunk < text.end and reads_in_chunks(self.decoder, spec, text.end):
+                rows[0].signals = yield from collect_in_chunks(self.decoder, text, spec, chunk)
 
     def map(self, compute: Callable[[list[Row]], Iterable[T]], rows: Sequence[Row]) -> list[T]:
         """`compute` of each of the `batches`, with the results in the order of `rows`."""
@@ -276,7 +282,8 @@ class Runner:
         def read(batch: list[Row]) -> list[dict[str, Tensor]]:
             texts = list(map(self.text, batch))
             if isinstance(self.engine, ReadingEngine):
-                return self.engine.read(texts, spec)
+                found = {i: s for step in self.engine.read(texts, spec) for i, s in step.items()}
+                return [found[i] for i in range(len(texts))]
             return collect_signals(self.model, texts, spec).unbind()
 
         missing = {i: row for i, row in enumerate(rows) if i not in kept}

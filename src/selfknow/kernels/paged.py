@@ -38,11 +38,15 @@ class PagedProblem:
 @torch.no_grad()
 def paged_row_stats(problem: PagedProblem, backend: str = "auto") -> Tensor:
     """[batch, heads, 5] in float32, as `PooledAttention.row_stats`. It never waits on a device."""
-    if choose_backend(backend, problem.q, _probe, problem.q.shape[2]) == "triton":
+    if backend_for(problem.q, backend) == "triton":
         from selfknow.kernels.paged_triton import paged_triton  # Triton is slow to import
 
         return paged_triton(problem)
     return _reference(problem)
+
+
+def backend_for(q: Tensor, backend: str = "auto") -> str:
+    return choose_backend(backend, q, _probe, q.shape[2])
 
 
 def _reference(problem: PagedProblem) -> Tensor:

@@ -85,8 +85,7 @@ def _run(answerer: Answerer, sentences: bool, items: Sequence[_Scoring]) -> Pass
     for batch in (part for each in batches for part in padded_batches(each, length, budget)):
         if wanted := [items[i] for i in batch if not items[i].cancelled]:
             rows = [item.row for item in wanted]
-            if len(rows) == 1:
-                yield from ([] for _ in runner.read_ahead(rows[0], spec))
+            yield from ([] for _ in runner.read_ahead(rows, spec))
             if sentences:
                 steps = [
                     Step(text="", p_correct=a.p_correct, answer=a) for a in answerer.check(rows)

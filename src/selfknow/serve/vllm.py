@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 from importlib.metadata import entry_points
 from typing import Any
@@ -34,8 +35,9 @@ _WRITE_NOTHING = ("/tokenize", "/detokenize")
 
 
 def serve_with_vllm(options: ServeOptions) -> None:
-    runner = open_mapped_runner(options)
-    model = runner.model
+    if os.environ.get("VLLM_API_KEY"):
+        raise SelfKnowError("Give $VLLM_API_KEY as $SELFKNOW_API_KEY, which guards every route.")
+    model = open_mapped_runner(options).model
     head, source = model.require_head(), locate(options.model, options.revision)
     check_protects(model.selfknow, options)
     flags = ["--host", options.host, "--port", str(options.port)]
@@ -63,7 +65,10 @@ def serve_with_vllm(options: ServeOptions) -> None:
 class Plugin:
     """An endpoint plugin. It does nothing in a vLLM that `serve_with_vllm` did not start."""
 
-    name, required_tasks = "selfknow", ("generate",)
+    name, required_tasks = "selfknow", None  # whatever vLLM serves, it must stand in front
+
+    def __init__(self) -> None:
+        self._running = AsyncExitStack()
 
     def attach_router(self, app: FastAPI) -> None:
         if _OPTIONS in os.environ:
@@ -88,7 +93,11 @@ class Plugin:
         threads = Threads(at_work + options.max_queue)
         self.app = build_app(answerer, options, options.api_key, threads, REGISTRY)
         # The workers check their caches and compile their kernels on the first request.
-        await asyncio.to_thread(engine.read, [Text([1, 2, 3], 2, 3)], spec)
+        await asyncio.to_thread(list, engine.read([Text([1, 2, 3], 2, 3)], spec))
+        await self._running.enter_async_context(self.app.router.lifespan_context(self.app))
+
+    async def stop(self, state: Any) -> None:
+        await self._running.aclose()
 
 
 class _Front:

@@ -25,10 +25,13 @@ _UNPROVED = {
     "a batch that is split": ("enable_dbo", "ubatch_size", "enable_batch_sharded_sampling"),
     "a cache that comes from elsewhere": ("kv_transfer_config", "kv_offloading_size"),
     "layers that skip the prompt": ("kv_sharing_fast_prefill",),
-    "other weights than the head's own": ("model", "model_tag", "revision", "hf_overrides"),
+    "other weights than the head's own": ("model", "model_tag", "revision", "tokenizer"),
+    "another config than the head's own": ("hf_overrides", "hf_config_path", "runner", "convert"),
 }
 _FIXED = ["worker_cls", "scheduler_cls", "additional_config", "logprobs_mode", "stream_interval"]
 _FIXED += ["enable_trace_replay", "max_logprobs", "host", "port", "uds", "api_key", "grpc"]
+_FIXED += ["structured_outputs_config"]
+_FIXED += ["enable_scale_out", "tokens_only"]  # their routes would let a client ask for states
 
 
 def require_vllm() -> None:
@@ -99,6 +102,8 @@ def _check(plain: dict[str, Any], given: dict[str, Any]) -> None:
     unproved = {cause: changed(names) for cause, names in _UNPROVED.items()}
     if given["kv_cache_dtype"] not in ("auto", "float16", "bfloat16"):
         unproved["a quantised cache"] = "--kv-cache-dtype"
+    if given["load_format"] == "dummy":
+        unproved["random weights"] = "--load-format dummy"
     for cause, flag in unproved.items():
         if flag:
             raise SelfKnowError(

@@ -102,7 +102,9 @@ class VllmEngine:
     ) -> Iterator[dict[int, Completion]]:
         return self._stream(list(map(_Response, requests)), spec)
 
-    def read(self, texts: Sequence[Text], spec: SignalSpec) -> list[dict[str, Tensor]]:
+    def read(
+        self, texts: Sequence[Text], spec: SignalSpec
+    ) -> Iterator[dict[int, dict[str, Tensor]]]:
         """vLLM is made to write each response, so this takes as long as writing it did."""
         responses = [
             _Response(
@@ -111,9 +113,8 @@ class VllmEngine:
             )
             for ids, start, end in texts
         ]
-        for _ in self._stream(responses, spec):
-            pass
-        return [each.completion.signals or {} for each in responses]
+        for step in self._stream(responses, spec):
+            yield {i: done.signals for i, done in step.items() if done.signals}
 
     def _stream(
         self, responses: list[_Response], spec: SignalSpec | None
@@ -129,7 +130,9 @@ class VllmEngine:
                 step = {}
                 with suppress(Empty):
                     if isinstance(news := inbox.get(timeout=_PATIENCE), Exception):
-                        raise SelfKnowError(f"vLLM failed on a request: {news!r}") from news
+                        raise SelfKnowError(
+                            f"vLLM failed, and its log has the cause: {news!r}"
+                        ) from news
                     if news[0] in live:
                         step[news[0]] = self._advance(responses[news[0]], *news[1:], spec)
                 yield step

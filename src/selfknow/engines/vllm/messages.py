@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, get_args
 
 KEY = "selfknow"  # in `additional_config`, `extra_args` and `kv_transfer_params`
 
@@ -17,4 +17,5 @@ def wanting(wanted: Wanted) -> dict[str, dict[str, str]]:
 
 def wanted_by(extra_args: dict[str, object] | None) -> Wanted | None:
     asked = (extra_args or {}).get(KEY)
-    return asked.get("wanted") if isinstance(asked, dict) else None
+    wanted = asked.get("wanted") if isinstance(asked, dict) else None
+    return wanted if wanted in get_args(Wanted) else None

@@ -50,7 +50,9 @@ class OfflineEngine:
     ) -> Iterator[dict[int, Completion]]:
         return self._started(spec).stream(requests, spec)
 
-    def read(self, texts: Sequence[Text], spec: SignalSpec) -> list[dict[str, Tensor]]:
+    def read(
+        self, texts: Sequence[Text], spec: SignalSpec
+    ) -> Iterator[dict[int, dict[str, Tensor]]]:
         return self._started(spec).read(texts, spec)
 
     def close(self) -> None:

@@ -17,10 +17,15 @@ from selfknow.heads.signals import Signals, SignalSpec
 from selfknow.modeling.collect import token_confidence
 
 SPARE = 0  # the slot of every request that has none of its own. What it gives is NaN
+_COPIES = 5  # of the head's state that a step holds at its peak
 
 
 class Slots:
-    """A request keeps its slot until it ends, even while it is preempted."""
+    """A request keeps its slot until it ends, even while it is preempted.
+
+    Attributes:
+        working_bytes: About the most memory that a step takes, beyond the slots' own.
+    """
 
     def __init__(
         self,
@@ -43,16 +48,16 @@ class Slots:
         self._state = {name: t.repeat_interleave(count, dim=0) for name, t in self._start.items()}
         marks = head and head.spec.sources
         self.sources = SourceSlots(marks, count, vocabulary, context, device) if marks else None
+        self.working_bytes = _COPIES * sum(t.nbytes for t in self._state.values())
+        self.working_bytes += 4 * count * vocabulary  # the logits, as they were before sampling
+        self.working_bytes += self.sources.working_bytes if self.sources else 0
 
-    @property
-    def state_bytes(self) -> int:
-        return sum(t.nbytes for t in self._state.values())
-
-    def admit(self, name: str, prompt: list[int]) -> int:
-        """The request's slot, or `SPARE` if there is no room."""
+    def admit(self, name: str, prompt: list[int], is_scored: bool = True) -> int:
+        """Its slot, or `SPARE` if there is no room. Unless it is scored, it has only signals."""
         if name in self.held:
             return self.held[name]
-        if not self._free or (self.sources and not self.sources.admit(self._free[-1], prompt)):
+        sources = self.sources if is_scored else None
+        if not self._free or (sources and not sources.admit(self._free[-1], prompt)):
             return SPARE
         slot = self.held[name] = self._free.pop()
         self.prompt_lengths[slot].fill_(len(prompt))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from selfknow.modeling.sources import Overlap, rarity
 
 _PAGE = 128  # tokens; more than any question has
 _MOST_PAGES = 1 << 17  # which take 270 MB
+_TOKENS_AT_ONCE, _BYTES_A_TOKEN = 1 << 24, 40  # in a step, where prompts are padded to the longest
 
 
 class SourceSlots:
@@ -27,6 +30,7 @@ class SourceSlots:
         pages, punctuation = min(1 + count * width, _MOST_PAGES), set(marks.punctuation)
         self._free, self._held = list(range(1, pages)), [list[int]() for _ in range(count)]
         self._sizes = np.zeros(count, int)
+        self.working_bytes = _BYTES_A_TOKEN * min(count * width * _PAGE, _TOKENS_AT_ONCE)
         with device:
             self._rarity = torch.tensor([rarity(t, punctuation) for t in range(vocabulary)])
             self._pages = torch.zeros(count, width, dtype=torch.long)
@@ -42,7 +46,7 @@ class SourceSlots:
 
     def admit(self, slot: int, prompt: list[int]) -> bool:
         """False if there is no room."""
-        overlap = Overlap(prompt, self._marks)
+        overlap = _overlap(tuple(prompt), self._marks)
         size = 2 + len(overlap.passage) // _PAGE
         if size > len(self._free):
             return False
@@ -53,7 +57,7 @@ class SourceSlots:
         near[_PAGE:][: overlap.near.shape[1]] = overlap.near.T
 
         pages = to_device(torch.tensor(self._held[slot]), self._device)
-        self._pages[slot].zero_()[:size] = pages
+        self._pages[slot, :size] = pages
         self._tokens[pages] = to_device(tokens.view(size, _PAGE), self._device)
         self._near[pages] = to_device(near.view(size, _PAGE, 2), self._device)
         self._runs.index_fill_(0, pages, 0)
@@ -64,11 +68,18 @@ class SourceSlots:
 
     def release(self, slot: int) -> None:
         self._free += self._held[slot]
-        self._held[slot] = []
+        self._held[slot], self._sizes[slot] = [], 0
+        self._pages[slot].zero_()
 
     def step(self, on_host: np.ndarray, slots: Tensor, tokens: Tensor, written: Tensor) -> Tensor:
         """[batch, `SOURCES`]. Where no token was `written`, it is row 0, and nothing changes."""
-        pages = self._pages[slots, : max(self._sizes[on_host].max(), 2)]
+        width = max(int(self._sizes[on_host].max()), 2)
+        at_once = max(_TOKENS_AT_ONCE // (width * _PAGE), 1)
+        parts = zip(*(each.split(at_once) for each in (slots, tokens, written)), strict=True)
+        return torch.cat([self._step(width, *part) for part in parts])
+
+    def _step(self, width: int, slots: Tensor, tokens: Tensor, written: Tensor) -> Tensor:
+        pages = self._pages[slots, :width]
         before = self._runs[pages].flatten(1)
         matches = self._tokens[pages].flatten(1) == tokens[:, None]
         runs = matches * (F.pad(before, (1, -1)) + 1)
@@ -86,6 +97,11 @@ class SourceSlots:
         own = torch.stack([*flags, self._rarity[tokens], asked.log1p(), copied.log1p()], dim=1)
         own = torch.cat([own, near, in_passage[:, None] * (best - near)], dim=1)
         return torch.cat([own * written[:, None], of_prompt], dim=1)
+
+
+@lru_cache(maxsize=1)  # the samples of one request come in a row
+def _overlap(prompt: tuple[int, ...], marks: QuestionMarks) -> Overlap:
+    return Overlap(list(prompt), marks)
 
 
 def to_device(values: Tensor, device: torch.device) -> Tensor:

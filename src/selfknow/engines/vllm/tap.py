@@ -10,7 +10,7 @@ from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.models.utils import extract_layer_index
 
 from selfknow.errors import SelfKnowError
-from selfknow.kernels.paged import PagedProblem, paged_row_stats
+from selfknow.kernels.paged import PagedProblem, backend_for, paged_row_stats
 
 
 class AttentionTap:
@@ -56,8 +56,10 @@ class AttentionTap:
         )
         return paged_row_stats(problem)
 
-    def check_layout(self, lengths: Tensor) -> None:
+    def check(self, lengths: Tensor) -> None:
         """Each back end packs its cache in its own way, so look for a key that was just stored."""
+        if self._q.is_cuda and backend_for(self._q) != "triton":  # torch would copy every key
+            raise SelfKnowError("--engine vllm needs our Triton kernel, which failed its check.")
         (keys, pages), last = self._cache(), int(lengths[0]) - 1
         stored = keys[pages[0, last // keys.shape[2]], :, last % keys.shape[2]]
         if not torch.allclose(stored, self._k[0], equal_nan=True):

@@ -30,7 +30,6 @@ else:
 
 _CODES = {None: 0, "readings": 1, "signals": 2}
 _PREEMPTED = 64  # slots beyond vLLM's own, for requests that wait while others take their place
-_COPIES = 5  # of the head's state that a step holds at its peak
 
 # Places in the batch, and a float32 row for each.
 Rows = list[tuple[np.ndarray, Any]]
@@ -56,7 +55,6 @@ class Worker(_Stock):
         model.set_aux_hidden_state_layers(tuple(layer + 1 for layer in spec.hidden_layers))
         runner.use_aux_hidden_state_outputs = True
 
-        before = self._allocated()
         layers = enumerate(spec.attention_layers)
         self._taps = [AttentionTap(runner, layer, keeps_key=not i) for i, layer in layers]
         self._slots = Slots(
@@ -67,8 +65,9 @@ class Worker(_Stock):
             self.model_config.max_model_len,
             self.device,
         )
-        # vLLM gives its cache all the memory that it does not know to be taken.
-        runner.model_memory_usage += self._allocated() - before + _COPIES * self._slots.state_bytes
+        # vLLM gives its cache what a warm-up leaves free, and a warm-up never runs the head.
+        room = self._slots.working_bytes * (self.device.type != "cpu")
+        self._ballast: Tensor | None = torch.empty(room, dtype=torch.uint8, device=self.device)
         # By vLLM's own index of a request, which changes when that is preempted.
         self._slot_of, self._wanted = np.zeros((2, runner.max_num_reqs), np.int64)
         self._unchecked, self._rows = self._taps[:1], Rows()
@@ -82,7 +81,7 @@ class Worker(_Stock):
         state = self.model_runner.execute_model_state
         if state is None or not self._wanted[state.input_batch.idx_mapping_np].any():
             return super().sample_tokens(grammar_output)
-        self._hidden = state.aux_hidden_states
+        self._hidden, self._ballast = state.aux_hidden_states, None
         output = super().sample_tokens(grammar_output)
         rows, self._rows, self._hidden = self._rows, [], None
         is_later = isinstance(output, AsyncModelRunnerOutput)
@@ -90,9 +89,6 @@ class Worker(_Stock):
 
     def slots_held(self) -> int:
         return len(self._slots.held)
-
-    def _allocated(self) -> int:
-        return 0 if self.device.type == "cpu" else torch.accelerator.memory_allocated(self.device)
 
     def _add_requests(self, stock: Any, step: Any) -> None:
         stock(step)
@@ -102,7 +98,8 @@ class Worker(_Stock):
             wanted = wanted_by(new.sampling_params and new.sampling_params.extra_args)
             index = self.model_runner.req_states.req_id_to_index[new.req_id]
             self._wanted[index] = _CODES[wanted]
-            slot = self._slots.admit(new.req_id, new.prompt_token_ids) if wanted else SPARE
+            prompt, is_scored = new.prompt_token_ids, wanted == "readings"
+            slot = self._slots.admit(new.req_id, prompt, is_scored) if wanted else SPARE
             self._slot_of[index] = slot
 
     def _compute_logits(self, stock: Any, hidden: Tensor) -> Tensor:
@@ -121,7 +118,7 @@ class Worker(_Stock):
         slots, wanted = self._slot_of[batch.idx_mapping_np], self._wanted[batch.idx_mapping_np]
         lengths, row_stats = batch.seq_lens[: batch.num_reqs], None
         if self._unchecked:
-            self._unchecked.pop().check_layout(lengths)
+            self._unchecked.pop().check(lengths)
         if self._taps:
             prompts = self._slots.prompt_lengths[self._slots.index(slots)]
             longest = int((batch.num_computed_tokens_np + batch.num_scheduled_tokens).max())
