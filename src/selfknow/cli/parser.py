@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import selfknow
 from selfknow import fok, rlmf
 from selfknow.answering.options import AskOptions
+from selfknow.cli import dry_run
 from selfknow.cli.ask import ask
 from selfknow.cli.examples import EXAMPLES
 from selfknow.engines.options import VllmOptions
@@ -64,9 +65,18 @@ COMMANDS = {
 }
 FOK_COMMANDS = _stages(fok.run, fok.op_sft, fok.kd_ft, fok.fgpo, fok.evaluate)
 RLMF_COMMANDS = _stages(rlmf.run, rlmf.sft, rlmf.select, rlmf.grpo, rlmf.evaluate, rlmf.hedge)
+DRY_RUNS = {
+    name: Command(f"The settings and memory of `selfknow {words}`.", real.options, run)
+    for name, words, real, run in [
+        ("train", "train", COMMANDS["train"], dry_run.train),
+        ("fok", "fok run", FOK_COMMANDS["run"], dry_run.fok),
+        ("rlmf", "rlmf run", RLMF_COMMANDS["run"], dry_run.rlmf),
+    ]
+}
 _METHODS = {
     "fok": ("Teach a model new facts, and keep its feeling of knowing true.", FOK_COMMANDS),
     "rlmf": ("Teach a model to state the confidence that it has.", RLMF_COMMANDS),
+    "dry-run": ("Check a recipe and estimate its memory, with no weights.", DRY_RUNS),
 }
 _FIRST = ("model", "data", "out")
 # A flag is listed under the class that declares it; a command's own flags come first.

@@ -58,9 +58,9 @@ class Checkpoint:
         """Load it, without a head."""
         if _LOADED:  # a trainer leaves its model in reference cycles
             gc.collect()
-        runner = open_runner(self.options, with_head=False, with_adapters=False)
+        runner = open_runner(self.options, with_head=False, with_adapters=False, trainable=True)
         if "flash" in runner.model.config._attn_implementation:  # it takes no mask of ours
-            runner.model.set_attn_implementation("sdpa")
+            runner.model.set_attn_implementation("sdpa" if runner.model._supports_sdpa else "eager")
         for stage, folder in self.adapters:
             merge_adapter(runner.model, stage, folder, self.dtypes.get(folder))
         _LOADED.add(runner.model)

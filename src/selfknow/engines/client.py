@@ -246,6 +246,8 @@ class Client:
 
 def chat_forms(fields: dict[str, Any], extras: dict[str, Any]) -> list[Form]:
     """With vLLM's `extras`, without them, and for a server that has retired `max_tokens`."""
+    if effort := (extras.get("chat_template_kwargs") or {}).get("reasoning_effort"):
+        extras = extras | {"reasoning_effort": effort}  # for gpt-oss, vLLM reads it here alone
     forms = [Form(fields | extras), Form(fields)] if extras else [Form(fields)]
     renamed = {"max_completion_tokens" if k == "max_tokens" else k: v for k, v in fields.items()}
     return forms if renamed == fields else [*forms, Form(renamed, cues=("max_tokens",))]

@@ -44,6 +44,7 @@ from selfknow.modeling.wrapper import SelfKnowMixin
 T = TypeVar("T")
 SAMPLE_TEMPERATURE = 0.7  # for the samples after the first, where decoding is greedy
 _BATCH_TOKENS = 512  # a batch holds at most batch_size times this many tokens
+_EAGER_BYTES = 8e9  # and this much of attention weights, which grow with the square of a length
 _INCIDENTAL = {"_name_or_path", "architectures", "selfknow", "transformers_version", *EXPORT_KEYS}
 
 
@@ -233,10 +234,16 @@ class Runner:
 
     def places(self, row: Row, length: int) -> float:
         """How many of `batch_size` a row of `length` tokens takes up: one, or more if long."""
-        settings, writes = row.request.settings, not row.answered
-        likely = length + writes * settings.max_new_tokens // 4  # seldom all are used
-        most = length + writes * (settings.max_new_tokens + settings.answer_tokens)
-        return max(likely / _BATCH_TOKENS, self.batch_size * most / self.batch_tokens, 1)
+        return self.places_for(length, None if row.answered else row.request.settings)
+
+    def places_for(self, length: int, writing: TaskSettings | None) -> float:
+        likely = most = length
+        if writing:
+            likely += writing.max_new_tokens // 4  # seldom all are used
+            most += writing.max_new_tokens + writing.answer_tokens
+        share = most / self.batch_tokens
+        share = max(share, self.decoder.eager_bytes(length) / _EAGER_BYTES)
+        return max(likely / _BATCH_TOKENS, self.batch_size * share, 1)
 
     def close(self) -> None:
         """Stop any processes that the engine has started, which frees their devices."""

@@ -34,11 +34,20 @@ def open_model(options: ModelOptions, **load: Any) -> tuple[Any, Any]:
     device = options.device or processes.default_device()
     if device != "auto":
         _check_device(device)
+    if device.startswith(("cuda", "auto")):
+        # cuDNN keeps a plan for each shape, and decoding brings a new shape with each token.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if options.dtype:
         load["dtype"] = options.dtype if options.dtype == "auto" else getattr(torch, options.dtype)
     if options.attn_implementation:
         load["attn_implementation"] = options.attn_implementation
     return load_model(options.model, **{"device_map": device, **load}), tokenizer
+
+
+def open_weightless_runner(options: ModelOptions, **load: Any) -> Runner:
+    tokenizer = load_tokenizer(options.model, revision=options.revision, **load)
+    model = load_weightless(options.model, revision=options.revision, **load)
+    return Runner(model, tokenizer, batch_size=options.batch_size)
 
 
 def open_mapped_runner(options: VllmOptions, **load: Any) -> Runner:
@@ -68,9 +77,7 @@ def open_generating_runner(options: EngineOptions, *, signals: bool = True, **lo
         runner.identity = digest(runner.identity, runner.engine.precision)
     elif options.endpoint and not signals:
         processes.join()
-        tokenizer = load_tokenizer(options.model, revision=options.revision, **load)
-        model = load_weightless(options.model, revision=options.revision, **load)
-        runner = Runner(model, tokenizer, batch_size=options.batch_size)
+        runner = open_weightless_runner(options, **load)
     else:
         runner = open_runner(options, **load)
     runner.seed = options.seed

@@ -60,6 +60,7 @@ _SMALL: dict[str, tuple[dict[str, Any], int]] = {
 }
 # A small model cannot answer most auxiliary questions. Pushed harder, it declines all questions.
 _GENTLE_RATE, _GENTLE_STEPS = 2e-6, 8
+_THINKING_TOKENS = 1024  # cut off before its verdict, every completion earns the same
 
 
 def choose_config(options: FokOptions, parameters: int, update: int, taught: int) -> FokConfig:
@@ -73,7 +74,8 @@ def choose_config(options: FokOptions, parameters: int, update: int, taught: int
         return stage_config(kind, stage, options, examples, defaults | changes, fewest_steps)
 
     gentle = {"learning_rate": _GENTLE_RATE} if not large and taught > update else {}
-    fgpo = config(PolicyConfig, "fgpo", taught, **gentle)
+    room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking else {}
+    fgpo = config(PolicyConfig, "fgpo", taught, **gentle, **room)
     if gentle and not {"epochs", "max_steps"} & set(options.fgpo or ()):
         fgpo.max_steps = min(fgpo.max_steps or _GENTLE_STEPS, _GENTLE_STEPS)
 

@@ -24,6 +24,7 @@ from selfknow.modeling.inspection import Traits, inspect_decoder
 from selfknow.modeling.tap import Attention, Tap, install_tap, tapping
 
 _UNLIMITED = 1 << 31
+_WEIGHT_COPIES = 3.1  # scores, masked scores and their softmax
 _INSPECTING = Lock()
 
 
@@ -150,6 +151,13 @@ class Decoder:
         )
         layers = [c for c in getattr(kv, "layers", ()) if getattr(c, "keys", None) is not None]
         return sum(c.keys.nbytes + c.values.nbytes for c in layers) or hidden.nbytes
+
+    def eager_bytes(self, length: int) -> float:
+        """The peak of one text's attention weights, if the model builds them, as gpt-oss does."""
+        if self.config._attn_implementation != "eager":
+            return 0
+        heads = getattr(self.config, "num_attention_heads", 0)
+        return _WEIGHT_COPIES * heads * length**2 * self.module.dtype.itemsize
 
     def tap(
         self,

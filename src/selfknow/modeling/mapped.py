@@ -68,7 +68,7 @@ def _map(source: str, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         model.generation_config = GenerationConfig.from_pretrained(source, **hub)
     shape = BackboneShape.of(config)
     model._decoder_traits = Traits(shape, 0, frozenset(), {}, False, False, False)
-    decoder.module.forward = _refuse
+    decoder.module.forward, config._attn_implementation = _refuse, "sdpa"  # no weights are built
     return model.eval(), {"missing_keys": ()}
 
 

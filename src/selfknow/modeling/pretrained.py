@@ -60,6 +60,7 @@ def open_pretrained(
     that a missing tensor is an error and never a random value. `with_head=False` is for callers
     who will replace the head, and so need not care whether it still fits its backbone.
     `with_adapters=False`, which needs that too, is for callers who merge them themselves.
+    `trainable=True` is for those who will train some.
     """
     hub = hub_arguments(kwargs)
     stored = read_config(source, hub)
@@ -150,8 +151,9 @@ def _with_defaults(
         kwargs["dtype"] = torch.float32 if exact else cpu_dtype(stored)
     elif dtype is not None:
         kwargs["dtype"] = dtype
-    if not on_gpu and (stored.get("quantization_config") or {}).get("quant_method") == "mxfp4":
-        kwargs.setdefault("quantization_config", Mxfp4Config(dequantize=True))  # needs GPU kernels
+    unpacks = kwargs.pop("trainable", False) or not on_gpu  # MXFP4 has only a GPU's forward pass
+    if unpacks and (stored.get("quantization_config") or {}).get("quant_method") == "mxfp4":
+        kwargs.setdefault("quantization_config", Mxfp4Config(dequantize=True))
 
     asked = kwargs.get("attn_implementation")
     asked = asked or getattr(kwargs.get("config"), "_attn_implementation", None)

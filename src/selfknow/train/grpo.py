@@ -129,7 +129,7 @@ class PolicyTrainer(GRPOTrainer):
             super().__init__(
                 model,
                 self._rewards,
-                on_one_device(arguments),
+                on_one_device(arguments, model.device),
                 Dataset.from_dict({"prompt": list(map(str, range(len(rows))))}),
                 processing_class=runner.tokenizer,
                 rollout_func=self._sample,
@@ -148,6 +148,12 @@ class PolicyTrainer(GRPOTrainer):
         self.model.eval()  # no dropout; and gradient checkpointing would turn the cache off
         for batch in runner.batches(rows):
             runner.run([rows[i] for i in batch], None)
+        if not self.state.global_step and all(r.record["finish_reason"] == "length" for r in rows):
+            log.warning(
+                "Every completion of the first step was cut off, at %d tokens, so their rewards "
+                "may not differ. Raise the stage's max_new_tokens.",
+                budget,
+            )
         self._rewarded = self._reward(rows)
         self.model.train()
         return {

@@ -29,7 +29,7 @@ from selfknow.eval.questions import as_asked, read_questions
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
-from selfknow.heads.signals import SignalSpec
+from selfknow.heads.signals import BackboneShape, SignalSpec
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
@@ -85,7 +85,7 @@ def train(options: TrainOptions) -> Path:
     options = replace(options, tasks=options.tasks or read_run(options.data).get("tasks"))
     runner = open_generating_runner(options, with_head=False)
     model = runner.model
-    head = _new_head(runner, options)
+    head = new_head(runner.decoder.shape, runner.tokenizer, options)
     rows = spooled_rows(runner, records)
     unseen = runner.rows(to_certify)
     _adopt_prompts(runner, [*rows, *unseen])
@@ -241,14 +241,14 @@ def _most_trusted(records: Sequence[Record], held_out: list[int]) -> list[int]:
     return real if enough else held_out
 
 
-def _new_head(runner: Runner, options: TrainOptions) -> Head:
-    shape, settings = runner.decoder.shape, dict(options.head_settings or {})
+def new_head(shape: BackboneShape, tokenizer: Any, options: TrainOptions) -> Head:
+    settings = dict(options.head_settings or {})
     for fitted in ("by_sentence", "familiarity_rank"):  # training adds these parts, if it can
         settings.pop(fitted, None)
     torch.manual_seed(options.seed)
     try:
         if options.head == "selfknow":
-            settings.setdefault("question_marks", asdict(question_marks(runner.tokenizer)))
+            settings.setdefault("question_marks", asdict(question_marks(tokenizer)))
             head: Head = CorrectnessHead.for_backbone(shape, **settings)
         else:
             head = GnosisHead.for_backbone(shape, options.head == "gnosis", **settings)

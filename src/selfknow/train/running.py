@@ -35,9 +35,15 @@ def quiet_arguments(folder: Path, device: torch.device) -> dict[str, Any]:
     }
 
 
-def on_one_device(arguments: Any) -> Any:
-    """Keep a trainer from DataParallel, which would split a packed batch or miss part of a head."""
+def on_one_device(arguments: Any, device: torch.device) -> Any:
+    """Keep a trainer on the model's device, which may not be the first GPU.
+
+    It also keeps it from DataParallel, which would split a packed batch or miss part of a head.
+    """
     arguments._n_gpu = min(arguments.n_gpu, 1)
+    if device.type == "cuda" and processes.world_size() == 1:
+        arguments._setup_devices = device  # what its `device` gives
+        torch.cuda.set_device(device)  # and accelerate takes the current one
     return arguments
 
 

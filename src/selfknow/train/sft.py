@@ -228,7 +228,7 @@ class _PlannedTrainer(SFTTrainer):
         self._parts = arguments.gradient_accumulation_steps * processes.world_size()
         super().__init__(
             model,
-            on_one_device(arguments),
+            on_one_device(arguments, model.device),
             data_collator=lambda rows: rows[0],
             train_dataset=Dataset.from_dict({"number": range(len(batches) * self._parts)}),
             processing_class=tokenizer,

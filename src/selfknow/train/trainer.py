@@ -82,11 +82,12 @@ def train_by_gradient(
         seed=schedule.seed,
         **quiet_arguments(folder, device),
     )
+    arguments = on_one_device(arguments, device)
     head = examples.runner.model.require_head().to(arguments.device)  # `module` may be a part
     module.requires_grad_(True)
     objective = _Objective(module, loss, examples)
     data: Any = list(indices)  # a list does for a data set
-    trainer = Trainer(objective, on_one_device(arguments), lambda b: {"batch": b}, data)
+    trainer = Trainer(objective, arguments, lambda b: {"batch": b}, data)
     run_trainer(trainer, "Fitting")
     head.to(device).eval().requires_grad_(False)
     drop_saves(trainer)
