@@ -9,6 +9,7 @@ triviaqa_train, and measured on the first 1,000 of triviaqa_test. It resumes fro
 import argparse
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from benchmarks.acting import Trial
 from benchmarks.timing import median_seconds, print_table
 from selfknow.answering.options import GenerateOptions
 from selfknow.data.readers import read_records
-from selfknow.engines.resumable import with_samples
+from selfknow.engines.resumable import run_job, with_samples
 from selfknow.eval import metrics
 from selfknow.eval.baselines.training_free import TOKEN_STATISTICS
 from selfknow.labels.agreement import Case, consistencies, matches
@@ -67,9 +68,10 @@ def tested(model):
     return y, p, max(scores.values(), key=lambda each: metrics.auroc(y, each))
 
 
-def sampled_consistency(own, records):
+def sampled_consistency(own, records, work=None):
     rows = own.runner.rows(with_samples(records, 1 + SAMPLES))
-    own.runner.map(lambda batch: own.runner.run(batch, None) or batch, rows)
+    with TemporaryDirectory() as afresh:
+        run_job(own.runner, rows, work or Path(afresh), None, "Sampling")
     texts = np.reshape([graded_text(row.record) for row in rows], (-1, 1 + SAMPLES)).tolist()
     cases = [Case.of(r, said[:1], said[1:]) for r, said in zip(records, texts, strict=True)]
     found = consistencies(lambda claims: list(map(matches, claims)), cases)
@@ -88,7 +90,8 @@ def auroc(y, scores, less=None):
 
 def sources():
     y, _, statistic = tested(by_source("gold"))
-    agreeing = sampled_consistency(trial(by_source("gold")), questions("triviaqa_test", 1000))
+    own, records = trial(by_source("gold")), questions("triviaqa_test", 1000)
+    agreeing = sampled_consistency(own, records, flags.work_dir / "rows")
     rivals = {"the token statistic": statistic, "five samples": agreeing}
     print({name: auroc(y, scores) for name, scores in rivals.items()})
     table = []
