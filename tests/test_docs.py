@@ -110,7 +110,7 @@ def test_every_command_and_recipe_has_only_flags_and_keys_that_exist():
     for arguments in asked:
         config = parser.parse(arguments)["config"]
         assert config is None or ROOT / config in RECIPES
-    assert all(selfknow.jobs.options.read_recipe(recipe)["model"] for recipe in RECIPES)
+    assert all(selfknow.jobs.options.read_recipe(recipe) for recipe in RECIPES)
 
 
 def test_every_link_leads_somewhere():

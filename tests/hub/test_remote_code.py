@@ -101,7 +101,11 @@ def test_training_pushing_and_loading_on_a_hub(packages, backbone, export_of, tm
     for ours, through_the_hub in (found["scores"], found["older"]):
         assert through_the_hub == pytest.approx(ours, abs=1e-6)
     _, full, light = hub.repos["me/head"].commits.values()
-    assert set(full) - set(light) == {"model.safetensors", "generation_config.json"}
+    assert set(full) - set(light) == {
+        "model.safetensors",
+        "model.safetensors.index.json",
+        "generation_config.json",
+    }
     named = json.loads(light["config.json"])["selfknow"]["backbone"]
     assert (named["id"], named["revision"], named["bundled"]) == ("acme/qwen3", commit, False)
     assert ModelCard(light["README.md"].decode()).data.base_model == "acme/qwen3"

@@ -9,7 +9,7 @@ import selfknow
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.xlsx", "rows.parquet"])
 def test_regrading_our_own_table_in_place_adds_no_column(tmp_path, name):
-    rows = selfknow.grade(data=tiny.graded_records(4), out=tmp_path / name)
+    rows = selfknow.grade(data=tiny.graded_records(4), out=tmp_path / name, regrade=True)
     selfknow.grade(data=tmp_path / name, out=tmp_path / name, regrade=True)
     assert selfknow.grade(data=tmp_path / name) == [row | {"format_version": 1} for row in rows]
 

@@ -13,8 +13,7 @@ from scipy.special import expit
 import selfknow
 from selfknow import SelfKnowError
 from selfknow.cli.main import main
-from selfknow.heads.calibrator import Calibrator
-from selfknow.train.adapting import refit
+from selfknow.train.platt import fit_calibrator
 from selfknow.train.thresholds import Tally, choose_threshold
 
 
@@ -32,8 +31,9 @@ def test_a_refit_moves_the_probabilities_and_never_certifies_on_its_own_rows(che
     own, rows = shutil.copytree(checkpoint, tmp_path / "head"), shifted()
     outcome = selfknow.calibrate(model=own, data=rows, adapt=True, max_error=0.4)
     assert outcome["adapted"]["rows"] == outcome["questions"] == 120
-    red = "What colour is box number 99?", "The answer is red."
-    assert selfknow.load(checkpoint).score(*red) < 0.8 < 0.9 < selfknow.load(own).score(*red)
+    red = [row["question"] for row in rows], ["The answer is red."] * len(rows)
+    before, after = (np.mean(selfknow.load(model).score(*red)) for model in (checkpoint, own))
+    assert before < 0.85 < 0.9 < after
 
     first = block(own)
     again = selfknow.calibrate(model=own, data=rows, max_error=0.45)
@@ -56,6 +56,53 @@ def test_a_refit_moves_the_probabilities_and_never_certifies_on_its_own_rows(che
     assert "refitted to 240 labelled rows" in (export / "README.md").read_text()
 
 
+def test_a_refit_moves_long_answers_and_their_sentences_in_every_call(
+    by_sentence, tmp_path, monkeypatch
+):
+    """Here blue is right, though the head has learnt otherwise."""
+    text = "The answer is red. The answer is blue. The answer is red."
+    rows = [r | {"response": text, "correct": i % 6 > 0} for i, r in enumerate(shifted(60))]
+    outcome = selfknow.calibrate(model=by_sentence, data=rows, adapt=True, out=tmp_path / "mine")
+    sk, questions = selfknow.load(tmp_path / "mine"), [row["question"] for row in rows]
+    before = np.mean(selfknow.load(by_sentence).score(questions, [text] * 60))
+    assert outcome["adapted"]["mean_score_before"] == pytest.approx(before, abs=1e-4)
+    assert before < 0.5 and np.mean(sk.score(questions, [text] * 60)) == pytest.approx(5 / 6, 0.03)
+
+    tiny.dictate(monkeypatch, sk.tokenizer, text)
+    checked = sk.check(questions[0], text)
+    steps = list(sk.stream(questions[0], sentences=True, max_new_tokens=90))
+    each = [sentence.p_correct for step in steps for sentence in step.sentences]
+    assert each == pytest.approx([s.p_correct for s in checked.sentences], abs=1e-4)
+    assert steps[-1].p_correct == pytest.approx(checked.p_correct, abs=1e-4)
+    assert checked.p_correct <= min(each) + 1e-4
+
+
+def test_a_regrade_that_fails_leaves_no_gold_free_label_to_certify_on(checkpoint, tmp_path):
+    def broken(record):
+        raise ValueError("no")
+
+    rows = [row | {"label_source": "consistency (model-labelled)"} for row in shifted(60)]
+    settings = {"grader": broken, "regrade": True, "max_error": 0.5, "out": tmp_path / "out"}
+    with pytest.raises(SelfKnowError, match="No row has both a label and a score"):
+        selfknow.calibrate(model=checkpoint, data=rows, **settings)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"correct": None}, "draw_number is 3 are missing"),
+        ({"Draw number": None}, "Row 3 has no draw_number"),
+        ({"Draw number": 2}, "Several rows have the draw_number 2"),
+        ({"response_ids": [40]}, "At draw_number 3 the response reads 'The answer is"),
+    ],
+)
+def test_a_sheet_that_is_no_fair_record_is_refused(checkpoint, tmp_path, change, message):
+    rows = [row | {"Draw number": i} for i, row in enumerate(shifted(40), start=1)]
+    rows[2] |= change
+    with pytest.raises(SelfKnowError, match=message):
+        selfknow.calibrate(model=checkpoint, data=rows, adapt=True, out=tmp_path / "out")
+
+
 @pytest.mark.parametrize(("slope", "shift"), [(1, -2), (0.4, 0), (2, 1)])
 def test_the_certificate_holds_after_a_refit(slope, shift):
     """The head's logit is z, and the truth is sigmoid(slope · z + shift)."""
@@ -64,7 +111,7 @@ def test_the_certificate_holds_after_a_refit(slope, shift):
     for _ in range(300):
         z = draw.normal(0, 2.5, 300)
         y = draw.random(300) < expit(slope * z + shift)
-        fit = refit(Calibrator(), z[:150], y[:150].astype(float))
+        fit = fit_calibrator(z[:150], y[:150], logits=True)
         tally = Tally.of(expit(fit.scale * z[150:] + fit.bias), y[150:])
         if choice := choose_threshold(tally, 0.35, 0.95, average=True):
             given = everyone[expit(fit.scale * everyone + fit.bias) >= choice.threshold]

@@ -59,7 +59,7 @@ def test_each_new_question_counts_once(checkpoint, tmp_path):
     outcome = selfknow.calibrate(model=checkpoint, data=HELD_OUT + others, max_error=0.4, out=out)
     assert outcome["questions"] == 80
     counts = {"trained_on": 3, "repeats": 11, "other_prompt": 1, "ungraded": 1, "unscored": 0}
-    assert outcome["left_out"] == counts
+    assert outcome["left_out"] == counts | {"gold_free": 0}
     assert changed(contents(checkpoint), contents(out)) == {"config.json"}
 
 

@@ -91,7 +91,8 @@ def test_logged_answers_get_their_share_and_gold_keeps_its_own_label(backbone, t
         for row in asked(6, 50)
     ]
     gold = [row | {"answers": ["red"]} for row in asked(30, 4)]
-    out, records = trained(backbone, tmp_path, logs + gold, labels="consistency")
+    overruled = asked(3, 4)
+    out, records = trained(backbone, tmp_path, logs + gold + overruled, labels="consistency")
     assert [records[box]["soft_label"] for box in (50, 51)] == [0, pytest.approx(0.2)]
     assert [target(records[box]) for box in (51, 4, 5)] == [pytest.approx(0.2), 1, 0]
     assert target(records[51] | {"correct": True}) == 1  # a person has overruled it
@@ -130,6 +131,40 @@ def test_a_failed_label_is_left_out_and_a_lost_server_loses_no_work(
     assert records.pop(70)["correct"] is None and "1 left out" in caplog.text
     assert all(record["correct"] == (box % 2 == 0) for box, record in records.items())
     assert records[0]["label_source"] == f"{role} (model-labelled)"
+
+
+def test_a_reference_is_asked_for_the_answer_alone_and_one_cut_off_is_no_label(
+    backbone, tmp_path, drawn
+):
+    def answer(route, body):
+        if "number 6?" in (text := last_turn(body)):
+            return chat("First we", finish_reason="length")
+        return chat("Red." if "answer alone" in text else f"Red, unlike {' or '.join(COLOURS)}.")
+
+    with openai_server.serve(answer) as server:
+        settings = {"reference_model": "big", "reference_endpoint": server.url}
+        _, records = trained(backbone, tmp_path, asked(), **settings)
+    assert records.pop(6)["correct"] is None
+    assert all(record["correct"] == (box % 2 == 0) for box, record in records.items())
+
+
+def test_a_lost_agreement_model_stops_the_run_and_its_verdicts_are_kept(backbone, tmp_path, drawn):
+    up_to, seen = 64, []
+
+    def answer(route, body):
+        if len(seen) >= up_to:
+            return error(404)
+        seen.append(last_turn(body))
+        return chat("No")
+
+    with openai_server.serve(answer) as server:
+        settings = {"agreement": "big", "agreement_endpoint": server.url}
+        with pytest.raises(SelfKnowError, match="The agreement model does not answer"):
+            trained(backbone, tmp_path, asked(), **settings)
+        up_to = 1000
+        _, records = trained(backbone, tmp_path, asked(), **settings)
+    assert len(set(seen)) == len(seen)
+    assert all(record["correct"] == (box % 2 == 0) for box, record in records.items())
 
 
 @pytest.mark.parametrize(

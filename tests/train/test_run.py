@@ -190,7 +190,7 @@ def test_a_rounded_head_is_half_the_size_and_calibrated_as_stored(backbone, chec
     [
         ({"data": [row | {"correct": True} for row in tiny.graded_records()]}, "only one class"),
         ({"data": tiny.questions(4)}, "only one class: 0 right and 4 wrong"),
-        ({"data": [{"question": "Why?"}]}, "No row has gold"),
+        ({"data": [{"question": "Why?"}], "labels": "gold"}, "No row has gold"),
         ({"calibration_share": 1}, "calibration_share"),
         ({"head_settings": {"colour": 1}}, "head_settings"),
         ({"head_settings": {"attention_layers": [6]}}, "layers past"),

@@ -115,8 +115,9 @@ class Answerer:
     def run(self, jobs: Sequence[Job]) -> Iterator[Events]:
         """Yield what each pass of the backbone brings. A job's last step holds its answer."""
         head, tokenizer = self.runner.model.sentence_head, self.runner.tokenizer
+        block = self.runner.model.selfknow
         candidates = [
-            Candidate(job, i, SentenceScorer(head, tokenizer) if head else None)
+            Candidate(job, i, block, SentenceScorer(head, block, tokenizer) if head else None)
             for job in jobs
             for i in range(job.size)
         ]
@@ -201,10 +202,10 @@ class Answerer:
                 candidate = candidates[i]
                 job, row = candidate.job, candidate.row
                 if (stop := job.controls.stop) and done.reported:
-                    candidate.scores[len(done.ids)] = candidate.p_correct
+                    candidate.logits[len(done.ids)] = candidate.logit
                 if stop and cut_at_stop(done, stop, row.request.prompt, runner.tokenizer):
                     job.stopped.add(candidate.index)
-                    candidate.p_correct = candidate.scores.get(len(done.ids), candidate.p_correct)
+                    candidate.logit = candidate.logits.get(len(done.ids), candidate.logit)
                 if job.cancelled:
                     done.finish_reason = "cancelled"
                 elif done.finish_reason:

@@ -17,6 +17,7 @@ from selfknow.engines.engine import Reading
 from selfknow.engines.runner import Row
 from selfknow.heads.base import State
 from selfknow.heads.signals import Signals
+from selfknow.modeling.config import SelfKnowConfig
 from selfknow.modeling.wrapper import SelfKnowMixin
 
 
@@ -26,36 +27,44 @@ class Candidate:
 
     Attributes:
         state: The head's, unless the engine runs the head.
-        p_correct: None before the first reading, and for good once one has `failed`.
-        scores: What that score was, by the number of tokens written, if a stop may cut them.
+        logit: None before the first reading, and for good once one has `failed`.
+        logits: What it was, by the number of tokens written, if a stop may cut them.
     """
 
     job: Job
     index: int
+    block: SelfKnowConfig
     scorer: SentenceScorer | None
     state: State | None = None
-    p_correct: float | None = None
+    logit: float | None = None
     failed: bool = False
-    scores: dict[int, float | None] = field(default_factory=dict)
+    logits: dict[int, float | None] = field(default_factory=dict)
 
     @property
     def row(self) -> Row:
         return self.job.rows[self.index]
 
+    @property
+    def p_correct(self) -> float | None:
+        return None if self.logit is None else self.block.adapted(self._p_head).item()
+
+    @property
+    def _p_head(self) -> Tensor:
+        return self.block.calibrator(torch.tensor(self.logit))
+
     def note(self, model: SelfKnowMixin, reading: Reading) -> None:
-        p_correct = model.selfknow.calibrator(torch.tensor(reading.logit)).item()
-        if self.p_correct is None and getattr(model.correctness_head, "familiarity", None):
+        if self.logit is None and getattr(model.correctness_head, "familiarity", None):
             self.row.record[UNFAMILIARITY] = reading.unfamiliarity
-        self.failed |= math.isnan(p_correct)
-        self.p_correct = None if self.failed else p_correct
+        self.failed |= not math.isfinite(reading.logit)
+        self.logit = None if self.failed else reading.logit
         if self.scorer and reading.encoded is not None:
             self.scorer.add(reading.encoded)
 
     def finish(self, ids: list[int]) -> tuple[float | None, list[float]]:
         """`p_correct` of the answered row, and of each sentence if the head scores those."""
-        if self.scorer is None or self.p_correct is None:
+        if self.scorer is None or self.logit is None:
             return self.p_correct, []
-        return self.scorer.finish(final_answer(self.row.record), ids, self.p_correct)
+        return self.scorer.finish(final_answer(self.row.record), ids, self._p_head)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from selfknow.chat.segments import Span, sentence_spans
 from selfknow.chat.sentences import Sentence
 from selfknow.heads.sentences import SentenceHead
 from selfknow.modeling.alignment import rows_of_spans
+from selfknow.modeling.config import SelfKnowConfig
 
 
 class SentenceScorer:
@@ -20,8 +21,8 @@ class SentenceScorer:
         least: The lowest score of a sentence that has ended.
     """
 
-    def __init__(self, head: SentenceHead, tokenizer: Any) -> None:
-        self._head, self._tokenizer = head, tokenizer
+    def __init__(self, head: SentenceHead, block: SelfKnowConfig, tokenizer: Any) -> None:
+        self._head, self._adapted, self._tokenizer = head, block.adapted, tokenizer
         self._encoded: list[Tensor] = []
         self._told: set[tuple[int, str]] = set()
         self.least = 1.0
@@ -35,18 +36,19 @@ class SentenceScorer:
         if not spans:
             return ()
         self._told.update((a, text[a:b]) for a, b in spans)
-        scores = self._logits(text, ids, spans).sigmoid().tolist()
+        scores = self._adapted(self._logits(text, ids, spans).sigmoid()).tolist()
         self.least = min(self.least, *scores)
         return scored(text, spans, scores)
 
-    def finish(self, text: str, ids: list[int], p_head: float) -> tuple[float, list[float]]:
+    def finish(self, text: str, ids: list[int], p_head: Tensor) -> tuple[float, list[float]]:
         """`p_correct` of the whole answer, and of each of its sentences."""
         spans = sentence_spans(text)
         if len(spans) < 2:
-            return p_head, [p_head] * len(spans)
+            p = self._adapted(p_head).item()
+            return p, [p] * len(spans)
         logits = self._logits(text, ids, spans)
-        whole = self._head.whole(logits.new_tensor(p_head), logits)
-        return whole.item(), logits.sigmoid().tolist()
+        whole = self._head.whole(p_head.to(logits), logits)
+        return self._adapted(whole).item(), self._adapted(logits.sigmoid()).tolist()
 
     @torch.no_grad()
     def _logits(self, text: str, ids: list[int], spans: list[Span]) -> Tensor:

@@ -14,13 +14,16 @@ _ANSWER = 64  # tokens of a supervised example
 
 
 def train(options: Any) -> str:
+    from selfknow.data.records import TASKS
     from selfknow.heads.signals import BackboneShape
-    from selfknow.train.run import new_head
+    from selfknow.train.run import check_settings, new_head
 
+    check_settings(options)
     runner, footprint = _open(options)
     spec = new_head(BackboneShape.of(runner.decoder.config), runner.tokenizer, options).spec
     parts = {}
-    for task in options.tasks or [options.task or "trivia"]:
+    tasks = TASKS if options.data is None else options.tasks or [options.task or "trivia"]
+    for task in tasks:
         parts[f"Writing {task}"] = footprint.writing(
             runner.settings(task), spec, options.batch_size
         )

@@ -15,7 +15,7 @@ selfknow train --model Qwen/Qwen3-4B --data questions.csv --out my-head""",
     "evaluate": "selfknow evaluate --model my-head --data test.csv --out results",
     "calibrate": """
 selfknow calibrate --model my-head --data held-out.csv --max-error 0.2
-selfknow calibrate --model my-head --data logs.jsonl --to-label sheet.xlsx
+selfknow calibrate --model my-head --data new-logs.jsonl --to-label sheet.xlsx
 selfknow calibrate --model my-head --data sheet.xlsx --adapt --max-error 0.2""",
     "serve": """
 selfknow serve                                # http://127.0.0.1:8000

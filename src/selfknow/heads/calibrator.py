@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+NEAREST = 1e-6  # that a probability comes to 0 or 1, where its logit is taken
+
 
 @dataclass(frozen=True)
 class Calibrator:

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from selfknow.heads.calibrator import NEAREST
 from selfknow.heads.features import Layout, token_features
 from selfknow.heads.signals import ENTROPY, IN_NEITHER, LOG_PROB, RARITY, Signals
 
 VIEWS = 5
 _WEIGHTED = 3  # of the views
 _WHOLE = (0.5, 0.25, 0.25, 0.0)  # `SentenceHead.combine`, until it is fitted
-_NEAREST = 1e-6  # that a probability comes to 0 or 1
 
 
 class SentenceHead(nn.Module):
@@ -100,7 +100,7 @@ def views(rows: Tensor, weights: Tensor, ranges: Tensor) -> Tensor:
 
 def whole_inputs(p_head: Tensor, logits: Tensor) -> Tensor:
     """The logits of the head's own score, of the least sentence and of all being right; then 1."""
-    own, every = p_head.logit(_NEAREST), logits.sigmoid().prod().logit(_NEAREST)
+    own, every = p_head.logit(NEAREST), logits.sigmoid().prod().logit(NEAREST)
     return torch.stack([own, logits.min(), every, torch.ones_like(own)])
 
 

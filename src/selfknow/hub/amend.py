@@ -31,7 +31,7 @@ class CertificateWriter:
     Files are copied, not saved from the loaded model, whose dtype may differ from the stored one.
     """
 
-    def __init__(self, model: PathOrId, revision: str | None, out: PathOrId) -> None:
+    def __init__(self, model: PathOrId, revision: str | None, out: PathOrId, adapts: bool) -> None:
         self._source = locate(model, revision)
         self._hub = hub_arguments({"revision": revision})
         folder = Path(self._source).resolve()
@@ -48,7 +48,13 @@ class CertificateWriter:
         if out is None and not self.in_place:
             raise SelfKnowError(f"{model} is not a local folder. Give --out a folder to write.")
 
-        stored = read_config(self._source, self._hub).get("selfknow")
+        config = read_config(self._source, self._hub)
+        stored = config.get("selfknow")
+        if adapts and stored and "auto_map" in config and "adaptation" not in stored:
+            raise SelfKnowError(
+                f"{model} is an export whose own code cannot apply a refit. Run `selfknow export` "
+                "on it, and adapt the new one."
+            )
         self._ours = stored is not None
         read_manifest(folder)  # a bad one is refused before any work
         if not self.in_place:
@@ -111,7 +117,7 @@ def _amended(folder: Path, block: SelfKnowConfig, name: str | None = None) -> di
     stored, values = config["selfknow"], block.to_dict()
     certificate = stored["certificate"] = values["certificate"]
     if adapted := block.results.get("adapted"):
-        stored["calibrator"] = values["calibrator"]
+        stored.update({name: values[name] for name in ("format_version", "adaptation")})
         stored.setdefault("results", {})["adapted"] = adapted
     if certificate and stored["format_version"] == 1:  # all that such an export's code can read
         del certificate["familiar_up_to"]

@@ -90,7 +90,7 @@ def open_agreement(options: AgreementOptions, memory: Journal | None = None) -> 
         return lambda claims: list(map(matches, claims))
     if options.agreement == NLI:
         return partial(_entailed, Entailment(options.nli_model, options.device, memory))
-    return partial(_judged, open_auxiliary(options, "agreement"))
+    return partial(judged, open_auxiliary(options, "agreement"))
 
 
 def consistencies(agreement: Agreement, cases: Sequence[Case]) -> list[Consistency]:
@@ -218,7 +218,7 @@ def _entailed(nli: Entailment, claims: list[Claim]) -> list[bool | None]:
     return nli.entails([(f"{c.question.text} {c.reference}", c.sentence) for c in claims])
 
 
-def _judged(chat: Chat, claims: list[Claim]) -> list[float | None]:
+def judged(chat: Chat, claims: list[Claim]) -> list[float | None]:
     prompts = [_PROMPT.format(question=q.text, sentence=s, reference=r) for q, s, r in claims]
     replies = chat.reply(prompts, _VERDICT_TOKENS)
     found = [_VERDICT.search(reply) if isinstance(reply, str) else None for reply in replies]

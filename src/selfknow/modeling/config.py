@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from selfknow.chat.prompts import TaskSettings, template_marks
 from selfknow.chat.turns import TurnMarks
 from selfknow.errors import SelfKnowError
-from selfknow.heads.calibrator import Calibrator
+from selfknow.heads.calibrator import NEAREST, Calibrator
 from selfknow.modeling.fingerprint import first_difference
 
 FORMAT_VERSION = 2
@@ -159,6 +161,7 @@ class SelfKnowConfig:
         head: The head's `kind`, its constructor's `settings` and the `signals` that it reads.
         tasks: The prompt and decoding of each task that the head was calibrated on.
         default_task: That of a question which names none.
+        adaptation: What `calibrate --adapt` fitted. It moves every probability, last of all.
         baseline_calibrators: For the scores that come free with the head's, fitted on the same
             held-out rows.
         certificate: The threshold that `calibrate` certified for this head and calibrator.
@@ -173,6 +176,7 @@ class SelfKnowConfig:
     default_task: str = "trivia"
     turns: TurnMarks = field(default_factory=TurnMarks)
     calibrator: Calibrator = field(default_factory=Calibrator)
+    adaptation: Calibrator | None = None
     baseline_calibrators: dict[str, Calibrator] = field(default_factory=dict)
     certificate: Certificate | None = None
     results: dict[str, Any] = field(default_factory=dict)
@@ -189,6 +193,10 @@ class SelfKnowConfig:
     def adapted_on(self) -> frozenset[str]:
         """As `trained_on`, for the questions that `calibrate --adapt` refitted on."""
         return frozenset(self.results.get("adapted", {}).get("questions", ()))
+
+    def adapted(self, p: Tensor) -> Tensor:
+        adaptation = self.adaptation
+        return p if adaptation is None else adaptation(p.logit(NEAREST))
 
     def ask_as(self, tasks: dict[str, TaskSettings], used: list[str], tokenizer: Any) -> None:
         """Take these prompts. The default task is the most `used` of those that need no choices."""
@@ -236,6 +244,8 @@ class SelfKnowConfig:
             values["tasks"] = _read_tasks(values["tasks"])
             values["turns"] = TurnMarks(**values["turns"])
             values["calibrator"] = Calibrator(**values["calibrator"])
+            if values.get("adaptation") is not None:
+                values["adaptation"] = Calibrator(**values["adaptation"])
             values["baseline_calibrators"] = {
                 name: Calibrator(**v) for name, v in values["baseline_calibrators"].items()
             }

@@ -155,8 +155,8 @@ class SelfKnowMixin(_Stock):
         with torch.autocast(head.device.type, enabled=False):
             p = self.selfknow.calibrator(head(signals))
             if by_sentence is None or signals.sentences is None:
-                return p[:, None]
-            return by_sentence.score(signals, p)
+                return self.selfknow.adapted(p[:, None])
+            return self.selfknow.adapted(by_sentence.score(signals, p))
 
     @property
     def sentence_head(self) -> SentenceHead | None:

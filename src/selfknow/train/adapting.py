@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import logit
 
 from selfknow.data.records import Record, question_mark
-from selfknow.engines.readings import Reader, Readings, version_of
-from selfknow.engines.resumable import run_job, text_key
+from selfknow.engines.readings import head_reader, score_rows
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.heads.calibrator import Calibrator
+from selfknow.heads.calibrator import NEAREST
 from selfknow.train.platt import fit_calibrator
 
-log = logging.getLogger("selfknow")
 LEAST_ROWS = 30
 
 
@@ -41,38 +37,26 @@ def adapt(
     name: str,
     work: Path,
 ) -> dict[str, Any]:
-    """Replace the model's calibrator, and drop the certificate that rested on it.
-
-    Each refit starts from training's calibrator, so nothing of an earlier one is left.
-    """
-    config, head = runner.model.selfknow, runner.model.require_head()
-    version = version_of(head.state_dict().values(), head.settings)
-    reader = Reader(head.spec, lambda signals: head(signals.to(head.device)), version)
-    readings = Readings(work, {"logit": reader})
-    run_job(runner, rows, work, readings, "Adapting")
-    label([row.record for row in rows])
-    pairs = [(readings[text_key(runner, r)]["logit"][0], r.record["correct"]) for r in rows]
+    """Platt scaling of the final `p_correct`. It replaces an earlier one, and any certificate."""
+    config, records = runner.model.selfknow, [row.record for row in rows]
+    config.adaptation = config.certificate = None
+    score_rows(runner, rows, head_reader(runner.model), work)
+    label(records)
+    # An empty answer's 0 is no estimate, and stays as it is.
+    pairs = [(r["p_correct"], r["correct"]) for r in records if r["p_correct"]]
     pairs = [pair for pair in pairs if None not in pair]
     if len(pairs) < LEAST_ROWS:
         raise SelfKnowError(
             f"--adapt has {len(pairs)} labelled rows to refit on, and needs {LEAST_ROWS}. With "
             "--max-error it keeps half of the rows to certify on. Label 100 to 300."
         )
-    logits, y = np.array(pairs, dtype=float).T
-    trained = Calibrator(**config.results.get("adapted", {}).get("from", asdict(config.calibrator)))
-    config.calibrator, config.certificate = refit(trained, logits, y), None
+    p, y = np.array(pairs, dtype=float).T
+    config.adaptation = fit_calibrator(logit(p.clip(NEAREST, 1 - NEAREST)), y, logits=True)
     summary = {
         "data": name,
         "rows": len(y),
         "accuracy": float(y.mean()),
-        "mean_score_before": float(expit(trained.scale * logits + trained.bias).mean()),
+        "mean_score_before": float(p.mean()),
     }
-    marks = sorted({question_mark(row.record) for row in rows})
-    config.results["adapted"] = summary | {"from": asdict(trained), "questions": marks}
+    config.results["adapted"] = summary | {"questions": sorted(set(map(question_mark, records)))}
     return summary
-
-
-def refit(trained: Calibrator, logits: np.ndarray, y: np.ndarray) -> Calibrator:
-    """Platt scaling on top of `trained`, whose slope holds as far as the rows say little."""
-    more = fit_calibrator(trained.scale * logits + trained.bias, y, logits=True)
-    return Calibrator(more.scale * trained.scale, more.scale * trained.bias + more.bias)

@@ -25,10 +25,11 @@ from selfknow.jobs import processes
 from selfknow.jobs.journal import check_outside, work_folder
 from selfknow.labels.labelling import check_gradable, describe_labelling, label, open_grader
 from selfknow.labels.rules import Grader
+from selfknow.labels.sources import is_gold_free
 from selfknow.modeling.config import Certificate
 from selfknow.train.adapting import adapt, halves
 from selfknow.train.held_out import choose_rows, describe_left_out
-from selfknow.train.labelling_sheet import labelled_part, write_sheet
+from selfknow.train.labelling_sheet import check_responses, labelled_part, write_sheet
 from selfknow.train.options import CalibrateOptions, CertifyOptions
 from selfknow.train.outcome import format_outcome
 from selfknow.train.thresholds import (
@@ -49,7 +50,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     if options.max_error is not None or not options.adapt:
         check_max_error(options.max_error)
     options.required("data")
-    amendment = CertificateWriter(options.model, options.revision, options.out)
+    amendment = CertificateWriter(options.model, options.revision, options.out, options.adapt)
     check_outside(options.work_dir, amendment.out)
     grader = open_grader(options)
     records = labelled_part(read_questions(options))
@@ -57,6 +58,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
 
     runner = open_generating_runner(options)
     runner.model.require_head()
+    check_responses(records, runner.tokenizer)
     if options.max_error is None and amendment.in_place and runner.model.selfknow.certificate:
         raise SelfKnowError(
             "A refit voids this checkpoint's certificate. Give --max-error to certify it afresh, "
@@ -74,7 +76,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     with closing(runner), work_folder(options.work_dir, amendment.out, keep=True) as work:
         if options.adapt:
             refit, rows = halves(rows, options.seed) if options.max_error else (rows, [])
-            labeller = partial(label, grader=grader, options=options, work=work)
+            labeller = partial(_label, grader=grader, options=options, work=work)
             outcome["adapted"] = adapt(runner, refit, labeller, name, work)
         if options.max_error:
             outcome |= certify_rows(runner, rows, left_out, grader, options, name, work)
@@ -108,7 +110,7 @@ def certify_rows(
     score_rows(runner, rows, head_reader(model), work, sentences=model.sentence_head is not None)
     warn_if_cut_off(records)
     labelling = describe_labelling(options, records)
-    label(records, grader, options, work)
+    _label(records, grader, options, work)
     edge = _set_aside(runner, records)
     outcome = _search(records, left_out, options.max_error, options)
     if outcome["threshold"] is not None:
@@ -122,6 +124,15 @@ def certify_rows(
             familiar_up_to=edge,
         )
     return outcome
+
+
+def _label(
+    records: Sequence[Record], grader: Grader | None, options: CertifyOptions, work: Path
+) -> None:
+    """Where --regrade fails, a row keeps its old label, which must not be a gold-free one."""
+    label(records, grader, options, work)
+    for record in filter(is_gold_free, records):
+        record["correct"] = None
 
 
 def _set_aside(runner: Runner, records: Sequence[Record]) -> float:

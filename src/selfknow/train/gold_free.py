@@ -14,8 +14,8 @@ from typing import Any
 from selfknow.answering.escalation import Escalator, Reply, open_escalator
 from selfknow.chat.conversation import Conversation
 from selfknow.chat.segments import sentence_spans
-from selfknow.data.records import Record
-from selfknow.engines.auxiliary import Chat, check_auxiliary
+from selfknow.data.records import Record, is_conversation, question_key
+from selfknow.engines.auxiliary import Chat, check_auxiliary, open_auxiliary
 from selfknow.engines.resumable import run_job, spooled_rows
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
@@ -23,9 +23,19 @@ from selfknow.jobs import processes
 from selfknow.jobs.journal import Journal, digest
 from selfknow.jobs.model_versions import auxiliary_version
 from selfknow.jobs.progress import progress
-from selfknow.labels.agreement import AUTO, MATCH, NLI, Case, consistencies, open_agreement
+from selfknow.labels.agreement import (
+    AUTO,
+    MATCH,
+    NLI,
+    Agreement,
+    Case,
+    Claim,
+    consistencies,
+    judged,
+    open_agreement,
+)
 from selfknow.labels.judge import Judge, prompt_without_gold
-from selfknow.labels.rules import Grader, is_gradable
+from selfknow.labels.rules import Grader, answer_key, is_gradable
 from selfknow.labels.rules.builtin import graded_text
 from selfknow.labels.rules.declining import declines
 from selfknow.labels.rules.questions import echoes_question, question_and_passage
@@ -35,6 +45,7 @@ from selfknow.train.options import TrainOptions
 log = logging.getLogger("selfknow")
 _CHUNK = 64  # rows between saves
 _TRIAL = "Is the sky blue? Reply yes or no."
+_TERSELY = "\n\nGive the answer alone, with no explanation."
 _YES_OR_NO = re.compile(r"(?i)\W*(?:is|are|was|were|do|does|did|can|could|has|have|will|should)\b")
 _OF_A_RESPONSE = ("response", "response_ids", "finish_reason", "plain_response", "spans")
 
@@ -53,14 +64,7 @@ def choose_labels(options: TrainOptions, records: Sequence[Record]) -> TrainOpti
     elif lacking == len(records) and not any(r.get("correct") is not None for r in records):
         implied = "consistency" if options.judge is None else "judge"
     labels = options.labels or implied
-    if (labels == "reference") != (options.reference_model is not None):
-        raise SelfKnowError("--labels reference and --reference-model go together.")
-    if options.reference_endpoint is not None and options.reference_model is None:
-        raise SelfKnowError("--reference-endpoint needs --reference-model, the model's name there.")
-    if labels == "judge" and options.judge is None:
-        raise SelfKnowError("--labels judge needs --judge, the model that judges.")
-    if labels != "gold" and options.grader is not None:
-        raise SelfKnowError(f"Give --grader or --labels {labels}, not both.")
+    check_label_flags(options, labels)
     if labels != "gold":
         log.warning(
             "%d of the %d rows have no gold answer, so they are labelled by %s. The columns: %s.",
@@ -71,6 +75,23 @@ def choose_labels(options: TrainOptions, records: Sequence[Record]) -> TrainOpti
     return replace(options, labels=labels)
 
 
+def check_label_flags(options: TrainOptions, labels: str) -> None:
+    if (labels == "reference") != (options.reference_model is not None):
+        raise SelfKnowError("--labels reference and --reference-model go together.")
+    if options.reference_endpoint is not None and options.reference_model is None:
+        raise SelfKnowError("--reference-endpoint needs --reference-model, the model's name there.")
+    if labels == "judge" and options.judge is None:
+        raise SelfKnowError("--labels judge needs --judge, the model that judges.")
+    if labels != "gold" and options.grader is not None:
+        raise SelfKnowError(f"Give --grader or --labels {labels}, not both.")
+
+
+def without_overruled(records: Sequence[Record]) -> list[Record]:
+    """Less the rows that lack gold, where another row of their question has gold or a label."""
+    known = {question_key(record) for record in records if not lacks_gold(record)}
+    return [r for r in records if not (lacks_gold(r) and question_key(r) in known)]
+
+
 class GoldFreeLabeller:
     """Made before long work starts, it refuses a reference or a judge that does not answer."""
 
@@ -79,7 +100,7 @@ class GoldFreeLabeller:
         check_auxiliary(options, "agreement", AUTO, MATCH, NLI)
         if isinstance(grader, Judge) and options.labels == "judge":
             self._judge: Chat = grader.chat
-            self._try_judge()
+            _try_chat("judge", self._judge)
         elif options.reference_endpoint is not None:
             _try_reference(self._reference())
         elif options.reference_model is not None:
@@ -113,45 +134,64 @@ class GoldFreeLabeller:
         self, records: Sequence[Record], others: Sequence[list[str]], work: Path
     ) -> list[float | None]:
         """The share of `others` that agree with each response, over its sentences."""
-        options, found = self._options, list[float | None]()
-        memory = Journal(work, f"agreement-{digest(options.nli_model)[:12]}")
-        agreement = open_agreement(options, memory)
+        agreement, found = self._open_agreement(work), list[float | None]()
         for start in progress(range(0, len(records), _CHUNK), "Comparing", unit="batch", delay=3):
             chunk = list(zip(records[start : start + _CHUNK], others[start:], strict=False))
             cases = [Case.of(record, _claims(record), texts) for record, texts in chunk]
             for (record, texts), shares in zip(chunk, consistencies(agreement, cases), strict=True):
                 if _gives_no_answer(record):
                     found.append(0.0)
-                elif known := [share for share in shares.values if share is not None]:
-                    found.append(fmean(known) * sum(map(bool, texts)) / len(texts))
-                else:
+                elif shares.failures or not any(texts):  # a part would flatter it: twins never fail
                     found.append(None)
+                else:
+                    mean = fmean(share or 0.0 for share in shares.values)
+                    found.append(mean * sum(map(bool, texts)) / len(texts))
         return found
+
+    def _open_agreement(self, work: Path) -> Agreement:
+        options, name = self._options, self._options.agreement
+        if name in (AUTO, MATCH, NLI):
+            memory = Journal(work, f"agreement-{digest(options.nli_model)[:12]}")
+            return open_agreement(options, memory)
+        version = auxiliary_version(name, options.agreement_endpoint, work)
+        chat, journal = open_auxiliary(options, "agreement"), Journal(work, f"said-{version[:12]}")
+
+        def ask(claims: list[Claim]) -> list[object]:
+            failure = SelfKnowError(f"{name} gave no verdict.")
+            return [failure if said is None else said for said in judged(chat, claims)]
+
+        def remembered(claims: list[Claim]) -> list[float | None]:
+            _remember(ask, claims, journal, partial(_try_chat, "agreement model", chat))
+            return [journal.get(digest(claim)) for claim in claims]
+
+        return remembered
 
     def _by_reference(self, records: Sequence[Record], work: Path) -> list[float | None]:
         name, endpoint = str(self._options.reference_model), self._options.reference_endpoint
         journal = Journal(work, f"reference-{auxiliary_version(name, endpoint, work)[:12]}")
-        asked = [Conversation.of(record).record() for record in records]
+        asked = [_for_reference(record, served=endpoint is not None) for record in records]
         if any(digest(each) not in journal for each in asked):
             reference = self._reference()
 
             def answer(chunk: list[Record]) -> list[str | SelfKnowError]:
-                return [r.text if isinstance(r, Reply) else r for r in reference.answer(chunk)]
+                return [
+                    reply.text * (reply.finish_reason == "stop")
+                    if isinstance(reply, Reply)
+                    else reply
+                    for reply in reference.answer(chunk)
+                ]
 
             _remember(answer, asked, journal, partial(_try_reference, reference))
         texts = [journal.get(digest(each)) or "" for each in asked]
-        # A reference that declines says nothing of the answer, unless a passage lacks it.
-        usable = [
-            [] if declines(text) and not question_and_passage(record)[1] else [text] * bool(text)
-            for record, text in zip(records, texts, strict=True)
-        ]
+        usable = [[t] * _can_stand_in(t, r) for r, t in zip(records, texts, strict=True)]
         return self._agreement(records, usable, work)
 
     def _by_judge(self, records: Sequence[Record], work: Path) -> list[float | None]:
         name, endpoint = str(self._options.judge), self._options.judge_endpoint
         journal = Journal(work, f"opinions-{auxiliary_version(name, endpoint, work)[:12]}")
         prompts = [None if _gives_no_answer(r) else prompt_without_gold(r) for r in records]
-        _remember(self._judge.p_yes, list(filter(None, prompts)), journal, self._try_judge)
+        trial = partial(_try_chat, "judge", self._judge)
+        _remember(self._judge.p_yes, list(filter(None, prompts)), journal, trial)
         return [journal.get(digest(prompt)) if prompt else 0.0 for prompt in prompts]
 
     def _reference(self) -> Escalator:
@@ -159,9 +199,27 @@ class GoldFreeLabeller:
         name = str(options.reference_model)
         return open_escalator(name, options.reference_endpoint, options.device, options.dtype)
 
-    def _try_judge(self) -> None:
-        if isinstance(reply := self._judge.reply([_TRIAL], 4)[0], SelfKnowError):
-            raise _unreachable("judge", reply)
+
+def _for_reference(record: Record, served: bool) -> Record:
+    """Under no prompt of ours a model answers in prose, in which a wrong name may turn up too."""
+    conversation = Conversation.of(record)
+    is_short = record["task"] == "trivia" and len(_claims(record)) < 2
+    if not (is_short and (served or is_conversation(record))):
+        return conversation.record()
+    *earlier, last = conversation.turns()
+    return {"messages": [*earlier, {**last, "content": last["content"] + _TERSELY}]}
+
+
+def _can_stand_in(reference: str, record: Record) -> bool:
+    """One that gives no answer says nothing of the model's, unless a passage lacks it."""
+    if declines(reference):
+        return bool(question_and_passage(record)[1])
+    return bool(answer_key(reference, record["task"], record.get("choices")))
+
+
+def _try_chat(role: str, chat: Chat) -> None:
+    if isinstance(reply := chat.reply([_TRIAL], 4)[0], SelfKnowError):
+        raise _unreachable(role, reply)
 
 
 def _try_reference(reference: Escalator) -> None:

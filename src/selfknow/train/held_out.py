@@ -60,9 +60,10 @@ def choose_rows(
             by_question[question_key(row.record)].append(i)
     left_out["repeats"] += sum(len(group) - 1 for group in by_question.values())
     if not by_question:
+        afresh = ", and let `calibrate` put and answer them: --columns prompt=,response="
         raise SelfKnowError(
             f"No row can be used. {describe_left_out(left_out)} Give questions that the head has "
-            "not seen, and let `calibrate` put and answer them: --columns prompt=,response=."
+            f"not seen{afresh * (left_out['trained_on'] < len(rows))}."
         )
     # By lot, and not the first of each: a file may be sorted by label or by score.
     lot = random.Random(options.seed)

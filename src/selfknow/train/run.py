@@ -51,7 +51,13 @@ from selfknow.train.first_certificate import certify_new_head, set_aside
 from selfknow.train.foils import add_foils
 from selfknow.train.forecast import announce_time
 from selfknow.train.general import with_general_data
-from selfknow.train.gold_free import GoldFreeLabeller, choose_labels, lacks_gold
+from selfknow.train.gold_free import (
+    GoldFreeLabeller,
+    check_label_flags,
+    choose_labels,
+    lacks_gold,
+    without_overruled,
+)
 from selfknow.train.options import TrainOptions
 from selfknow.train.sentences import add_sentences
 from selfknow.train.trainer import Schedule, train_by_gradient
@@ -63,8 +69,7 @@ _RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the wor
 
 def train(options: TrainOptions) -> Path:
     out = Path(options.required("out")).expanduser()
-    if not 0 < options.calibration_share < 1:
-        raise SelfKnowError("calibration_share must be above 0 and below 1.")
+    check_settings(options)
     if is_general := options.data is None:
         options = with_general_data(options)
     check_outside(options.work_dir, out)
@@ -75,6 +80,8 @@ def train(options: TrainOptions) -> Path:
     gold_free = None if options.labels == "gold" else GoldFreeLabeller(options, grader)
     if gold_free is None:
         check_gradable(records, options)
+    else:
+        records = without_overruled(records)
     records, to_certify = set_aside(records, options)
     records = as_asked(records, options)
     if options.gold_share and not any(record.get("answers") for record in records):
@@ -140,6 +147,14 @@ def train(options: TrainOptions) -> Path:
             processes.on_first(lambda: _write(runner, out))
     log.info("Wrote %s. %s holds the responses and signals; it can be deleted.", out, work)
     return out
+
+
+def check_settings(options: TrainOptions) -> None:
+    """Those that can be judged with no data."""
+    if not 0 < options.calibration_share < 1:
+        raise SelfKnowError("calibration_share must be above 0 and below 1.")
+    if options.labels is not None:
+        check_label_flags(options, options.labels)
 
 
 def _read_unfamiliar(options: TrainOptions) -> list[Record]:

@@ -8,10 +8,9 @@ from torch.nn import functional as F
 from selfknow.engines.readings import Reader, version_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.training_free import response_mean
-from selfknow.heads.calibrator import Calibrator
 from selfknow.heads.correctness import CorrectnessHead, probe_layer
 from selfknow.heads.signals import BackboneShape, Signals, SignalSpec
-from selfknow.modeling.config import config_in
+from selfknow.modeling.config import SelfKnowConfig, config_in
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.head_file import read_head, read_released_head
 from selfknow.modeling.pretrained import check_not_stale, read_config, shape_difference
@@ -62,11 +61,12 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
             f"The head in {path} belongs to another backbone than --model: {differs}."
         )
     if stored is None:
-        head, calibrator = read_released_head(path, model.config, {}), Calibrator()
+        head, block = read_released_head(path, model.config, {}), SelfKnowConfig()
     else:
-        head, calibrator = read_head(path, stored, {}) if stored.head else None, stored.calibrator
+        head, block = read_head(path, stored, {}) if stored.head else None, stored
     if head is None:
         raise SelfKnowError(f"{path} has no correctness head to compare.")
     ready = head.to(Decoder(model).device).eval()
-    version = version_of(head.state_dict().values(), head.settings, calibrator)
-    return Reader(head.spec, lambda signals: calibrator(ready(signals)), version)
+    weights = head.state_dict().values()
+    version = version_of(weights, head.settings, block.calibrator, block.adaptation)
+    return Reader(head.spec, lambda rows: block.adapted(block.calibrator(ready(rows))), version)
