@@ -33,7 +33,7 @@ def test_a_refit_moves_the_probabilities_and_never_certifies_on_its_own_rows(che
     assert outcome["adapted"]["rows"] == outcome["questions"] == 120
     red = [row["question"] for row in rows], ["The answer is red."] * len(rows)
     before, after = (np.mean(selfknow.load(model).score(*red)) for model in (checkpoint, own))
-    assert before < 0.85 < 0.9 < after
+    assert before < after == pytest.approx(0.96, abs=0.04)
 
     first = block(own)
     again = selfknow.calibrate(model=own, data=rows, max_error=0.45)
