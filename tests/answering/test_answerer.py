@@ -11,6 +11,8 @@ from selfknow.answering.answerer import open_answerer
 from selfknow.answering.answers import best_answer
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.engines import local
+from selfknow.engines.engine import Completion
+from selfknow.engines.local import LocalEngine
 
 QUESTION = "What colour is box number 3?"
 
@@ -77,6 +79,27 @@ def test_the_best_of_n_includes_the_greedy_answer_and_may_span_batches(checkpoin
     assert [answer.text for answer in narrow] == [answer.text for answer in best]
 
 
+def test_sure_at_writes_rounds_until_an_answer_is_sure_enough(checkpoint, monkeypatch):
+    rounds = []
+
+    def stream(engine, requests, spec=None):
+        rounds.append(len(requests))
+        for i, request in enumerate(requests):
+            knows = "easy" in request.prompt or ("third" in request.prompt and len(rounds) == 3)
+            text = f"The answer is {'red' if knows else 'blue'}."
+            yield {i: Completion(text, engine.tokenizer.encode(text), "stop")}
+
+    monkeypatch.setattr(LocalEngine, "stream", lambda e, r, s=None: stream(e, r) if r else ())
+    sk = selfknow.load(checkpoint)
+    questions = [f"What colour is the {kind} box?" for kind in ("easy", "third", "hard")]
+    red, blue = (sk.score(questions, [f"The answer is {c}."] * 3) for c in ("red", "blue"))
+    assert max(blue) < min(red)
+    answers = sk.ask(questions, best_of=7, sure_at=(max(blue) + min(red)) / 2)
+    assert rounds == [3, 2, 4, 3]
+    assert [answer.text[14:] for answer in answers] == ["red.", "red.", "blue."]
+    assert not any(answer.certified for answer in answers)
+
+
 def test_a_vote_adds_up_the_scores_of_answers_that_agree():
     def answer(text, p, finish_reason="stop"):
         return Answer(text=text, p_correct=p, finish_reason=finish_reason, source="")
@@ -136,6 +159,7 @@ def test_a_cancelled_job_leaves_its_batch_and_harms_no_other(checkpoint, sk):
         (lambda sk: sk.stream(["Who?", "Why?"]), "one question"),
         (lambda sk: sk.stream(" "), "question is empty"),
         (lambda sk: sk.stream("Who?", best_of=2), "cannot be streamed"),
+        (lambda sk: sk.ask("Who?", sure_at=0.5), "needs best_of"),
         (lambda sk: sk.ask("Who?", best_of=0), "at least 1"),
         (lambda sk: sk.ask("Who?", choices={"A": "Rome"}), "list of at most 26"),
         (lambda sk: sk.ask(["Who?", "Why?"], choices=5), "list of at most 26"),

@@ -79,6 +79,8 @@ class Answerer:
         """Check and tokenise a question. `sample` numbers the draws of one that is repeated."""
         if stream and options.best_of > 1:
             raise SelfKnowError("best_of cannot be streamed: the best is known only at the end.")
+        if options.sure_at is not None and options.best_of == 1:
+            raise SelfKnowError("sure_at needs best_of, the most answers to write.")
         if options.best_of > 1 or options.threshold is not None or options.stop_below:
             self.runner.model.require_head()
         if options.sentences:
@@ -116,17 +118,16 @@ class Answerer:
         """Yield what each pass of the backbone brings. A job's last step holds its answer."""
         head, tokenizer = self.runner.model.sentence_head, self.runner.tokenizer
         block = self.runner.model.selfknow
-        candidates = [
+        if self.runner.model.correctness_head is not None:
+            warn_if_uncalibrated(self.runner, [row for job in jobs for row in job.rows])
+        while candidates := [
             Candidate(job, i, block, SentenceScorer(head, block, tokenizer) if head else None)
             for job in jobs
-            for i in range(job.size)
-        ]
-        rows = [candidate.row for candidate in candidates]
-        if self.runner.model.correctness_head is not None:
-            warn_if_uncalibrated(self.runner, rows)
-        for batch in self.runner.batches(rows):
-            if wanted := [candidates[i] for i in batch if not candidates[i].job.cancelled]:
-                yield from self._write(wanted)
+            for i in job.next_round()
+        ]:
+            for batch in self.runner.batches([candidate.row for candidate in candidates]):
+                if wanted := [candidates[i] for i in batch if not candidates[i].job.cancelled]:
+                    yield from self._write(wanted)
 
     def escalate(self, finished: Sequence[tuple[Job, Answer]]) -> list[Answer]:
         """Hand the questions on which the model abstains to the stronger one, if there is one."""
@@ -287,10 +288,10 @@ class Answerer:
         )
         if has_wrong_sentence(each):
             job.partly_wrong.append(job.candidates[i])
-        return [(job, self._conclude(job))] if len(job.candidates) == job.size else []
+        return [(job, self._conclude(job))] if job.settled else []
 
     def _conclude(self, job: Job) -> Step:
-        candidates = [job.candidates[i] for i in range(job.size)]
+        candidates = [job.candidates[i] for i in range(job.begun)]
         answer, caveat = best_answer(candidates, job.options.select, job.rows[0].record), None
         best = candidates.index(answer)
         row = job.rows[best]

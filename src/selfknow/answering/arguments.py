@@ -18,6 +18,7 @@ class AnswerKeywords(TypedDict, total=False):
 
     sentences: bool
     best_of: int
+    sure_at: float | None
     select: Literal["score", "vote"]
     threshold: float | None
     stop_below: float | None

@@ -80,9 +80,9 @@ class SelfKnow:
             choices: The options of a multiple-choice question; for a list, a list of them each.
             context: A passage, or a list of them. For a list of questions, one text for all, or a
                 list with an entry for each.
-            **options: `sentences`, `best_of`, `select`, `threshold`, `stop_below`, `hedge` and
-                `seed`; or `max_new_tokens`, `temperature`, `system_prompt` and so on, in place of
-                the settings that the head was calibrated under.
+            **options: `sentences`, `best_of`, `sure_at`, `select`, `threshold`, `stop_below`,
+                `hedge` and `seed`; or `max_new_tokens`, `temperature`, `system_prompt` and so on,
+                in place of the settings that the head was calibrated under.
         """
         settings = AnswerOptions.build(**options)
         hedger = Hedger(settings, str(self.model.device)) if settings.hedges else None

@@ -22,6 +22,7 @@ class Job:
         places: How much of `batch_size` it takes up.
         tool_calls: What the answer calls, if it is a call.
         stopped: The rows that a stop string has cut.
+        begun: How many of its rows have been given to the engine.
     """
 
     record: Record
@@ -37,6 +38,7 @@ class Job:
     partly_wrong: list[Answer] = field(default_factory=list)
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     stopped: set[int] = field(default_factory=set)
+    begun: int = 0
     _thought: str = ""
     _logprobs: int = 0
 
@@ -66,6 +68,29 @@ class Job:
     def followed(self) -> bool:
         """Whether it is scored after each token."""
         return self.stream or bool(self.options.stop_below or self.controls.stop)
+
+    @property
+    def settled(self) -> bool:
+        """Whether it needs no more candidates."""
+        if len(self.candidates) < self.begun:
+            return False
+        sure_at = self.options.sure_at
+        scores = (
+            a.p_correct or 0
+            for a in self.candidates.values()
+            if a.finish_reason == "stop" and a.reason is None
+        )
+        return self.begun == self.size or (
+            sure_at is not None and any(p >= sure_at for p in scores)
+        )
+
+    def next_round(self) -> range:
+        """The rows to write now: all; or with `sure_at`, as many as there have been so far."""
+        start = self.begun
+        if not (self.cancelled or self.settled):
+            wanted = self.size if self.options.sure_at is None else max(2 * start, 1)
+            self.begun = min(wanted, self.size)
+        return range(start, self.begun)
 
     def cancel(self) -> None:
         """From any thread. The job's rows leave their batch at the next token."""

@@ -134,6 +134,7 @@ class ChatRequest(QuestionFields):
     parallel_tool_calls: bool = True
     thinking: bool | None = None
     best_of: int = Field(1, ge=1)
+    sure_at: float | None = Field(None, ge=0, le=1)
     select: Literal["score", "vote"] | None = None
     threshold: float | None = Field(None, ge=0, le=1)
     stop_below: float | None = Field(None, ge=0, le=1)
@@ -176,6 +177,7 @@ class ChatRequest(QuestionFields):
             thinking=self.thinking,
             sentences=self.sentences,
             best_of=self.best_of,
+            sure_at=self.sure_at,
             select=self.select,
             threshold=defaults.threshold if self.threshold is None else self.threshold,
             stop_below=defaults.stop_below if self.stop_below is None else self.stop_below,
