@@ -12,6 +12,7 @@ retention:
   - cais/mmlu:all@test
   - allenai/ai2_arc:ARC-Easy@test
 baselines: all
+probe: false
 nli_model: microsoft/deberta-large-mnli
 thinking: true  # FGPO's thought is then the model's own
 

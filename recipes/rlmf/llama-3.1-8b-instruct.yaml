@@ -13,6 +13,7 @@ held_out_limit: 1000
 references: 20
 agreement: Qwen/Qwen3-32B-FP8
 baselines: all
+probe: false
 
 tasks:
   trivia:

@@ -100,6 +100,36 @@ def test_stages_alone_and_a_killed_run_give_the_same_adapters(
     assert "| FGPO" in capsys.readouterr().out
 
 
+def test_the_probe_is_a_stage_that_the_card_names_and_a_flag_leaves_out(
+    shallow, tmp_path, by_length
+):
+    flags = ["fok", "run", *recipe(tmp_path, data=tiny.questions(24)), "--model", str(shallow)]
+    flags += ["--work-dir", str(tmp_path / "work")]
+    for name, more in (("with", []), ("without", ["--no-probe"])):
+        assert main([*flags, *more, "--out", str(tmp_path / name)]) == 0
+        stages = [*STAGES[:3], *["verdict_probe"] * (not more), "fgpo"]
+        results = json.loads((tmp_path / name / "metrics.json").read_text())
+        assert list(results["sets"]["update"]) == ["base", *stages]
+        export = selfknow.export(model=tmp_path / name, out=tmp_path / f"{name}-export")
+        assert ("The probe is not in" in (export / "README.md").read_text()) == (not more)
+    assert adapters(tmp_path / "with")[:3] == adapters(tmp_path / "without")[:3]
+
+
+def test_one_command_leaves_a_model_with_a_head(shallow, tmp_path, by_length):
+    out, settings = tmp_path / "out", tiny.fok_settings(head_data=tiny.questions(68))
+    with pytest.raises(SelfKnowError, match="--head-data has no question that is new"):
+        selfknow.fok.run(model=shallow, out=out, **settings | {"head_data": tiny.questions(8)})
+    assert not by_length
+    for _again in range(2):
+        selfknow.fok.run(model=shallow, out=out, **settings)
+    shutil.rmtree(tmp_path / "out.work")
+    sk = selfknow.load(out)
+    assert len(sk.model.selfknow.trained_on) == 42  # of 60 new questions, 18 are to certify on
+    assert 0 < sk.score("What colour is box number 99?", "red") < 1
+    assert sk.model.weights_source.stages == STAGES and (out / "report.html").is_file()
+    assert "fgpo" in sk.model.selfknow.tuned.results["sets"]["update"]
+
+
 def test_two_processes_train_what_one_does(shallow, tmp_path):
     flags = [*recipe(tmp_path, data=tiny.questions(24)), "--model", str(shallow), "--device", "cpu"]
     (tmp_path / "witness.py").write_text(WITNESS)
@@ -108,7 +138,9 @@ def test_two_processes_train_what_one_does(shallow, tmp_path):
     assert first["world"] == second["world"] == 2
     assert first["policy"] == second["policy"] > 0
     assert first["rows"] == second["rows"] == 2 * 4  # half of two steps of eight completions
-    assert all(len(d.down) == 3 for d in read_deltas(tmp_path / "two/adapters/3-warm_up").values())
+    assert all(
+        len(d.down) == 1 for d in read_deltas(tmp_path / "two/adapters/4-verdict_probe").values()
+    )
 
     assert main(["fok", "op-sft", *flags, "--out", str(tmp_path / "one")]) == 0
     one, two = (read_deltas(tmp_path / name / "adapters/1-op_sft") for name in ("one", "two"))

@@ -52,8 +52,9 @@ model.signals(): [spec, rows, lengths, hidden_states, row_stats, token_confidenc
 selfknow ask: [answer_tokens, attn_implementation, batch_size=64, best_of=1, choices, context, context_file,
   device, dtype auto float32 bfloat16 float16, escalate_endpoint, escalate_to, hedge=False, hedge_endpoint,
   hedge_map, hedge_mode whole sentence polish, hedge_model, hedge_style, max_new_tokens, model, revision,
-  seed=0, select=score score vote, sentences=False, stop_below, system_prompt, task trivia math choice,
-  tasks, temperature, thinking, threshold, top_k, top_p, --config, --help, --json, question]
+  seed=0, select=score score vote, sentences=False, stop_below, sure_at, system_prompt, task trivia
+    math choice, tasks, temperature, thinking, threshold, top_k, top_p, --config, --help, --json,
+  question]
 selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, concurrency=16, data,
   device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, engine=transformers
     transformers vllm, grader, judge, judge_endpoint, limit, max_new_tokens, model, out, regrade=False,
@@ -96,61 +97,62 @@ selfknow export: [light=False, metrics, model, out, revision, --config, --help]
 selfknow push: [light=False, metrics, model, out, private=False, revision, --config, --help]
 selfknow fok run: [attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10, baselines,
   batch_size=64, columns, concurrency=16, corrector, corrector_endpoint, data, data_name, device,
-  dtype auto float32 bfloat16 float16, elical, encoding, fgpo, grader, held_out, held_out_limit, judge,
-  judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
-  op_sft, out, reason_judge, reason_judge_endpoint, retention, retention_limit, revision, sampled_limit,
-  samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice, tasks, temperature,
-  thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+  dtype auto float32 bfloat16 float16, elical, encoding, fgpo, grader, head_data, held_out, held_out_limit,
+  judge, judge_endpoint, kd_ft, limit, max_error, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
+  op_sft, out, probe=True, reason_judge, reason_judge_endpoint, retention, retention_limit, revision,
+  sampled_limit, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice,
+  tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
 selfknow fok op-sft: [attn_implementation, auxiliary, auxiliary_limit, batch_size=64, columns, concurrency=16,
   corrector, corrector_endpoint, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
   fgpo, grader, judge, judge_endpoint, kd_ft, limit, max_length, max_new_tokens, max_steps, model,
-  op_sft, out, revision, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math
-    choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+  op_sft, out, probe=True, revision, samples, save_seconds=300.0, seed=0, states, system_prompt, task
+    trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
 selfknow fok kd-ft: [attn_implementation, auxiliary, auxiliary_limit, batch_size=64, columns, concurrency=16,
   data, data_name, device, dtype auto float32 bfloat16 float16, encoding, fgpo, grader, judge, judge_endpoint,
-  kd_ft, limit, max_length, max_new_tokens, max_steps, model, op_sft, out, revision, samples, save_seconds=300.0,
-  seed=0, states, system_prompt, task trivia math choice, tasks, temperature, thinking, top_k, top_p,
-  warm_up, work_dir, --config, --help]
+  kd_ft, limit, max_length, max_new_tokens, max_steps, model, op_sft, out, probe=True, revision, samples,
+  save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice, tasks, temperature,
+  thinking, top_k, top_p, warm_up, work_dir, --config, --help]
 selfknow fok fgpo: [attn_implementation, auxiliary, auxiliary_limit, batch_size=64, columns, concurrency=16,
   data, data_name, device, dtype auto float32 bfloat16 float16, encoding, fgpo, grader, judge, judge_endpoint,
-  kd_ft, limit, max_length, max_new_tokens, max_steps, model, op_sft, out, reason_judge, reason_judge_endpoint,
-  revision, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia math choice, tasks,
-  temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+  kd_ft, limit, max_length, max_new_tokens, max_steps, model, op_sft, out, probe=True, reason_judge,
+  reason_judge_endpoint, revision, samples, save_seconds=300.0, seed=0, states, system_prompt, task
+    trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
 selfknow fok evaluate: [attn_implementation, auxiliary, auxiliary_limit, baseline_samples=10, baselines,
   batch_size=64, columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16,
   elical, encoding, fgpo, grader, held_out, held_out_limit, judge, judge_endpoint, kd_ft, limit, max_length,
-  max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, op_sft, out, retention, retention_limit,
-  revision, sampled_limit, samples, save_seconds=300.0, seed=0, states, system_prompt, task trivia
-    math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config, --help]
+  max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli, op_sft, out, probe=True, retention,
+  retention_limit, revision, sampled_limit, samples, save_seconds=300.0, seed=0, states, system_prompt,
+  task trivia math choice, tasks, temperature, thinking, top_k, top_p, warm_up, work_dir, --config,
+  --help]
 selfknow rlmf run: [agreement=match, agreement_endpoint, attn_implementation, baselines, batch_size=64,
   columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
   grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit, max_length, max_new_tokens,
-  max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint,
+  max_steps, model, nli_model=facebook/bart-large-mnli, out, probe=True, rated_answers=1, rater, rater_endpoint,
   references, revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data,
   sft_limit, system_prompt, task trivia math choice, tasks, temperature, top_k, top_p, work_dir, --config,
   --help]
 selfknow rlmf sft: [agreement=match, agreement_endpoint, attn_implementation, batch_size=64, columns,
   concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, grader,
   grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
-  out, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0, seed=0, selection
-    metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
-  tasks, temperature, top_k, top_p, work_dir, --config, --help]
+  out, probe=True, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0,
+  seed=0, selection metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia
+    math choice, tasks, temperature, top_k, top_p, work_dir, --config, --help]
 selfknow rlmf select: [agreement=match, agreement_endpoint, attn_implementation, batch_size=64, columns,
   concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, grader,
   grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
-  out, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0, seed=0, selection
-    metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
-  tasks, temperature, top_k, top_p, work_dir, --config, --help]
+  out, probe=True, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0,
+  seed=0, selection metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia
+    math choice, tasks, temperature, top_k, top_p, work_dir, --config, --help]
 selfknow rlmf grpo: [agreement=match, agreement_endpoint, attn_implementation, batch_size=64, columns,
   concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding, grader,
   grpo, judge, judge_endpoint, keep, limit, max_length, max_new_tokens, max_steps, model, nli_model=facebook/bart-large-mnli,
-  out, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0, seed=0, selection
-    metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia math choice,
-  tasks, temperature, top_k, top_p, work_dir, --config, --help]
+  out, probe=True, rated_answers=1, rater, rater_endpoint, references, revision, save_seconds=300.0,
+  seed=0, selection metacognitive active random, sft, sft_data, sft_limit, system_prompt, task trivia
+    math choice, tasks, temperature, top_k, top_p, work_dir, --config, --help]
 selfknow rlmf evaluate: [agreement=match, agreement_endpoint, attn_implementation, baselines, batch_size=64,
   columns, concurrency=16, data, data_name, device, dtype auto float32 bfloat16 float16, encoding,
   grader, grpo, held_out, held_out_limit, judge, judge_endpoint, keep, limit, max_length, max_new_tokens,
-  max_steps, model, nli_model=facebook/bart-large-mnli, out, rated_answers=1, rater, rater_endpoint,
+  max_steps, model, nli_model=facebook/bart-large-mnli, out, probe=True, rated_answers=1, rater, rater_endpoint,
   references, revision, save_seconds=300.0, seed=0, selection metacognitive active random, sft, sft_data,
   sft_limit, system_prompt, task trivia math choice, tasks, temperature, top_k, top_p, work_dir, --config,
   --help]
@@ -160,7 +162,8 @@ keywords of LoadOptions: [attn_implementation, batch_size=64, device, dtype auto
     float16, escalate_endpoint, escalate_to, model, revision]
 keywords of AnswerOptions: [answer_tokens, best_of=1, hedge=False, hedge_endpoint, hedge_map, hedge_mode
     whole sentence polish, hedge_model, hedge_style, max_new_tokens, seed=0, select=score score vote,
-  sentences=False, stop_below, system_prompt, tasks, temperature, thinking, threshold, top_k, top_p]
+  sentences=False, stop_below, sure_at, system_prompt, tasks, temperature, thinking, threshold, top_k,
+  top_p]
 keywords of TaskSettings: [answer_tokens=0, examples, instruction=, max_new_tokens=512, min_p=0.0,
   prefill=, reply_format=plain, system_prompt, temperature=0.0, template_kwargs, top_k=0, top_p=1.0]
 keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gradient_checkpointing,
@@ -193,7 +196,7 @@ routes: [GET /, GET /health, GET /metrics, GET /v1/models, 'GET /v1/models/{want
     /health, POST /v1/chat/completions, POST /v1/score]
 body of /v1/chat/completions: [best_of, choices, context, frequency_penalty, logit_bias, logprobs,
   max_completion_tokens, max_tokens, messages, n, parallel_tool_calls, presence_penalty, response_format,
-  seed, select, sentences, stop, stop_below, stream, stream_options, task, temperature, thinking,
+  seed, select, sentences, stop, stop_below, stream, stream_options, sure_at, task, temperature, thinking,
   threshold, tool_choice, tools, top_k, top_logprobs, top_p]
 body of /v1/score: [choices, context, messages, question, records, response, sentences, task]
 fields of a choice: [caveat, certified, decision, escalation_error, finish_reason, logprobs, p_correct,

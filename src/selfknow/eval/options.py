@@ -41,6 +41,7 @@ class FineTuneOptions(PromptOptions, ScoreOptions, GradeOptions):
     answer_tokens: None = field(default=None, init=False)
     max_steps: int | None = option("stop each training after this many steps", least=1)
     max_length: int | None = option("the most tokens in a training example", least=2)
+    probe: bool = option("after the warm-up, build in a linear probe, which the paper lacks", True)
     save_seconds: float = option("the time between saves while training", SAVE_SECONDS, least=0)
     data_name: str | None = option("what the model card calls the data")
 

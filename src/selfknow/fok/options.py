@@ -63,4 +63,10 @@ class FokEvaluateOptions(ConsistencyOptions, HeldOutOptions, FokOptions):
 
 @dataclass(kw_only=True)
 class FokRunOptions(FokEvaluateOptions, FgpoOptions, OpSftOptions):
-    pass
+    head_data: Data | None = option(
+        "other questions with gold, on which a fresh correctness head is trained and certified",
+        action="extend",
+    )
+    max_error: float | None = option(
+        "the error to certify for that head (default: as in `train`)", least=0.001, most=0.999
+    )

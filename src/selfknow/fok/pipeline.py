@@ -20,8 +20,9 @@ from selfknow.fok.evaluation.elical import fit_elical, read_published
 from selfknow.fok.evaluation.evaluator import TAGGED_STAGES, FokEvaluator
 from selfknow.fok.evaluation.measure import measure_baselines, measure_stages, stages_of
 from selfknow.fok.evaluation.summary import summarise, summarise_retention
-from selfknow.fok.options import FokOptions
+from selfknow.fok.options import FokOptions, FokRunOptions
 from selfknow.fok.stages.fgpo import train_fgpo
+from selfknow.fok.stages.head import read_head_questions, train_head
 from selfknow.fok.stages.kd_ft import train_kd_ft
 from selfknow.fok.stages.op_sft import plain_sft, train_op_sft
 from selfknow.modeling.config import Fok
@@ -46,6 +47,12 @@ class FokPipeline(Pipeline):
         self.config = choose_config(options, parameters, len(self.records), len(questions.taught))
         if self.config.op_sft.anchor and not questions.auxiliary:
             raise SelfKnowError("op_sft's anchor needs --auxiliary questions.")
+        self.head_records = []
+        if isinstance(options, FokRunOptions) and options.head_data is not None:
+            used = [*questions.taught, *questions.held_out]
+            self.head_records = read_head_questions(options, used)
+        elif getattr(options, "max_error", None) is not None:
+            raise SelfKnowError("--max-error needs --head-data, the questions for a head.")
         super().__init__(options, work)
 
     @property
@@ -95,6 +102,10 @@ class FokPipeline(Pipeline):
             self.record_stage("warm_up", self.config.warm_up, {"questions": counts["questions"]})
         self.record_stage("fgpo", self.config.fgpo, counts)
 
+    def with_head(self, model: Path) -> Path | None:
+        records = self.head_records
+        return train_head(self.options, records, model, self.evaluator.work) if records else None
+
     def check_lengths(self, stages: Sequence[str]) -> None:
         config, evaluator, questions = self.config, self.evaluator, self.evaluator.questions
         if "op_sft" in stages or PLAIN_SFT in self.baselines:
@@ -104,7 +115,7 @@ class FokPipeline(Pipeline):
         if "fgpo" in stages:
             self.check_length("warm_up", config.warm_up, questions.taught, self.judging)
             self.check_length("fgpo", config.fgpo, questions.taught, self.judging)
-        evaluator.rows(evaluator.weightless, questions.held_out)
+        evaluator.rows(evaluator.weightless, [*questions.held_out, *self.head_records])
 
     def measure(self) -> tuple[Results, dict[str, Any]]:
         evaluator, stages, elical = self.evaluator, stages_of(self.checkpoint), self.elical

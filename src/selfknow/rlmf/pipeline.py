@@ -74,19 +74,20 @@ class RlmfPipeline(Pipeline):
         start = len(names)
         while start and names[start - 1] in RL_STAGES:
             start -= 1
-        start -= names[start - 1 : start] == ["sft"]
+        for stage in ("confidence_probe", "sft"):
+            start -= names[start - 1 : start] == [stage]
         later = {name: self.checkpoint.first(n) for n, name in enumerate(names[start:], start + 1)}
         return {BASE: self.checkpoint.first(start), **later}
 
     def sft(self) -> None:
         records, config = self.warm_up_records, self.config.sft
         options, most = self.options, self.config.grpo.max_sentences
-        folder, counts = warm_up(
+        self.checkpoint, counts = warm_up(
             self.evaluator, self.checkpoint, records, self.tagged, config, most
         )
         if options.sft_data is not None:
             counts["data"] = source_name(options.sft_data, options.columns)
-        self.checkpoint, self.states, self.training = self.checkpoint.then("sft", folder), [], {}
+        self.states, self.training = [], {}
         self.record_stage("sft", config, counts | {"questions": len(records)})
 
     @cached_property

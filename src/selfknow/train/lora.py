@@ -162,15 +162,14 @@ def save_adapter(model: Any, folder: Path, notes: dict[str, Any] | None = None) 
     processes.on_first(save)
 
 
-def add_rank(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
-    """Write the adapter `source` to `folder`, with a change of rank 1 added to some projections."""
+def write_rank_one(source: Path, deltas: Mapping[str, Delta], folder: Path) -> None:
+    """Write these changes alone as an adapter, for the model that the one in `source` is for."""
     config, tensors = json.loads((source / ADAPTER_CONFIG).read_bytes()), {}
     prefix = next(iter(load_file(source / ADAPTER_WEIGHTS))).rpartition("layers.")[0]
-    for name, (down, up) in read_deltas(source).items():
-        more = deltas.get(name, Delta(torch.zeros_like(down[:1]), torch.zeros_like(up[:, :1])))
-        tensors[f"{prefix}{name}.lora_A.weight"] = torch.cat([down, more.down])
-        tensors[f"{prefix}{name}.lora_B.weight"] = torch.cat([up, more.up], dim=1)
-    config["r"] = config["lora_alpha"] = config["r"] + 1  # `up` is already scaled
+    for name, (down, up) in deltas.items():
+        tensors[f"{prefix}{name}.lora_A.weight"] = down.clone()
+        tensors[f"{prefix}{name}.lora_B.weight"] = up.clone()
+    config |= {"r": 1, "lora_alpha": 1, "target_modules": list(deltas)}
     with replacing(folder) as staged:
         shutil.copytree(source, staged)
         (staged / ADAPTER_WEIGHTS).write_bytes(serialise(tensors, metadata={"format": "pt"}))

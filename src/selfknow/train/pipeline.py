@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -24,6 +26,7 @@ from selfknow.eval.summary import FORMAT_VERSION
 from selfknow.jobs import processes
 from selfknow.jobs.folders import check_checkpoint, new_checkpoint
 from selfknow.jobs.journal import check_outside, work_folder
+from selfknow.jobs.manifest import MANIFEST
 from selfknow.modeling.adapters import copy_adapter, subfolder
 from selfknow.modeling.config import Fok, SelfKnowConfig, Tuned
 from selfknow.modeling.writer import write_light
@@ -32,7 +35,7 @@ from selfknow.train.sft import length_error
 
 log = logging.getLogger("selfknow")
 STATES = "states"  # in an adapter's folder
-_SETS = ("data", "auxiliary", "sft_data", "held_out", "retention")
+_SETS = ("data", "auxiliary", "sft_data", "held_out", "retention", "head_data")
 Results = dict[str, dict[str, Result]]
 """By the set of questions, and then by the name of a stage or baseline."""
 
@@ -74,6 +77,10 @@ class Pipeline(ABC):
     def measure(self) -> tuple[Results, dict[str, Any]]:
         """Every stage's and baseline's records, and this method's own part of metrics.json."""
 
+    def with_head(self, model: Path) -> Path | None:
+        """Another checkpoint, which is the finished `model` with a fresh head, if one is wanted."""
+        return None
+
     @classmethod
     @contextmanager
     def open(cls, options: FineTuneOptions) -> Iterator[Self]:
@@ -96,6 +103,8 @@ class Pipeline(ABC):
             if stage is None:
                 results, files = run._evaluate()
                 processes.on_first(lambda: run._write(out, command, _for_card(results), files))
+                if whole := run.with_head(out):
+                    processes.on_first(partial(_replace, out, command, whole, files))
                 log.info("Wrote %s, with report.html. %s can be deleted.", out, run.evaluator.work)
         return out
 
@@ -202,12 +211,19 @@ def _check_out(options: FineTuneOptions, command: str) -> Path:
                 f"{out} holds the model that is to be trained. Choose another --out."
             )
     check_checkpoint(out, command, data_paths(options))
-    if stored.head:
+    if stored.head and getattr(options, "head_data", None) is None:
         log.warning(
             "The model's correctness head is stale once its weights change, and is left behind. "
             "Train a new one on the result with `selfknow train`."
         )
     return out
+
+
+def _replace(out: Path, command: str, source: Path, files: Mapping[str, bytes]) -> None:
+    with new_checkpoint(out, command) as folder:
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns(MANIFEST), dirs_exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
 
 
 def _for_card(results: Mapping[str, Any]) -> dict[str, Any]:

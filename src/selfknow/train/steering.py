@@ -1,7 +1,7 @@
-"""Solve for one choice of token, which a short warm-up leaves uninformed.
+"""The probe stage: solve for one choice of token, which a short warm-up leaves uninformed.
 
 Where the model is about to judge its answer, attention in its middle layers already tells much
-about that answer. A linear model reads it. One more rank of the adapter then adds that model's
+about that answer. A linear model reads it. An adapter of rank 1 then adds that model's
 output to the residual stream, in the direction that moves the choice.
 """
 
@@ -28,7 +28,7 @@ from selfknow.jobs.batches import cached
 from selfknow.jobs.journal import digest
 from selfknow.modeling.adapters import Delta, read_deltas
 from selfknow.train.linear import standardisation
-from selfknow.train.lora import ATTENTION_OUTPUT, add_rank, is_trained
+from selfknow.train.lora import ATTENTION_OUTPUT, is_trained, write_rank_one
 
 FOLDS = 5
 _DEPTHS = (0.5, 0.6, 0.7)
@@ -59,14 +59,14 @@ class TokenChoice:
 
 def steer(
     runner: Runner, work: Path, choice: TokenChoice, texts: list[list[int]], fit: Fit, context: Any
-) -> Path:
-    """The last adapter of `runner`'s model, with that rank. `context` is what decides `fit`."""
+) -> Path | None:
+    """That adapter, to follow the last of `runner`'s model. `context` is what decides `fit`."""
     adapter = runner.model.adapter_folders[-1]
     found_in = filter(None, map(ATTENTION_OUTPUT.search, read_deltas(adapter)))
     outputs = [match.string for match in sorted(found_in, key=lambda match: int(match[1]))]
     names = list(dict.fromkeys(outputs[int(depth * len(outputs))] for depth in _DEPTHS))
     read = runner.identity, names, choice
-    folder = adapter.with_name(f"adapter-{digest(read, texts, context)[:12]}")
+    folder = adapter.with_name(f"adapter-{digest('probe', read, texts, context)[:12]}")
     if is_trained(choice.name, folder):
         return folder
 
@@ -75,19 +75,19 @@ def steer(
     compute, size = partial(_read, runner, choice, names), min(runner.batch_size, 16)
     found = cached(choice.name, work, read, texts, lambda: compute, size, lambda t: order[tuple(t)])
 
-    def solve() -> Path:
+    def solve() -> Path | None:
         table = torch.tensor([row.value for row in found])
         _check_finite(runner, table)
         x, amounts = table[:, 1:], table[:, 0]
         mean, scale = standardisation(x)
         if (wanted := fit((x - mean) * scale, amounts)) is None:
-            return adapter
+            return None
         reads = _input_vectors(x, scale, wanted, _nearby_moments(runner, choice, names, texts))
         writes = _output_vectors(runner, choice, names, next(_packs(texts[:16])))
         deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
         deltas = _refined(runner, choice, names, texts, wanted.float(), deltas)
         _check_finite(runner, *(part for delta in deltas for part in delta))
-        add_rank(adapter, dict(zip(names, deltas, strict=True)), folder)
+        write_rank_one(adapter, dict(zip(names, deltas, strict=True)), folder)
         return folder
 
     return processes.on_first(solve)

@@ -42,24 +42,22 @@ def test_the_solved_verdict_carries_over_to_new_questions(backbone_of, solve, fa
     update, warm, folder = solve(backbone_of(family), lambda record: "z" not in record["question"])
     new = [record | {"task": "trivia"} for record in asked(range(48, 72))]
     texts, labels = verdict._attempts(update.evaluator, warm.open(), new, update.judging)
-    solved = update.checkpoint.then("warm_up", folder).open()
+    solved = warm.then("verdict_probe", folder).open()
     choice = verdict._choice(solved)
     before, after = (torch.tensor(_read(r, choice, [], texts))[:, 0] for r in (warm.open(), solved))
     assert auroc(labels, (after - before).numpy()) > 0.9
     assert ((after > 0) == torch.tensor(labels)).float().mean() > 0.7
     assert "cross-validated AUROC" in caplog.text and "near chance" not in caplog.text
 
-    old, now = read_deltas(warm.adapters[-1][1]), read_deltas(folder)
-    changed = [
-        n for n in old if not torch.allclose(old[n].up @ old[n].down, now[n].up @ now[n].down)
-    ]
+    changed = list(read_deltas(folder))
     assert changed and all(name.endswith("o_proj") for name in changed)
     stock = AutoModelForCausalLM.from_pretrained(backbone_of(family), dtype=torch.float32)
-    merged = PeftModel.from_pretrained(stock, folder).merge_and_unload()
-    weights = (m.model.get_submodule(changed[0]).weight for m in (merged, solved.model))
+    for adapter in (warm.adapters[-1][1], folder):
+        stock = PeftModel.from_pretrained(stock, adapter).merge_and_unload()
+    weights = (m.model.get_submodule(changed[0]).weight for m in (stock, solved.model))
     torch.testing.assert_close(*weights)
 
 
-def test_attempts_of_one_class_leave_the_adapter_as_it_is(shallow, solve, caplog):
-    _, warm, folder = solve(shallow, lambda record: False)
-    assert folder == warm.adapters[-1][1] and "Too few attempts" in caplog.text
+def test_attempts_of_one_class_give_no_probe(shallow, solve, caplog):
+    *_, folder = solve(shallow, lambda record: False)
+    assert folder is None and "Too few attempts" in caplog.text

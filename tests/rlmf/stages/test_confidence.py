@@ -35,7 +35,10 @@ def test_the_solved_confidence_carries_over_to_new_questions(warmed, tmp_path):
     solved = confidence.solve_confidence(
         base.then("sft", folder).open(), tmp_path, examples[:48], SPREAD
     )
-    runner, new = base.then("sft", solved).open(), [example for _, example in examples[48:]]
+    runner, new = (
+        base.then("sft", folder).then("confidence_probe", solved).open(),
+        [e for _, e in examples[48:]],
+    )
     texts = [example.ids[: example.digits[0].place] for example in new]
     middles = 0.5 + torch.tensor(_read(runner, confidence._choice(runner, SPREAD), [], texts))[:, 0]
     before = _read(base.then("sft", folder).open(), confidence._choice(runner, SPREAD), [], texts)
@@ -55,10 +58,10 @@ def test_the_fit_recovers_a_linear_g_and_allows_for_what_is_already_stated():
     torch.testing.assert_close(found.float(), missing, rtol=0, atol=0.005)
 
 
-def test_too_few_questions_leave_the_adapter_as_it_is(warmed, tmp_path, caplog):
+def test_too_few_questions_give_no_probe(warmed, tmp_path, caplog):
     base, folder, examples = warmed
     runner = base.then("sft", folder).open()
-    assert confidence.solve_confidence(runner, tmp_path, examples[:9], SPREAD) == folder
+    assert confidence.solve_confidence(runner, tmp_path, examples[:9], SPREAD) is None
     assert "too few questions" in caplog.text
 
 
@@ -69,5 +72,5 @@ def test_a_fit_that_is_no_better_on_other_questions_is_not_used(warmed, tmp_path
     [[amount]] = _read(runner, confidence._choice(runner, SPREAD), [], [text])
     aims = [0.5 + amount + noise for noise in (0.2, -0.2, 0.1, -0.1, 0.05, -0.05) * 2]
     alike = [replace(example, digits=(example.digits[0]._replace(intrinsic=g),)) for g in aims]
-    assert confidence.solve_confidence(runner, tmp_path, list(enumerate(alike)), SPREAD) == folder
+    assert confidence.solve_confidence(runner, tmp_path, list(enumerate(alike)), SPREAD) is None
     assert "do not predict g" in caplog.text

@@ -26,7 +26,7 @@ from selfknow.modeling.feeling import (
     up_to_verdict,
 )
 
-TAGGED_STAGES = ("warm_up", "fgpo")  # after these, the model writes a judgment
+TAGGED_STAGES = ("warm_up", "verdict_probe", "fgpo")  # after these, the model writes a judgment
 
 
 class FokEvaluator(Evaluator):

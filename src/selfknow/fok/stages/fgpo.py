@@ -51,10 +51,13 @@ def train_fgpo(
             for row, answer in zip(evaluator.rows(runner, questions, judging), graded, strict=True)
         ]
         stage = SupervisedStage("Warm-up", runner, examples, config.warm_up)
-        formatted = checkpoint.then("warm_up", stage.train(work, options.save_seconds)[-1])
+        checkpoint = checkpoint.then("warm_up", stage.train(work, options.save_seconds)[-1])
         del runner, stage
-        solved = solve_verdict(evaluator, formatted.open(), evaluator.questions.taught, judging)
-        checkpoint = checkpoint.then("warm_up", solved)
+        taught = evaluator.questions.taught
+        if options.probe and (
+            probe := solve_verdict(evaluator, checkpoint.open(), taught, judging)
+        ):
+            checkpoint = checkpoint.then("verdict_probe", probe)
 
     judge = getattr(options, "reason_judge", None)
     chat = None if judge is None else open_auxiliary(options, "reason_judge")

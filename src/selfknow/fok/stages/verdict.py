@@ -30,12 +30,12 @@ _WEAK = 0.6  # AUROC
 
 def solve_verdict(
     evaluator: FokEvaluator, runner: Runner, questions: Sequence[Record], judging: TaskSettings
-) -> Path:
-    """The last adapter of `runner`'s model, steered; as it is, if a class is too rare."""
+) -> Path | None:
+    """The probe's adapter; None if a class is too rare."""
     texts, labels = _attempts(evaluator, runner, questions, judging)
     if min(labels.count(True), labels.count(False)) < FOLDS:
         log.warning("Too few attempts are right, or too few wrong, to solve for the verdict.")
-        return runner.model.adapter_folders[-1]
+        return None
     fit = partial(_fit, labels, runner.seed)
     return steer(runner, evaluator.work, _choice(runner), texts, fit, labels)
 

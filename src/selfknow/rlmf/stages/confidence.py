@@ -3,7 +3,7 @@
 Under cross-entropy, greedy decoding states the commonest g, which for a small model is 0.00 on
 nearly every question. Here the tenths digit pays its expected squared error, less its entropy.
 That is least for a bell curve about the weighted mean of g, which greedy decoding then states.
-After training, a ridge regression of g slides that curve along.
+After training, the probe stage's ridge regression of g slides that curve along.
 """
 
 from __future__ import annotations
@@ -84,8 +84,8 @@ def digit_loss(log_probs: Tensor, intrinsic: float, spread: float) -> Tensor:
 
 def solve_confidence(
     runner: Runner, work: Path, examples: Sequence[tuple[int, WithDigits]], spread: float
-) -> Path:
-    """The last adapter of `runner`'s model, steered. Each example has its question's number.
+) -> Path | None:
+    """The probe's adapter, if it helps. Each example has its question's number.
 
     Only first sentences are read, since a later one follows the true g of those before it.
     """
@@ -93,7 +93,7 @@ def solve_confidence(
     questions, digits = [q for q, _, _ in stated], [digit for *_, digit in stated]
     if len(set(questions)) < 2 * FOLDS:
         log.warning("There are too few questions to solve for the confidence.")
-        return runner.model.adapter_folders[-1]
+        return None
     texts = [ids[: digit.place] for _, ids, digit in stated]
     fit = partial(_fit, questions, digits)
     return steer(runner, work, _choice(runner, spread), texts, fit, digits)

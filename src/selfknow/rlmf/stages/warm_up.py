@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
@@ -58,7 +57,7 @@ def warm_up(
     tagged: TaskSettings,
     config: WarmUpConfig,
     max_sentences: int | None,
-) -> tuple[Path, dict[str, Any]]:
+) -> tuple[Checkpoint, dict[str, Any]]:
     runner, rng = checkpoint.open(), Random(evaluator.options.seed)
     loss: Loss = weighted_cross_entropy
     if config.spread:
@@ -93,11 +92,12 @@ def warm_up(
         )
         log.info("Validation loss through the warm-up: %s.", ", ".join(f"{x:.3f}" for x in losses))
         best = folders[losses.index(min(losses))]
-    if config.spread:
-        warmed = checkpoint.then("sft", best).open()
+    checkpoint = checkpoint.then("sft", best)
+    if config.spread and evaluator.options.probe:
         whole = [(question, e) for question, e in examples if len(e.ids) <= config.max_length]
-        best = solve_confidence(warmed, evaluator.work, whole, config.spread)
-    return best, counts
+        if probe := solve_confidence(checkpoint.open(), evaluator.work, whole, config.spread):
+            checkpoint = checkpoint.then("confidence_probe", probe)
+    return checkpoint, counts
 
 
 def tagged_example(
