@@ -138,8 +138,8 @@ def test_a_client_that_leaves_frees_its_slot(served, route):
             next(chunks)
             assert held() == ["1"]
     else:
-        asked = {"messages": [{"role": "user", "content": QUESTIONS[0]}], "max_tokens": 200}
-        asked |= {"response": " red" * 200} if route == "score" else {}
+        asked = {"messages": [{"role": "user", "content": QUESTIONS[0]}]}
+        asked |= {"response": " red" * 200} if route == "score" else {"max_tokens": 200}
         with pytest.raises(httpx.TimeoutException):
             served.http.post(f"/v1/{route}", json=asked, timeout=1)
     served.until(lambda: held() == ["0"])
