@@ -17,6 +17,7 @@ from selfknow.fok.evaluation.measure import warn_of_silence
 from selfknow.fok.options import FokRunOptions
 from selfknow.fok.questions import read_questions
 from selfknow.fok.stages import fgpo
+from selfknow.fok.stages.head import _on_the_answer
 from selfknow.modeling.adapters import read_deltas
 from selfknow.train import grpo
 from selfknow.train.sft import SupervisedStage
@@ -117,8 +118,10 @@ def test_the_probe_is_a_stage_that_the_card_names_and_a_flag_leaves_out(
 
 def test_one_command_leaves_a_model_with_a_head(shallow, tmp_path, by_length):
     out, settings = tmp_path / "out", tiny.fok_settings(head_data=tiny.questions(68))
-    with pytest.raises(SelfKnowError, match="--head-data has no question that is new"):
-        selfknow.fok.run(model=shallow, out=out, **settings | {"head_data": tiny.questions(8)})
+    sums = [row | {"task": "math"} for row in tiny.questions(68)]
+    for data, cause in ((tiny.questions(9), "has 1 questions"), (sums, "of the same tasks")):
+        with pytest.raises(SelfKnowError, match=cause):
+            selfknow.fok.run(model=shallow, out=out, **settings | {"head_data": data})
     assert not by_length
     for _again in range(2):
         selfknow.fok.run(model=shallow, out=out, **settings)
@@ -128,6 +131,12 @@ def test_one_command_leaves_a_model_with_a_head(shallow, tmp_path, by_length):
     assert 0 < sk.score("What colour is box number 99?", "red") < 1
     assert sk.model.weights_source.stages == STAGES and (out / "report.html").is_file()
     assert "fgpo" in sk.model.selfknow.tuned.results["sets"]["update"]
+
+
+def test_for_the_head_a_users_grader_sees_the_answer_alone():
+    response = "<think>Is it red?</think><answer>yes</answer><response>blue</response>"
+    grade = _on_the_answer(lambda record: record["response"] == "blue")
+    assert grade({"response": response, "prompt": "", "reply_format": "verdict"})
 
 
 def test_two_processes_train_what_one_does(shallow, tmp_path):

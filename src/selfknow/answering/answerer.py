@@ -13,7 +13,7 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-from selfknow.answering.answers import HOPELESS, UNSCORED, Answer, Step, best_answer
+from selfknow.answering.answers import HOPELESS, UNSCORED, Answer, Step
 from selfknow.answering.candidates import Candidate, run_head
 from selfknow.answering.decisions import Threshold, has_wrong_sentence, is_unfamiliar, threshold_for
 from selfknow.answering.escalation import Escalator, Result, open_escalator
@@ -291,9 +291,8 @@ class Answerer:
         return [(job, self._conclude(job))] if job.settled else []
 
     def _conclude(self, job: Job) -> Step:
-        candidates = [job.candidates[i] for i in range(job.begun)]
-        answer, caveat = best_answer(candidates, job.options.select, job.rows[0].record), None
-        best = candidates.index(answer)
+        answer, caveat = job.best, None
+        best = min(i for i, candidate in job.candidates.items() if candidate == answer)
         row = job.rows[best]
         if answer.finish_reason == HOPELESS:
             caveat = "The answer was given up at stop_below, which is not certified."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from selfknow.answering.answers import Answer, Step
+from selfknow.answering.answers import Answer, Step, best_answer
 from selfknow.answering.options import AnswerOptions
 from selfknow.chat.sentences import Sentence
 from selfknow.data.records import Record
@@ -72,17 +72,18 @@ class Job:
     @property
     def settled(self) -> bool:
         """Whether it needs no more candidates."""
-        if len(self.candidates) < self.begun:
+        if not self.begun or len(self.candidates) < self.begun:
             return False
-        sure_at = self.options.sure_at
-        scores = (
-            a.p_correct or 0
-            for a in self.candidates.values()
-            if a.finish_reason == "stop" and a.reason is None
-        )
-        return self.begun == self.size or (
-            sure_at is not None and any(p >= sure_at for p in scores)
-        )
+        if self.begun == self.size:
+            return True
+        best = self.best
+        finished = best.finish_reason == "stop" and best.reason is None
+        return finished and (best.p_correct or 0) >= (self.options.sure_at or 0)
+
+    @property
+    def best(self) -> Answer:
+        written = [self.candidates[i] for i in range(self.begun)]
+        return best_answer(written, self.options.select, self.rows[0].record)
 
     def next_round(self) -> range:
         """The rows to write now: all; or with `sure_at`, as many as there have been so far."""

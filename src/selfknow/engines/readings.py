@@ -78,8 +78,7 @@ def parts_of(runner: Runner, batch: Sequence[Row]) -> list[list[float]]:
 def head_reader(model: SelfKnowMixin) -> Reader:
     """Reads `p_correct`."""
     head = model.require_head()
-    calibrators = model.selfknow.calibrator, model.selfknow.adaptation
-    version = version_of(head.state_dict().values(), head.settings, *calibrators)
+    version = version_of(head.state_dict().values(), head.settings, *model.selfknow.calibrators)
     return Reader(head.spec, partial(score_answers, model), version)
 
 

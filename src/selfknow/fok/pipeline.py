@@ -49,10 +49,9 @@ class FokPipeline(Pipeline):
             raise SelfKnowError("op_sft's anchor needs --auxiliary questions.")
         self.head_records = []
         if isinstance(options, FokRunOptions) and options.head_data is not None:
-            used = [*questions.taught, *questions.held_out]
-            self.head_records = read_head_questions(options, used)
+            self.head_records = read_head_questions(options, questions)
         elif getattr(options, "max_error", None) is not None:
-            raise SelfKnowError("--max-error needs --head-data, the questions for a head.")
+            log.warning("Without --head-data, `fok run` certifies nothing at --max-error.")
         super().__init__(options, work)
 
     @property

@@ -194,6 +194,10 @@ class SelfKnowConfig:
         """As `trained_on`, for the questions that `calibrate --adapt` refitted on."""
         return frozenset(self.results.get("adapted", {}).get("questions", ()))
 
+    @property
+    def calibrators(self) -> list[Calibrator]:
+        return [self.calibrator] + ([self.adaptation] if self.adaptation else [])
+
     def adapted(self, p: Tensor) -> Tensor:
         adaptation = self.adaptation
         return p if adaptation is None else adaptation(p.logit(NEAREST))

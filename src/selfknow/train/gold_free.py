@@ -89,7 +89,10 @@ def check_label_flags(options: TrainOptions, labels: str) -> None:
 def without_overruled(records: Sequence[Record]) -> list[Record]:
     """Less the rows that lack gold, where another row of their question has gold or a label."""
     known = {question_key(record) for record in records if not lacks_gold(record)}
-    return [r for r in records if not (lacks_gold(r) and question_key(r) in known)]
+    kept = [r for r in records if not (lacks_gold(r) and question_key(r) in known)]
+    if lost := len(records) - len(kept):
+        log.warning("%d of those are left out, since their question has a real label.", lost)
+    return kept
 
 
 class GoldFreeLabeller:

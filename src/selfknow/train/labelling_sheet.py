@@ -45,7 +45,7 @@ def write_sheet(options: CalibrateOptions) -> dict[str, Any]:
     runner = open_generating_runner(options, signals=False)
     rows, left_out = choose_rows(runner, runner.rows(asked), options)
     if len(rows) < options.rows:
-        few = f"Only {len(rows)} questions can be drawn, and --adapt wants 100 to 300."
+        few = f"Only {len(rows)} questions can be drawn, of {options.rows}."
         log.warning("%s", f"{few} {describe_left_out(left_out)}".strip())
     rows = Random(options.seed).sample(rows, min(options.rows, len(rows)))
     run = describe_origin(runner, rows, options.data)

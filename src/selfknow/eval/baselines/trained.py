@@ -68,5 +68,5 @@ def other_head(path: str, model: SelfKnowMixin) -> Reader:
         raise SelfKnowError(f"{path} has no correctness head to compare.")
     ready = head.to(Decoder(model).device).eval()
     weights = head.state_dict().values()
-    version = version_of(weights, head.settings, block.calibrator, block.adaptation)
+    version = version_of(weights, head.settings, *block.calibrators)
     return Reader(head.spec, lambda rows: block.adapted(block.calibrator(ready(rows))), version)
