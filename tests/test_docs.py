@@ -110,7 +110,8 @@ def test_every_command_and_recipe_has_only_flags_and_keys_that_exist():
     for arguments in asked:
         config = parser.parse(arguments)["config"]
         assert config is None or ROOT / config in RECIPES
-    assert all(selfknow.jobs.options.read_recipe(recipe) for recipe in RECIPES)
+    read = selfknow.jobs.options.read_recipe
+    assert [recipe.name for recipe in RECIPES if not read(recipe).get("model")] == ["general.yaml"]
 
 
 def test_every_link_leads_somewhere():

@@ -57,7 +57,7 @@ class AnswerOptions(SentenceOptions, HedgeOptions, DecideOptions, PromptOptions)
     hedge: bool = option("say the confidence in words; any --hedge-… flag implies it", False)
     best_of: int = option("write this many answers, and return the best", 1, least=1)
     sure_at: float | None = option(
-        "with best_of, write no more answers once one has this p_correct", least=0, most=1
+        "with best_of, write no more answers once the best has this p_correct", least=0, most=1
     )
     select: Literal["score", "vote"] = option(
         "the best has the highest p_correct, or wins a vote weighted by p_correct", "score"

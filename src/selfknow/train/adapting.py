@@ -43,8 +43,8 @@ def adapt(
     score_rows(runner, rows, head_reader(runner.model), work)
     label(records)
     # An empty answer's 0 is no estimate, and stays as it is.
-    pairs = [(r["p_correct"], r["correct"]) for r in records if r["p_correct"]]
-    pairs = [pair for pair in pairs if None not in pair]
+    usable = [r for r in records if r["p_correct"] and r["correct"] is not None]
+    pairs = [(r["p_correct"], r["correct"]) for r in usable]
     if len(pairs) < LEAST_ROWS:
         raise SelfKnowError(
             f"--adapt has {len(pairs)} labelled rows to refit on, and needs {LEAST_ROWS}. With "
