@@ -9,6 +9,7 @@ data:
   - {path: "allenai/openbookqa:main", task: choice, limit: 300}
   - {path: openai/gsm8k, limit: 100}
   - {path: recipes/data/near_misses.jsonl, task: trivia, shuffle: true, limit: 796}
+  - {path: recipes/data/lookups.jsonl, task: trivia, shuffle: true, limit: 300}
 samples: 2
 vary: 0.3
 tasks:
@@ -16,7 +17,10 @@ tasks:
   choice: {max_new_tokens: 256}
 settle: facebook/bart-large-mnli
 gold_share: 0.12
-unfamiliar: recipes/data/not_questions.jsonl
+unfamiliar:
+  - recipes/data/not_questions.jsonl
+  - recipes/data/other_languages.jsonl
+  - recipes/data/reasoning.jsonl
 calibration_share: 0.08
 certify_share: 0.15
 data_name: TriviaQA, Natural Questions, SQuAD 2.0, BoolQ, ARC-Easy, OpenBookQA, GSM8K and model-written rows

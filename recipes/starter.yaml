@@ -11,6 +11,7 @@ data:
   - {path: openbookqa_train.jsonl, task: choice, limit: 300}
   - {path: gsm8k_train.jsonl, task: math, limit: 100}
   - {path: recipes/data/near_misses.jsonl, task: trivia}
+  - {path: recipes/data/lookups.jsonl, task: trivia}
   - long_answers.jsonl  # from benchmarks/long_answers.py
 samples: 2
 vary: 0.3
@@ -19,7 +20,10 @@ tasks:
   choice: {max_new_tokens: 256}
 settle: facebook/bart-large-mnli
 gold_share: 0.12
-unfamiliar: recipes/data/not_questions.jsonl
+unfamiliar:
+  - recipes/data/not_questions.jsonl
+  - recipes/data/other_languages.jsonl
+  - recipes/data/reasoning.jsonl
 calibration_share: 0.08
 data_name: TriviaQA, Natural Questions, SQuAD 2.0, BoolQ, ARC-Easy, OpenBookQA, GSM8K, MR-GSM8K, WikiBio GPT-3 and model-written rows
 round_head: true

@@ -27,7 +27,10 @@ def wary(backbone, tmp_path_factory):
         return selfknow.fit(
             model=backbone,
             data=tiny.graded_records(300),
-            unfamiliar=tiny.write_jsonl(folder / "chat.jsonl", chats(30)),
+            unfamiliar=[
+                tiny.write_jsonl(folder / "sums.jsonl", [{"question": f"{n}+1"} for n in range(9)]),
+                tiny.write_jsonl(folder / "chat.jsonl", chats(30)),
+            ],
             out=folder / "head",
             max_new_tokens=8,
             epochs=0.1,
@@ -45,8 +48,8 @@ def test_the_distance_and_the_detector_each_flag_what_the_other_cannot():
     mixing = torch.randn(32, 32) * 0.85 ** torch.arange(32)[:, None]
     known, held_out, fresh, chat = (torch.randn(n, 32) @ mixing for n in (2000, 500, 500, 200))
     chat, far = chat * 0.5 + 5 * mixing[0], torch.randn(100, 32) * 2
-    plain = familiarity.fit_familiarity(known, held_out, known[:0])
-    told = familiarity.fit_familiarity(known, held_out, chat[:100])
+    plain = familiarity.fit_familiarity(known, held_out, [])
+    told = familiarity.fit_familiarity(known, held_out, [chat[:100]])
     for fit in (plain, told):
         assert (fit(fresh) > 1).float().mean() < 0.02 and (fit(far) > 1).all()
     assert (
@@ -54,18 +57,28 @@ def test_the_distance_and_the_detector_each_flag_what_the_other_cannot():
     )
 
 
+def test_kinds_on_opposite_sides_of_the_familiar_are_both_flagged():
+    torch.manual_seed(0)
+    known, held_out, fresh, left, right = (torch.randn(n, 32) for n in (2000, 500, 500, 200, 200))
+    left, right = left / 2 - 4 * torch.eye(32)[0], right / 2 + 4 * torch.eye(32)[0]
+    fit = familiarity.fit_familiarity(known, held_out, [left[:100], right[:100]])
+    assert (fit.distance(left) < 1).all() and (fit(fresh) > 1).float().mean() < 0.03
+    assert (fit(left[100:]) > 1).float().mean() > 0.9 < (fit(right[100:]) > 1).float().mean()
+
+
 def test_a_new_system_prompt_is_familiar_if_training_had_several():
     torch.manual_seed(0)
     shifts, seen = 1.2 * torch.randn(40, 128), torch.arange(2000) % 20
     known, held_out, fresh = (torch.randn(2000, 128) + shifts[seen + k] for k in (0, 0, 20))
-    blind = familiarity.fit_familiarity(known, held_out, known[:0])
-    fit = familiarity.fit_familiarity(known, held_out, known[:0], [f"Be {i}." for i in seen])
+    blind = familiarity.fit_familiarity(known, held_out, [])
+    fit = familiarity.fit_familiarity(known, held_out, [], [f"Be {i}." for i in seen])
     assert (fit(fresh) > 1).float().mean() < 0.02 < 0.3 < (blind(fresh) > 1).float().mean()
     assert (fit(5 * torch.randn(100, 128)) > 1).all()
 
 
 def test_unfamiliar_input_has_a_caveat_and_is_never_answered(wary):
     sk = selfknow.load(wary)
+    assert len(sk.model.correctness_head.familiarity.detectors) == 2
     known, chat = sk.ask([KNOWN, CHAT], threshold=0)
     assert known.decision == "answer" and "unlike" not in known.caveat
     assert (chat.decision, chat.certified) == ("abstain", False) and "unlike" in chat.caveat

@@ -252,9 +252,9 @@ def test_the_starter_recipe_runs_with_a_tiny_model(backbone, tmp_path, monkeypat
     (tmp_path / "recipes").symlink_to(RECIPES)
     recipe = yaml.safe_load((RECIPES / "starter.yaml").read_text())
     del recipe["settle"]  # which would download a large model
-    *questions, _, long_answers = recipe["data"]
+    *questions, long_answers = recipe["data"]
     choices = {"choices": ["red", "blue"], "answers": ["A"]}
-    for i, source in enumerate(questions):
+    for i, source in enumerate(s for s in questions if not s["path"].startswith("recipes/")):
         rows = tiny.questions(8 * i + 8)[-8:]
         extra = choices if source["task"] == "choice" else {}
         tiny.write_jsonl(tmp_path / source["path"], [row | extra for row in rows])

@@ -62,6 +62,7 @@ class CorrectnessHead(Head):
         parameters: About how many the head has in all.
         question_marks: The fields of `QuestionMarks`, if the tokens' sources are read.
         familiarity_rank: That of its `Familiarity`, if it has one.
+        detectors: How many that has.
         by_sentence: Whether it has a `SentenceHead`.
     """
 
@@ -83,6 +84,7 @@ class CorrectnessHead(Head):
         parameters: int = PARAMETERS,
         question_marks: Mapping[str, Sequence[int]] | None = None,
         familiarity_rank: int | None = None,
+        detectors: int = 1,
         by_sentence: bool = False,
     ) -> None:
         super().__init__()
@@ -116,7 +118,7 @@ class CorrectnessHead(Head):
             self.register_buffer(f"{name}_scale", torch.ones(size, dtype=torch.float32))
         self.familiarity: Familiarity | None = None
         if familiarity_rank:
-            self.set_familiarity(Familiarity(hidden_size, familiarity_rank))
+            self.set_familiarity(Familiarity(hidden_size, familiarity_rank, detectors))
         self.sentences: SentenceHead | None = None
         if by_sentence:
             self.set_sentences(SentenceHead(self.layout))
@@ -188,6 +190,7 @@ class CorrectnessHead(Head):
     def set_familiarity(self, familiarity: Familiarity) -> None:
         self.familiarity = familiarity.to(self.device)
         self.settings["familiarity_rank"] = familiarity.axes.shape[1]
+        self.settings["detectors"] = len(familiarity.detectors)
 
     def set_sentences(self, sentences: SentenceHead) -> None:
         self.sentences, self.spec = sentences.to(self.device), replace(self.spec, sentences=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -33,10 +34,10 @@ def add_familiarity(
     examples: Examples,
     fitted: Sequence[int],
     held_out: Sequence[int],
-    unfamiliar: Sequence[Record],
+    unfamiliar: Sequence[Sequence[Record]],
     work: Path,
 ) -> None:
-    """Give `head` a `Familiarity`, if there are questions enough."""
+    """Give `head` a `Familiarity`, if there are questions enough. `unfamiliar` is by kind."""
     prompts = list(dict(zip(examples.questions(fitted), fitted, strict=True)).values())
     if len(prompts) < LEAST_QUESTIONS:
         log.log(
@@ -46,8 +47,8 @@ def add_familiarity(
         )
         return
     runner = examples.runner
-    rows = runner.rows([record | {"response": "", "correct": False} for record in unfamiliar])
-    if rows and examples.cache is not None:
+    kinds = [runner.rows([r | {"response": "", "correct": False} for r in k]) for k in unfamiliar]
+    if (rows := list(chain(*kinds))) and examples.cache is not None:
         run_job(runner, rows, work, examples.cache, "Reading unfamiliar inputs")
 
     def states(indices: Sequence[int]) -> Tensor:
@@ -56,13 +57,16 @@ def add_familiarity(
 
     prompts = prompts[:: -(-len(prompts) // _MOST_PROMPTS)]
     known, new = states(prompts), states(held_out)
-    others = states(examples.extend(rows)) if rows else known[:0]
+    others = [states(examples.extend(kind)) for kind in kinds]
     system = [_system_prompt(examples.rows[i].record) for i in prompts]
     head.set_familiarity(processes.on_first(lambda: fit_familiarity(known, new, others, system)))
 
 
 def fit_familiarity(
-    known: Tensor, held_out: Tensor, unfamiliar: Tensor, system_prompts: Sequence[str] = ()
+    known: Tensor,
+    held_out: Tensor,
+    unfamiliar: Sequence[Tensor],
+    system_prompts: Sequence[str] = (),
 ) -> Familiarity:
     """Each tensor is [prompts, width]. `system_prompts` are those of `known`, or "" for none."""
     fit = _fit_distance(known)
@@ -70,12 +74,17 @@ def fit_familiarity(
     fit.precision /= _MARGIN * max(1.0, *(each.quantile(_QUANTILE).item() for each in distances))
 
     fit.detector[-1] = -30  # it detects nothing, unless it is given something to
-    if len(unfamiliar):
-        x = fit.standard(torch.cat([known, unfamiliar]))
-        y = (torch.arange(len(x)) >= len(known)).float()
-        linear = fit_logistic(x, y, [range(fold, len(x), _FOLDS) for fold in range(_FOLDS)])
-        fit.detector = torch.cat([linear.weight, linear.bias[None] + _LEANING])
+    if unfamiliar:
+        fit.detector = torch.cat([fit_detector(fit, known, kind) for kind in unfamiliar])
     return fit
+
+
+def fit_detector(fit: Familiarity, known: Tensor, unfamiliar: Tensor) -> Tensor:
+    """Its weights, then its bias."""
+    x = fit.standard(torch.cat([known, unfamiliar]))
+    y = (torch.arange(len(x)) >= len(known)).float()
+    linear = fit_logistic(x, y, [range(fold, len(x), _FOLDS) for fold in range(_FOLDS)])
+    return torch.cat([linear.weight, linear.bias[None] + _LEANING])
 
 
 def _fit_distance(known: Tensor) -> Familiarity:

@@ -1,6 +1,6 @@
 """The settings of `train` and `calibrate`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -71,8 +71,9 @@ class TrainOptions(GoldFreeOptions, CertifyOptions):
         least=0,
         most=1,
     )
-    unfamiliar: PathLike | None = option(
-        "a file of inputs for the head to flag, such as small talk, in a `question` column"
+    unfamiliar: PathLike | Sequence[PathLike] | None = option(
+        "files of inputs for the head to flag, one for each kind, such as small talk",
+        action="extend",
     )
     epochs: float | None = option("passes over the rows (default: the head's)", least=0.01)
     learning_rate: float | None = option("the peak rate (default: the head's)", least=0)

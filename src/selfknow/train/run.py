@@ -157,17 +157,19 @@ def check_settings(options: TrainOptions) -> None:
         check_label_flags(options, options.labels)
 
 
-def _read_unfamiliar(options: TrainOptions) -> list[Record]:
+def _read_unfamiliar(options: TrainOptions) -> list[list[Record]]:
     """They are varied as the questions are, or the way of asking would give them away."""
     if options.unfamiliar is None:
         return []
     if options.head != "selfknow":
         raise SelfKnowError("--unfamiliar needs --head selfknow.")
+    given = options.unfamiliar
+    files = given if isinstance(given, list | tuple) else [given]
     try:
-        records = read_records(options.unfamiliar, need=("question",), encoding=options.encoding)
+        kinds = [read_records(f, need=("question",), encoding=options.encoding) for f in files]
     except SelfKnowError as error:
         raise SelfKnowError(f"--unfamiliar: {error}") from error
-    return vary(records, options.vary, options.seed)
+    return [vary(records, options.vary, options.seed) for records in kinds]
 
 
 def _gather(
@@ -258,7 +260,7 @@ def _most_trusted(records: Sequence[Record], held_out: list[int]) -> list[int]:
 
 def new_head(shape: BackboneShape, tokenizer: Any, options: TrainOptions) -> Head:
     settings = dict(options.head_settings or {})
-    for fitted in ("by_sentence", "familiarity_rank"):  # training adds these parts, if it can
+    for fitted in ("by_sentence", "familiarity_rank", "detectors"):  # training adds these
         settings.pop(fitted, None)
     torch.manual_seed(options.seed)
     try:
