@@ -84,6 +84,7 @@ def updated(shallow, tmp_path_factory):
     settings = tiny.fok_settings(
         data=data, held_out=tiny.questions(2), grader=lambda row: "colour" in row["question"]
     )
+    settings["max_new_tokens"] = 1
     settings["warm_up"] = {"epochs": 120, "learning_rate": 4e-3, "rank": 32, "alpha": 64}
     settings["fgpo"] = {"max_steps": 1, "group": 2, "max_new_tokens": 128, "learning_rate": 1e-6}
     return selfknow.fok.run(model=shallow, out=tmp_path_factory.mktemp("fok") / "out", **settings)
@@ -98,10 +99,11 @@ def stating(shallow, tmp_path_factory):
     from selfknow.rlmf.stages import warm_up
 
     said = [selfknow.Sentence(text, c) for text in ("red", "blue") for c in (0.25, 0.75)]
-    weights = {"confidence_weight": 1, "answer_weight": 1, "spread": 0}
+    weights = {"confidence_weight": 1, "hold": False, "spread": 0}
     sft = {"epochs": 100, "learning_rate": 4e-3, **weights}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(warm_up, "_targets", lambda *_: [warm_up.Target(0, [one]) for one in said])
+        targets = [warm_up.Target(0, [one], {}) for one in said]
+        patch.setattr(warm_up, "_targets", lambda *_: targets)
         out = tmp_path_factory.mktemp("rlmf") / "warmed"
         return selfknow.rlmf.sft(model=shallow, out=out, sft=sft, **tiny.rlmf_settings())
 

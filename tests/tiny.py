@@ -211,6 +211,6 @@ def fok_settings(**changes):
     """A step or two of each stage. `coin_grader` gives the labels."""
     quick = {"max_steps": 2, "batch": 4, "learning_rate": 1e-2, "rank": 2}
     stages = dict.fromkeys(("op_sft", "kd_ft", "warm_up"), quick)
-    stages["fgpo"] = quick | {"group": 2, "max_new_tokens": 6}
+    stages["fgpo"] = quick | {"batch": 2, "group": 4, "max_new_tokens": 6}
     few = {"data": questions(8), "samples": 2, "states": 3, "max_new_tokens": 3}
     return {"grader": coin_grader, **few, **stages, **changes}

@@ -27,4 +27,6 @@ op_sft: {rank: 64, alpha: 128, learning_rate: 2.0e-5, batch: 64, epochs: 1, samp
 kd_ft: {rank: 16, alpha: 32, learning_rate: 1.0e-5, batch: 64, epochs: 1}
 warm_up: {epochs: 0}
 # The paper samples two completions, whose standardised advantages keep only their order.
-fgpo: {rank: 16, alpha: 64, learning_rate: 5.0e-7, batch: 64, epochs: 1, group: 8, kl: 0.01}
+fgpo:
+  {rank: 16, alpha: 64, learning_rate: 5.0e-7, batch: 64, epochs: 1, group: 8, kl: 0.01,
+   estimator: sampled, validation_share: 0}

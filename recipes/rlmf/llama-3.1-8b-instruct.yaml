@@ -23,4 +23,5 @@ tasks:
 sft: {rank: 32, alpha: 64, learning_rate: 3.0e-5, batch: 8, epochs: 5, validation_share: 0.1}
 grpo:
   {rank: 64, alpha: 64, dropout: 0.05, learning_rate: 5.0e-6, batch: 2, group: 32, kl: 0.1,
-   epochs: 100, max_steps: 1500, temperature: 1.0, min_p: 0.1}
+   credit: all, validation_share: 0, epochs: 100, max_steps: 1500,
+   temperature: 1.0, min_p: 0.1}

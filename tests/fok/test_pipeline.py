@@ -285,23 +285,13 @@ def test_less_data_is_gone_over_more_often():
     assert few > many >= 1
 
 
-@pytest.mark.parametrize(
-    ("parameters", "taught", "given", "rate", "steps"),
-    [
-        (1e8, 400, {}, 2e-5, None),
-        (1e8, 1200, {}, 2e-6, 8),
-        (1e8, 1200, {"fgpo": {"epochs": 2}}, 2e-6, None),
-        (1e8, 1200, {"fgpo": {"learning_rate": 1e-5}, "max_steps": 50}, 1e-5, 8),
-        (1e8, 1200, {"max_steps": 3}, 2e-6, 3),
-        (1e8, 1200, {"fgpo": {"max_steps": 50}}, 2e-6, 50),
-        (7e9, 1200, {}, 5e-7, None),
-    ],
-)
-def test_fgpo_is_gentle_on_a_small_model_with_auxiliary_questions(
-    parameters, taught, given, rate, steps
-):
-    chosen = choose_config(FokRunOptions(**given), parameters, 400, taught).fgpo
-    assert (chosen.learning_rate, chosen.max_steps) == (rate, steps)
+def test_only_sampled_verdicts_may_come_in_an_odd_group():
+    def chosen(**fgpo):
+        return choose_config(FokRunOptions(fgpo=fgpo), 1e8, 400, 400).fgpo
+
+    assert chosen(group=3, estimator="sampled").group == 3
+    with pytest.raises(SelfKnowError, match="In fgpo: group must be even"):
+        chosen(group=3)
 
 
 @pytest.mark.parametrize(("declined", "warned"), [(9, True), (8, False)])

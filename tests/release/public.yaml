@@ -172,20 +172,21 @@ keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gr
 keys of kd_ft: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate, max_grad_norm,
   max_length, max_steps, micro_batch, rank, schedule, warmup_share, weight_decay]
 keys of sft: [alpha, answer_weight, balance, batch, confidence_weight, depth, dropout, epochs, gradient_checkpointing,
-  learning_rate, length_instruction, max_grad_norm, max_length, max_steps, micro_batch, rank, responses,
-  schedule, spread, validation_share, warmup_share, weight_decay]
-keys of grpo: [accuracy_weight, alpha, batch, calibration_weight, depth, dropout, epochs, faithfulness_weight,
-  gradient_checkpointing, group, k, kl, learning_rate, max_grad_norm, max_length, max_new_tokens,
-  max_sentences, max_steps, metacognitive, micro_batch, min_p, normalise_z, rank, scale_below_mean,
-  schedule, soft_format_weight, strict_format_weight, temperature, top_k, top_p, warmup_share, weight_decay]
+  hold, learning_rate, length_instruction, max_grad_norm, max_length, max_steps, micro_batch, rank,
+  responses, schedule, spread, validation_share, warmup_share, weight_decay]
+keys of grpo: [accuracy_weight, alpha, batch, calibration_weight, credit, depth, dropout, epochs,
+  faithfulness_weight, gradient_checkpointing, group, k, kl, learning_rate, max_grad_norm, max_length,
+  max_new_tokens, max_sentences, max_steps, metacognitive, micro_batch, min_p, normalise_z, rank,
+  scale_below_mean, schedule, soft_format_weight, strict_format_weight, temperature, top_k, top_p,
+  use_vllm, validation_share, vllm_memory, warmup_share, weight_decay]
 keys of warm_up: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate, max_grad_norm,
   max_length, max_steps, micro_batch, rank, schedule, warmup_share, weight_decay]
 keys of fgpo: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, group, kl, learning_rate,
   max_grad_norm, max_length, max_new_tokens, max_steps, micro_batch, min_p, rank, schedule, temperature,
-  top_k, top_p, warmup_share, weight_decay]
+  top_k, top_p, use_vllm, validation_share, vllm_memory, warmup_share, weight_decay]
 keys of a data source: [columns, config, encoding, limit, path, shuffle, skip, split, task]
-head_settings of selfknow: [attention_layers, by_sentence, familiarity_rank, hidden_layers, parameters,
-  probe_layer, question_marks]
+head_settings of selfknow: [attention_layers, by_sentence, detectors, familiarity_rank, hidden_layers,
+  parameters, probe_layer, question_marks]
 head_settings of gnosis: [attention_width, grid, hidden_width, map_layers, positions]
 baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_entropy, max_entropy,
   mean_entropy, mean_log_prob, mean_top_prob, min_log_prob, p_true, probe, reward, semantic_consistency,

@@ -64,7 +64,7 @@ score = RlmfTrainer._generate_and_score_completions
 def noting(self, inputs):
     batch = score(self, inputs)
     with open(f"witness{os.environ['RANK']}.json", "w") as file:
-        json.dump(batch["advantages"].tolist(), file)
+        json.dump([list(set(own) - {0}) for own in batch["advantages"].tolist()], file)
     return batch
 
 RlmfTrainer._generate_and_score_completions = noting
@@ -85,7 +85,9 @@ def test_a_group_that_spans_two_processes_gets_the_same_advantages(stating, tmp_
     monkeypatch.setattr(pipeline, "RlmfReward", lambda *a: made.append(RlmfReward(*a)) or made[-1])
     selfknow.rlmf.grpo(model=stating, out=tmp_path / "one", **recipe)
     assert list(map(len, halves)) == [4, 4]
-    assert halves[0] + halves[1] == pytest.approx(made[0].advantages, abs=1e-3)
+    expected = zip(made[0].advantages, made[0].word_advantages, strict=True)
+    for found, both in zip(halves[0] + halves[1], expected, strict=True):
+        assert sorted(found) == pytest.approx(sorted(set(both) - {0}), abs=1e-3)
     assert len(set(made[0].advantages)) > 2
 
 

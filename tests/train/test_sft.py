@@ -14,6 +14,7 @@ from selfknow.modeling.adapters import ADAPTER_WEIGHTS, merge_adapter, read_delt
 from selfknow.train.lora import StageConfig, add_lora, save_adapter
 from selfknow.train.sft import (
     Example,
+    Held,
     SupervisedStage,
     plan_batches,
     weighted_cross_entropy,
@@ -120,12 +121,16 @@ def test_a_frozen_state_acts_as_if_merged_and_only_the_shared_adapter_learns(
     assert all("lora_" in name for name in reached)
 
 
-def test_an_anchor_costs_the_divergence_from_the_model_without_its_adapter(backbone, tmp_path):
-    model, anchor = random_adapter(backbone, tmp_path / "a"), replace(EXAMPLES[0], anchor=True)
-    ids = torch.tensor([anchor.ids])
+def test_a_held_token_costs_the_divergence_from_the_model_without_its_adapter(backbone, tmp_path):
+    """That model reads another text, in which the two tokens come one place later."""
+    model, held = (
+        random_adapter(backbone, tmp_path / "a"),
+        Held([7, 8], [9, 5, 6], [(0, 1), (1, 2)]),
+    )
+    anchor = replace(EXAMPLES[0], held=held)
     before, after = (
-        torch.distributions.Categorical(logits=m(ids).logits[0, -3:-1])
-        for m in (selfknow.load_model(backbone), model)
+        torch.distributions.Categorical(logits=m(torch.tensor([ids])).logits[0, -3:-1])
+        for m, ids in ((selfknow.load_model(backbone), [7, 8, 9, 5, 6]), (model, anchor.ids))
     )
     expected = torch.distributions.kl_divergence(before, after) @ torch.tensor(anchor.weights)
     expected += weighted_cross_entropy(model, model, EXAMPLES[1:3])

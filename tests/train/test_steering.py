@@ -18,7 +18,7 @@ def test_a_reading_fits_at_the_choice_and_is_quiet_at_other_tokens():
     wanted = at_choice[:, 0] - 1.5
     moments = [part.T @ part / len(part) for part in elsewhere.chunk(2, dim=1)]
 
-    read = torch.cat(_input_vectors(at_choice, standardisation(at_choice)[1], wanted, moments))
+    read = torch.cat(_input_vectors(at_choice, standardisation(at_choice)[1], wanted, moments, 1))
 
     assert torch.stack([at_choice @ read, wanted]).corrcoef()[0, 1] > 0.9
     assert (elsewhere @ read).abs().max() < 0.05

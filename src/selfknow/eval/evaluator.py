@@ -110,7 +110,9 @@ class Evaluator:
     def grade(self, records: Sequence[Record], texts: Sequence[str]) -> list[Record]:
         """Copies with `texts` as their responses, graded. A grader then sees no tags or thought."""
         pairs = zip(records, texts, strict=True)
-        bare = [record | {"response": text, "prompt": None} for record, text in pairs]
+        bare = [
+            record | {"response": text, "prompt": None, "correct": None} for record, text in pairs
+        ]
         if bare:
             label(bare, self.grader, self.options, self.work)
         return bare

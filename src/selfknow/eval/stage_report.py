@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from selfknow.eval.plots import coverage_png, dots_png
 from selfknow.eval.report import render_page
-from selfknow.eval.tables import SETS, Results, stage_tables
+from selfknow.eval.tables import SETS, Results, stage_tables, validation_notes
 
 _CURVES = {"accuracy": "Accuracy among those", "overall": "Accuracy, with abstentions wrong"}
 _FOK_TERMS = {
@@ -45,7 +45,10 @@ def render_stage_report(results: Results) -> str:
     }[results["kind"]]
     plots = [plot(part, methods) for part, methods in results["sets"].items()]
     run, tables = results["run"], stage_tables(results)
-    return render_page("stages", title=title, run=run, tables=tables, plots=plots, terms=terms)
+    notes = validation_notes(run["training"] | run.get("rivals", {}))
+    return render_page(
+        "stages", title=title, run=run, notes=notes, tables=tables, plots=plots, terms=terms
+    )
 
 
 def _coverage_plot(part: str, methods: dict[str, Any]) -> Plot:

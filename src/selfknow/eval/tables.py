@@ -157,6 +157,17 @@ def stage_tables(results: Results) -> Iterator[Table]:
         yield Table(title, ["Model", "Accuracy", "Change"], rows)
 
 
+def validation_notes(training: Results) -> list[str]:
+    """A sentence for each stage that a validation check kept or undid."""
+    checks = {stage: own["validation"] for stage, own in training.items() if "validation" in own}
+    return [
+        f"{LABELS.get(stage, stage)} took the {check['figure']} from {check['before']:.3f} to "
+        f"{check['after']:.3f} on {check['questions']} questions"
+        + ("." if check["kept"] else ", so the model stays as it was before that stage.")
+        for stage, check in checks.items()
+    ]
+
+
 def _table(
     title: str,
     head: list[str],

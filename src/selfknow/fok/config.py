@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from selfknow.errors import SelfKnowError
 from selfknow.eval.evaluator import LARGE
 from selfknow.fok.options import FokOptions
 from selfknow.jobs.options import option
@@ -29,6 +30,23 @@ class OpSftConfig(StageConfig):
     anchor_weight: float = option("of their KL loss", 1.0, least=0.001)
 
 
+@dataclass(kw_only=True)
+class WarmUpConfig(StageConfig):
+    hold: bool = option("hold the model's guesses to its plain answers, by a KL loss", True)
+
+
+@dataclass(kw_only=True)
+class FgpoConfig(PolicyConfig):
+    estimator: Literal["regret", "exact", "sampled"] = option(
+        "the first two follow each thought by both verdicts; the paper samples one", "regret"
+    )
+
+    def __post_init__(self, *_: Any) -> None:
+        super().__post_init__()
+        if self.estimator != "sampled" and self.group % 2:
+            raise SelfKnowError(f"group must be even, to hold both verdicts, not {self.group}.")
+
+
 @dataclass(frozen=True)
 class FokConfig:
     samples: int
@@ -36,14 +54,14 @@ class FokConfig:
     corrector: str
     op_sft: OpSftConfig
     kd_ft: StageConfig
-    warm_up: StageConfig
-    fgpo: PolicyConfig
+    warm_up: WarmUpConfig
+    fgpo: FgpoConfig
 
 
 _LARGE = {"batch": 64, "micro_batch": 16, "gradient_checkpointing": True}
 _KNOWLEDGE = {"rank": 64, "alpha": 128, "depth": 2 / 3, "schedule": "cosine", "warmup_share": 0.03}
 _FEELING = {"weight_decay": 0.01, "max_length": 512}
-_POLICY = {"alpha": 64, "weight_decay": 0.01, "max_length": 1024}
+_POLICY = {"alpha": 64, "weight_decay": 0.01, "max_length": 1024, "validation_share": 0.15}
 _FORMAT = {"schedule": "cosine", "warmup_share": 0.05}
 # Each stage's defaults, and the fewest steps that it needs.
 _PAPER: dict[str, tuple[dict[str, Any], int]] = {
@@ -52,14 +70,13 @@ _PAPER: dict[str, tuple[dict[str, Any], int]] = {
     "warm_up": (_FORMAT | _LARGE | {"epochs": 0}, 0),
     "fgpo": (_POLICY | _LARGE | {"learning_rate": 5e-7, "micro_batch": 1}, 0),
 }
+_ROLLOUTS = {"group": 2, "max_new_tokens": 96, "min_p": 0.05}
 _SMALL: dict[str, tuple[dict[str, Any], int]] = {
     "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 120),
     "kd_ft": (_FEELING | _FORMAT | {"learning_rate": 2e-4, "batch": 16}, 24),
     "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 36),
-    "fgpo": (_POLICY | {"learning_rate": 2e-5, "batch": 8, "group": 4, "max_new_tokens": 96}, 0),
+    "fgpo": (_POLICY | _ROLLOUTS | {"learning_rate": 5e-5, "batch": 8}, 0),
 }
-# A small model cannot answer most auxiliary questions. Pushed harder, it declines all questions.
-_GENTLE_RATE, _GENTLE_STEPS = 2e-6, 8
 _THINKING_TOKENS = 1024  # cut off before its verdict, every completion earns the same
 
 
@@ -73,18 +90,13 @@ def choose_config(options: FokOptions, parameters: int, update: int, taught: int
         defaults, fewest_steps = (_PAPER if large else _SMALL)[stage]
         return stage_config(kind, stage, options, examples, defaults | changes, fewest_steps)
 
-    gentle = {"learning_rate": _GENTLE_RATE} if not large and taught > update else {}
     room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking else {}
-    fgpo = config(PolicyConfig, "fgpo", taught, **gentle, **room)
-    if gentle and not {"epochs", "max_steps"} & set(options.fgpo or ()):
-        fgpo.max_steps = min(fgpo.max_steps or _GENTLE_STEPS, _GENTLE_STEPS)
-
     return FokConfig(
         samples,
         states,
         getattr(options, "corrector", None) or ("self" if large else "rule"),
         config(OpSftConfig, "op_sft", update * samples),
         config(StageConfig, "kd_ft", taught * states),
-        config(StageConfig, "warm_up", taught),
-        fgpo,
+        config(WarmUpConfig, "warm_up", taught),
+        config(FgpoConfig, "fgpo", taught, **room),
     )

@@ -21,6 +21,7 @@ from selfknow.eval.tables import (
     format_value,
     markdown,
     stage_tables,
+    validation_notes,
 )
 from selfknow.heads.gnosis.head import GnosisHead
 from selfknow.hub.escaping import as_code, as_metadata, as_text
@@ -79,6 +80,7 @@ def write_card(
         tuned=config.tuned,
         stages=backbone.stages,
         labels=LABELS,
+        validation_notes=validation_notes,
         tables=tuned_results and markdown(map(_escaped, stage_tables(tuned_results))),
         method=method,
         judges=bool(config.fok and config.fok.judging),

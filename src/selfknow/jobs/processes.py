@@ -58,6 +58,17 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def joined(values: list[T]) -> list[T]:
+    """Every process's values, in the order of their ranks."""
+    return [value for share in gather(values) for value in share]
+
+
+def own_share(values: list[T]) -> list[T]:
+    """This process's part of what was `joined` from equal parts."""
+    size = len(values) // world_size()
+    return values[rank() * size : (rank() + 1) * size]
+
+
 def on_first(compute: Callable[[], T]) -> T:
     """Compute on the first process alone, and give all of them its result or its complaint."""
     if world_size() == 1:

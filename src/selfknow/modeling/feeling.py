@@ -16,7 +16,7 @@ from selfknow.errors import SelfKnowError
 from selfknow.modeling.decoder import Decoder
 from selfknow.modeling.verdicts import Verdicts, next_logits, share_of_yes, verdict_tokens
 
-_INSTRUCTION = "Can you answer this question correctly? Reply only Yes or No.\n\nQuestion: "
+FEELING_INSTRUCTION = "Can you answer this question correctly? Reply only Yes or No.\n\nQuestion: "
 _YES, _NO = ("Yes", " Yes", "yes", " yes", "YES"), ("No", " No", "no", " no", "NO")
 
 
@@ -24,7 +24,7 @@ def feeling_settings(model: Any, tokenizer: Any) -> TaskSettings:
     """The prompt under which the next token is Yes or No."""
     if model.selfknow.fok is not None:
         return model.selfknow.fok.feeling
-    return answering_at_once(TaskSettings(instruction=_INSTRUCTION), tokenizer)
+    return answering_at_once(TaskSettings(instruction=FEELING_INSTRUCTION), tokenizer)
 
 
 def judging_settings(model: Any) -> TaskSettings | None:

@@ -18,6 +18,7 @@ class WarmUpConfig(StageConfig):
     responses: int = option("of each question's samples, how many become examples", 1, least=1)
     confidence_weight: float = option("of the loss on a confidence's tokens", 1.0, least=0.001)
     answer_weight: float = option("of the loss on a sentence's own words", 1.0, least=0.001)
+    hold: bool = option("hold those words to the model's plain answers, by a KL loss", False)
     spread: float = option("above 0, confidence is fitted as a number, this loosely", 0.0, least=0)
     balance: float = option("at 1, every fifth of g weighs the same in it", 0.0, least=0, most=1)
     length_instruction: bool = option("tell the model how many sentences to write", False)
@@ -27,6 +28,9 @@ class WarmUpConfig(StageConfig):
 @dataclass(kw_only=True)
 class RlmfGrpoConfig(PolicyConfig):
     metacognitive: bool = option("scale the advantage by Z; without it, this is plain RL", True)
+    credit: Literal["confidence", "all"] = option(
+        "the tokens that faithfulness and calibration reward; in the paper, all", "all"
+    )
     max_sentences: int | None = option("later ones count as invalid", least=1)
     k: float = option("the offset in k + Z", 1.0)
     normalise_z: Literal["none", "centre", "standardise"] = option("within a group", "none")
@@ -46,6 +50,7 @@ class RlmfConfig:
 
 _SFT = {"rank": 32, "alpha": 64, "weight_decay": 0.01, "warmup_share": 0.1, "schedule": "cosine"}
 _GRPO = {"rank": 64, "alpha": 64, "warmup_share": 0.1, "schedule": "cosine", "max_grad_norm": 0.1}
+_GRPO |= {"credit": "confidence", "validation_share": 0.1}
 _SAMPLING = {"kl": 0.1, "temperature": 0.7}
 # Each stage's defaults, and the fewest steps that it needs.
 _PAPER: dict[str, tuple[dict[str, Any], int]] = {
@@ -63,10 +68,12 @@ _PAPER: dict[str, tuple[dict[str, Any], int]] = {
         0,
     ),
 }
-_NUMERIC = {"spread": 0.15, "balance": 1, "confidence_weight": 2, "answer_weight": 0.2}
+_NUMERIC = {"spread": 0.15, "balance": 1, "confidence_weight": 2, "hold": True}
+# A stray token breaks the format, and that penalty drowns all that the step says of confidence.
+_ROLLOUTS = {"max_new_tokens": 64, "min_p": 0.05}
 _SMALL: dict[str, tuple[dict[str, Any], int]] = {
     "sft": (_SFT | _NUMERIC | {"learning_rate": 5e-4, "responses": 2}, 40),
-    "grpo": (_GRPO | _SAMPLING | {"learning_rate": 3e-5, "batch": 4, "max_new_tokens": 64}, 0),
+    "grpo": (_GRPO | _SAMPLING | _ROLLOUTS | {"learning_rate": 3e-5, "batch": 4}, 0),
 }
 
 

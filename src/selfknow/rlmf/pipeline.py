@@ -11,7 +11,7 @@ from typing import Any
 from selfknow.chat.prompts import TaskSettings
 from selfknow.chat.sentences import SYSTEM_PROMPT
 from selfknow.data.readers import source_name
-from selfknow.data.records import TASKS, Record
+from selfknow.data.records import TASKS, Record, question_key
 from selfknow.engines.checkpoints import Checkpoint
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.catalogue import pick_names
@@ -21,13 +21,14 @@ from selfknow.eval.tables import BASE, LABELS
 from selfknow.jobs.output import Output
 from selfknow.rlmf.config import RlmfGrpoConfig, choose_config
 from selfknow.rlmf.evaluation.evaluator import METAFAITH, RlmfEvaluator
-from selfknow.rlmf.evaluation.summary import summarise, with_best_constant
+from selfknow.rlmf.evaluation.summary import overall_faithfulness, summarise, with_best_constant
 from selfknow.rlmf.options import RlmfOptions
 from selfknow.rlmf.stages.selection import select
 from selfknow.rlmf.stages.trainer import RlmfReward, RlmfTrainer
 from selfknow.rlmf.stages.warm_up import warm_up
 from selfknow.train.grpo import reinforce, review_history
 from selfknow.train.pipeline import Pipeline, Results, data_paths
+from selfknow.train.validation import better_of, hold_out
 
 RL_STAGES = ("rlmf", "plain_rl")
 BASELINES = ("metafaith", "plain_rl")
@@ -35,7 +36,10 @@ _MOST_TRAINING_ROWS = 300  # measured where nothing is held out
 
 
 class RlmfPipeline(Pipeline):
-    """`warm_up_records` are the questions for SFT, and `records` the candidates for GRPO."""
+    """`warm_up_records` are the questions for SFT, and `records` the candidates for GRPO.
+
+    Neither has those of `validation`, which check GRPO.
+    """
 
     method, stages = "rlmf", ("sft", "grpo")
     always_asked = TASKS  # its format suits any question
@@ -47,12 +51,15 @@ class RlmfPipeline(Pipeline):
         warm = records[: options.sft_limit]
         if options.sft_data is not None:
             warm = list(read_set(options, "sft-data", options.sft_data, options.sft_limit).values())
-        self.records, self.warm_up_records = records, warm
         self.held_out = read_held_out(options, **{"data": records, "sft-data": warm})
         if options.selection is not None and options.keep is None:
             raise SelfKnowError("--selection needs --keep, the number of questions to choose.")
         self.evaluator = evaluator = RlmfEvaluator(options, work)
         self.config = choose_config(options, evaluator.weightless.model.num_parameters(), len(warm))
+        share = self.config.grpo.validation_share
+        self.records, self.validation = hold_out(records, share, options.seed)
+        unseen = set(map(question_key, self.validation))
+        self.warm_up_records = [r for r in warm if question_key(r) not in unseen] or warm
         self.tagged = evaluator.with_system_prompt(SYSTEM_PROMPT, self.config.grpo.max_new_tokens)
         super().__init__(options, work)
 
@@ -60,7 +67,8 @@ class RlmfPipeline(Pipeline):
     def select(cls, options: RlmfOptions) -> list[Record]:
         output = Output(options.out, "rlmf select", data_paths(options))
         options.required("keep")
-        with cls.open(options) as run:
+        whole = replace(options, grpo={**(options.grpo or {}), "validation_share": 0})
+        with cls.open(whole) as run:
             records = run.selected
         output.write(records, {})
         return records
@@ -112,7 +120,7 @@ class RlmfPipeline(Pipeline):
         """The baseline: the last stage again, without the metacognitive term."""
         config, stored = self.config.grpo, self.training["rlmf"]
         now = config.essentials | self._counts
-        then = RlmfGrpoConfig(**stored["settings"]).essentials | stored
+        then = RlmfGrpoConfig(**stored["settings"] | {"use_vllm": False}).essentials | stored
         if changed := [name for name, value in now.items() if then[name] != value]:
             raise SelfKnowError(
                 f"Plain RL would differ from the checkpoint's RLMF in {', '.join(changed)}. Give "
@@ -124,7 +132,7 @@ class RlmfPipeline(Pipeline):
     def reinforced(
         self, checkpoint: Checkpoint, config: RlmfGrpoConfig
     ) -> tuple[Checkpoint, dict[str, Any]]:
-        evaluator, records = self.evaluator, self.selected
+        evaluator, records, held = self.evaluator, self.selected, self.validation
         stage, name = ("rlmf", "RLMF") if config.metacognitive else ("plain_rl", "Plain RL")
         runner = checkpoint.open()
         folder = reinforce(
@@ -139,8 +147,17 @@ class RlmfPipeline(Pipeline):
             trainer=RlmfTrainer,
             loss_type="grpo",
         )
+        del runner
         history = review_history(name, folder, "sft")
-        return checkpoint.then(stage, folder), self._counts | {"history": history}
+
+        def measure(model: Checkpoint) -> float:
+            return overall_faithfulness(
+                evaluator.assess(model.open(), held, self.tagged, "Validating")
+            )
+
+        figure = "cMFG* times the valid share"
+        checkpoint, outcome = better_of(checkpoint, stage, folder, figure, measure, len(held))
+        return checkpoint, self._counts | {"history": history} | outcome
 
     def check_lengths(self, stages: Sequence[str]) -> None:
         for stage in stages:

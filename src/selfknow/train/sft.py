@@ -9,11 +9,12 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from datasets import Dataset
@@ -35,6 +36,19 @@ from selfknow.train.running import drop_saves, on_one_device, run_trainer
 log = logging.getLogger("selfknow")
 
 
+class Held(NamedTuple):
+    """Tokens whose predictions are to stay those of the model without its adapter.
+
+    Attributes:
+        prompt, response: The text in which that model makes them, which may be another.
+        pairs: Each such token's place among the example's `weights`, and in `response`.
+    """
+
+    prompt: list[int]
+    response: list[int]
+    pairs: list[tuple[int, int]]
+
+
 @dataclass(frozen=True)
 class Example:
     """`weights` are those of the loss on the last tokens of `ids`. Earlier tokens have none.
@@ -42,17 +56,17 @@ class Example:
     Attributes:
         size: What it adds to the count by which a batch's loss is divided.
         state: Examples of different states never share a batch.
-        anchor: Whether predictions are to stay as they were, whatever the tokens are.
     """
 
     ids: list[int]
     weights: list[float]
     size: float
     state: int = 0
-    anchor: bool = False
+    held: Held | None = None
 
 
 Batch = list[Example]
+E = TypeVar("E", bound=Example)
 Loss = Callable[[Any, Any, Batch], Tensor]
 """From the model, its DDP wrapper and some examples to the sum of their losses."""
 
@@ -92,6 +106,26 @@ def masked_example(
     start, end = weighted[0], weighted[-1] + 1
     ids = runner.encode(prompt) + encoded["input_ids"][:end]
     return Example(ids, weights[start:end], len(weighted))
+
+
+def held_to(
+    runner: Runner, example: E, target: str, spans: Sequence[tuple[int, int]], answer: Record
+) -> E:
+    """Hold each span of characters to the model's own `answer`, where their tokens are the same.
+
+    `example` has a loss on all of `target`.
+    """
+    encoded = runner.tokenizer(target, add_special_tokens=False, return_offsets_mapping=True)
+    matcher = SequenceMatcher(None, encoded["input_ids"], answer["response_ids"], autojunk=False)
+    pairs, offsets = [], encoded["offset_mapping"]
+    for start, end in spans:
+        if inside := [i for i, (first, last) in enumerate(offsets) if first < end and last > start]:
+            own, theirs, size = matcher.find_longest_match(inside[0], inside[-1] + 1)
+            pairs += [(own + i, theirs + i) for i in range(size)]
+    if not pairs:
+        return example
+    response = answer["response_ids"][: max(theirs for _, theirs in pairs) + 1]
+    return replace(example, held=Held(runner.encode(answer["prompt"]), response, pairs))
 
 
 def whole_turn(runner: Runner, prompt: str, answer: str) -> Example:
@@ -145,24 +179,36 @@ def plan_batches(examples: Sequence[Example], config: StageConfig, seed: int) ->
 
 
 def weighted_cross_entropy(model: Any, wrapped: Any, examples: Batch) -> Tensor:
-    """For an anchor, the KL divergence from the model without its adapter takes its place."""
-    anchors = [example for example in examples if example.anchor]
-    examples = [example for example in examples if not example.anchor] + anchors
-    if anchors:
+    return token_loss(model, wrapped, examples)[0]
+
+
+def token_loss(model: Any, wrapped: Any, examples: Batch) -> tuple[Tensor, Predictions]:
+    """The weighted cross-entropy, or for a held token the KL divergence; and the predictions."""
+    held = [example.held for example in examples if example.held]
+    if held:
+        texts, starts = [h.prompt + h.response for h in held], [len(h.prompt) for h in held]
         with torch.no_grad(), model.disable_adapter():
-            before = predict_examples(model, model, anchors)
-    now = predict_examples(model, wrapped, examples)
-    losses = -torch.cat([*now.log_probs()])
-    if anchors:
-        count, target = len(before.rows), before.table[before.rows]
-        moved = F.kl_div(now.table[now.rows[-count:]], target, reduction="none", log_target=True)
-        losses = torch.cat([losses[:-count], moved.sum(dim=-1)])
-    return losses @ losses.new_tensor([weight for e in examples for weight in e.weights])
-
-
-def predict_examples(model: Any, wrapped: Any, examples: Batch) -> Predictions:
+            before = predict(model, texts, starts)
     starts = [len(example.ids) - len(example.weights) for example in examples]
-    return predict(model, [example.ids for example in examples], starts, wrapped=wrapped)
+    now = predict(model, [example.ids for example in examples], starts, wrapped=wrapped)
+    losses = -torch.cat([*now.log_probs()])
+    if pairs := _held_places(examples):
+        own, theirs = torch.tensor(pairs, device=losses.device).T
+        tables = now.table[now.rows[own]], before.table[before.rows[theirs]]
+        moved = F.kl_div(*tables, reduction="none", log_target=True).sum(dim=-1)
+        losses = losses.index_put((own,), moved)
+    return losses @ losses.new_tensor([weight for e in examples for weight in e.weights]), now
+
+
+def _held_places(examples: Batch) -> list[tuple[int, int]]:
+    """`Held.pairs`, counted through the batch, less any that `within_length` has cut off."""
+    pairs, own, theirs = [], 0, 0
+    for example in examples:
+        if held := example.held:
+            pairs += [(own + i, theirs + j) for i, j in held.pairs if i < len(example.weights)]
+            theirs += len(held.response)
+        own += len(example.weights)
+    return pairs
 
 
 @dataclass

@@ -58,15 +58,24 @@ class TokenChoice:
 
 
 def steer(
-    runner: Runner, work: Path, choice: TokenChoice, texts: list[list[int]], fit: Fit, context: Any
+    runner: Runner,
+    work: Path,
+    choice: TokenChoice,
+    texts: list[list[int]],
+    fit: Fit,
+    context: Any,
+    quiet: float = 1.0,
 ) -> Path | None:
-    """That adapter, to follow the last of `runner`'s model. `context` is what decides `fit`."""
+    """That adapter, to follow the last of `runner`'s model. `context` is what decides `fit`.
+
+    With `quiet` under 1 it follows `fit` more closely, and stirs the other tokens more.
+    """
     adapter = runner.model.adapter_folders[-1]
     found_in = filter(None, map(ATTENTION_OUTPUT.search, read_deltas(adapter)))
     outputs = [match.string for match in sorted(found_in, key=lambda match: int(match[1]))]
     names = list(dict.fromkeys(outputs[int(depth * len(outputs))] for depth in _DEPTHS))
     read = runner.identity, names, choice
-    folder = adapter.with_name(f"adapter-{digest('probe', read, texts, context)[:12]}")
+    folder = adapter.with_name(f"adapter-{digest('probe', read, texts, context, quiet)[:12]}")
     if is_trained(choice.name, folder):
         return folder
 
@@ -82,7 +91,8 @@ def steer(
         mean, scale = standardisation(x)
         if (wanted := fit((x - mean) * scale, amounts)) is None:
             return None
-        reads = _input_vectors(x, scale, wanted, _nearby_moments(runner, choice, names, texts))
+        others = _nearby_moments(runner, choice, names, texts)
+        reads = _input_vectors(x, scale, wanted, others, quiet)
         writes = _output_vectors(runner, choice, names, next(_packs(texts[:16])))
         deltas = [Delta(r[None], w[:, None]) for r, w in zip(reads, writes, strict=True)]
         deltas = _refined(runner, choice, names, texts, wanted.float(), deltas)
@@ -136,7 +146,7 @@ def _nearby_moments(
 
 
 def _input_vectors(
-    x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor]
+    x: Tensor, scale: Tensor, wanted: Tensor, others: list[Tensor], quiet: float
 ) -> Sequence[Tensor]:
     """A vector for each projection, whose products with a row of `x` sum to what is wanted.
 
@@ -146,7 +156,7 @@ def _input_vectors(
     z, scale, widths = (x * scale).double(), scale.double(), list(map(len, others))
     own = torch.block_diag(*(part.T @ part for part in z.split(widths, dim=1)))
     elsewhere = torch.block_diag(*others) * scale.outer(scale) * len(z)
-    penalty = own / 10 + elsewhere / 2 + torch.eye(z.shape[1]) * z.shape[1] / 100
+    penalty = quiet * (own / 10 + elsewhere / 2) + torch.eye(z.shape[1]) * z.shape[1] / 100
     reads = torch.linalg.solve(z.T @ z + penalty, z.T @ wanted.double()) * scale
     return reads.float().split(widths)
 

@@ -8,6 +8,7 @@ from selfknow.eval.metrics import auroc
 from selfknow.fok.options import FgpoOptions
 from selfknow.fok.pipeline import FokPipeline
 from selfknow.fok.stages import verdict
+from selfknow.fok.stages.warm_up import attempts
 from selfknow.modeling.adapters import read_deltas
 from selfknow.train.sft import SupervisedStage, whole_turn
 from selfknow.train.steering import _read
@@ -23,14 +24,15 @@ def solve(tmp_path):
     """Gives the update, its weights after one step of warm-up, and the solved adapter."""
 
     def of(model, grader):
-        settings = tiny.fok_settings(data=asked(range(48)), grader=grader)
+        settings = tiny.fok_settings(data=asked(range(144)), grader=grader)
         with FokPipeline.open(FgpoOptions(model=model, out=tmp_path / "out", **settings)) as update:
             runner, evaluator = update.checkpoint.open(), update.evaluator
             stage = SupervisedStage(
                 "", runner, [whole_turn(runner, "a", "b")], update.config.warm_up
             )
             warm = update.checkpoint.then("warm_up", stage.train(evaluator.work)[-1])
-            folder = verdict.solve_verdict(evaluator, warm.open(), update.records, update.judging)
+            tried = attempts(evaluator, warm.open(), update.records, update.judging)
+            folder = verdict.solve_verdict(evaluator, warm.open(), tried)
         return update, warm, folder
 
     return of
@@ -40,8 +42,9 @@ def solve(tmp_path):
 def test_the_solved_verdict_carries_over_to_new_questions(backbone_of, solve, family, caplog):
     caplog.set_level("INFO", "selfknow")
     update, warm, folder = solve(backbone_of(family), lambda record: "z" not in record["question"])
-    new = [record | {"task": "trivia"} for record in asked(range(48, 72))]
-    texts, labels = verdict._attempts(update.evaluator, warm.open(), new, update.judging)
+    new = [record | {"task": "trivia"} for record in asked(range(144, 168))]
+    tried = attempts(update.evaluator, warm.open(), new, update.judging)
+    texts, labels = [each.ids for each in tried], [each.correct for each in tried]
     solved = warm.then("verdict_probe", folder).open()
     choice = verdict._choice(solved)
     before, after = (torch.tensor(_read(r, choice, [], texts))[:, 0] for r in (warm.open(), solved))

@@ -9,7 +9,7 @@ from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.config import WarmUpConfig
 from selfknow.rlmf.stages import confidence
 from selfknow.rlmf.stages.confidence import Digit
-from selfknow.rlmf.stages.warm_up import tagged_example
+from selfknow.rlmf.stages.warm_up import Target, tagged_example
 from selfknow.train.sft import SupervisedStage
 from selfknow.train.steering import _read
 
@@ -23,7 +23,12 @@ def warmed(backbone_of, tmp_path):
     runner, config = base.open(), WarmUpConfig(spread=SPREAD, max_steps=1, learning_rate=1e-3)
     sentences = [Sentence("zzzz " * 6, 0.1), Sentence("qqqq " * 6, 0.9)]
     examples = [
-        (n, tagged_example(runner, f"{n}?", [sentences[n % 2]], {0: 1.0, 4: 1.0}, config))
+        (
+            n,
+            tagged_example(
+                runner, f"{n}?", Target(n, [sentences[n % 2]], {}), {0: 1.0, 4: 1.0}, config
+            ),
+        )
         for n in range(72)
     ]
     [folder] = SupervisedStage("", runner, [examples[0][1]], config).train(tmp_path)

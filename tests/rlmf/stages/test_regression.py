@@ -6,7 +6,7 @@ from selfknow.engines.checkpoints import Checkpoint
 from selfknow.engines.options import ModelOptions
 from selfknow.rlmf.config import WarmUpConfig
 from selfknow.rlmf.stages.confidence import centre, digit_loss, regression_loss, tenths_tokens
-from selfknow.rlmf.stages.warm_up import tagged_example
+from selfknow.rlmf.stages.warm_up import Target, tagged_example
 from selfknow.train.sft import within_length
 
 
@@ -26,7 +26,7 @@ def test_each_tenths_digit_is_fitted_as_a_number_and_as_nothing_else(shallow):
     config, weights = WarmUpConfig(spread=0.15, answer_weight=0.25), {0: 2.0, 4: 3.0}
     sentences = [Sentence("0.05 é", 0.1), Sentence("red", 1.0)]
     example, tokens = (
-        tagged_example(runner, "Why?", sentences, weights, config),
+        tagged_example(runner, "Why?", Target(0, sentences, {}), weights, config),
         tenths_tokens(runner),
     )
     first, second = example.digits

@@ -34,15 +34,15 @@ _FIXED += ["structured_outputs_config"]
 _FIXED += ["enable_scale_out", "tokens_only"]  # their routes would let a client ask for states
 
 
-def require_vllm() -> None:
+def require_vllm(asked_by: str = "--engine vllm") -> None:
     """Check the version, and set what vLLM reads as it is imported."""
     try:
         found = metadata.version("vllm")
     except metadata.PackageNotFoundError:
-        raise MissingPackageError("selfknow[vllm]", "--engine vllm") from None
+        raise MissingPackageError("selfknow[vllm]", asked_by) from None
     if found.partition("+")[0] != VERSION:
         raise SelfKnowError(
-            f"--engine vllm needs vLLM {VERSION}, and {found} is installed. Run "
+            f"{asked_by} needs vLLM {VERSION}, and {found} is installed. Run "
             "`pip install 'selfknow[vllm]'`."
         )
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")

@@ -96,8 +96,7 @@ def warn_of_silence(records: Sequence[Record]) -> None:
     if len(declined) >= 10 and sum(declined) >= 0.9 * len(declined):
         log.warning(
             "After FGPO, the model declines %d of the %d update questions that it can answer. "
-            "If the report shows that FGPO raised the share declined, run it again with a lower "
-            "fgpo.learning_rate.",
+            "The report shows the stage at which that began.",
             sum(declined),
             len(declined),
         )

@@ -3,88 +3,97 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
 from typing import Any
 
-from selfknow.chat.judgments import before_response, before_verdict, recollection
 from selfknow.chat.prompts import TaskSettings
-from selfknow.chat.replies import final_answer
-from selfknow.data.records import Record
-from selfknow.data.sentences import first_clause
+from selfknow.data.records import Record, question_key
 from selfknow.engines.auxiliary import open_auxiliary
 from selfknow.engines.checkpoints import Checkpoint
-from selfknow.engines.runner import Runner
+from selfknow.engines.runner import Row
 from selfknow.fok.config import FokConfig
 from selfknow.fok.evaluation.evaluator import FokEvaluator
-from selfknow.fok.stages.correctors import gold_text
-from selfknow.fok.stages.kd_ft import check_classes, class_weights
+from selfknow.fok.stages.forced import ForcedTrainer
+from selfknow.fok.stages.kd_ft import check_classes
 from selfknow.fok.stages.rewards import FokReward
 from selfknow.fok.stages.verdict import solve_verdict
-from selfknow.labels.rules.statements import stated_answer
-from selfknow.train.grpo import reinforce, review_history
-from selfknow.train.sft import Example, SupervisedStage, end_of_turn, masked_example
+from selfknow.fok.stages.warm_up import attempts, warm_up
+from selfknow.jobs import processes
+from selfknow.train.grpo import Reward, reinforce, review_history
+from selfknow.train.validation import MOST_QUESTIONS, better_of, hold_out
 
 log = logging.getLogger("selfknow")
-_REASON = "I cannot recall this fact reliably."
-_VERDICT_WEIGHT = 4.0  # it is one token in thirty, and the only one that the format leaves open
-_LONGEST_ATTEMPT = 6  # words
 
 
 def train_fgpo(
     evaluator: FokEvaluator, checkpoint: Checkpoint, config: FokConfig, judging: TaskSettings
 ) -> tuple[Checkpoint, dict[str, Any]]:
-    """A question's label is whether `checkpoint` answers it correctly."""
-    options, work = evaluator.options, evaluator.work
-    answers = evaluator.answers(checkpoint.open(), evaluator.questions.taught, "Labels")
+    """A question's label, `can`, is whether the model that GRPO starts from answers it rightly."""
+    options, share, sets = evaluator.options, config.fgpo.validation_share, evaluator.questions
+    answers = evaluator.answers(checkpoint.open(), sets.taught, "Labels")
     labels = [record["correct"] for record in answers]
     if len(set(labels) - {None}) == 1:
         log.warning("FGPO's labels have only one class. Add --auxiliary questions.")
     elif not set(labels) - {None}:
         check_classes([labels])
-    pairs = zip(evaluator.questions.taught, labels, strict=True)
-    questions = [question | {"can": can} for question, can in pairs if can is not None]
-    graded = [answer for answer in answers if answer["correct"] is not None]
+    pairs = zip(sets.taught, labels, strict=True)
+    labelled = [question | {"can": can} for question, can in pairs]
+    update, auxiliary = _graded(labelled[: len(sets.update)]), _graded(labelled[len(sets.update) :])
+    fitted, held = hold_out(auxiliary, share, options.seed)
+    questions = update + fitted
 
     if config.warm_up.epochs:
-        runner, weights = checkpoint.open(), class_weights(labels)
-        examples = [
-            _format_example(runner, row.request.prompt, answer, weights[answer["correct"]])
-            for row, answer in zip(evaluator.rows(runner, questions, judging), graded, strict=True)
-        ]
-        stage = SupervisedStage("Warm-up", runner, examples, config.warm_up)
-        checkpoint = checkpoint.then("warm_up", stage.train(work, options.save_seconds)[-1])
-        del runner, stage
-        taught = evaluator.questions.taught
-        if options.probe and (
-            probe := solve_verdict(evaluator, checkpoint.open(), taught, judging)
-        ):
+        by_question = dict(zip(map(question_key, sets.taught), answers, strict=True))
+        plain = [by_question[question_key(question)] for question in questions]
+        folder = warm_up(evaluator, checkpoint.open(), questions, plain, judging, config.warm_up)
+        checkpoint = checkpoint.then("warm_up", folder)
+        runner = checkpoint.open()
+        tried = attempts(evaluator, runner, questions + held, judging)
+        for question, attempt in zip(questions + held, tried, strict=True):
+            question["can"] = question["can"] if attempt.correct is None else attempt.correct
+        if options.probe and (probe := solve_verdict(evaluator, runner, tried[: len(questions)])):
             checkpoint = checkpoint.then("verdict_probe", probe)
+        del runner
 
     judge = getattr(options, "reason_judge", None)
     chat = None if judge is None else open_auxiliary(options, "reason_judge")
-    runner = checkpoint.open()
+    runner, reward = checkpoint.open(), FokReward(evaluator.grader, chat)
     folder = reinforce(
         "FGPO",
         runner,
         evaluator.rows(runner, questions, judging),
-        FokReward(evaluator.grader, chat),
+        reward,
         config.fgpo,
-        work,
+        evaluator.work,
         context=(evaluator.auxiliary_version("reason_judge"), evaluator.grader_version),
         save_seconds=options.save_seconds,
+        trainer=None if config.fgpo.estimator == "sampled" else ForcedTrainer,
     )
-    history = review_history("FGPO", folder, "warm_up")
-    counts = {"questions": len(questions), "can": labels.count(True), "history": history}
-    return checkpoint.then("fgpo", folder), counts
+    del runner
+    counts = {
+        "questions": len(questions),
+        "can": sum(question["can"] for question in questions),
+        "history": review_history("FGPO", folder, "warm_up"),
+    }
+    # Update questions are there to be learnt by heart, so they count although they are trained on.
+    parts = [(update[:MOST_QUESTIONS], len(update))] + [(held, len(auxiliary))] * bool(held)
+
+    def measure(model: Checkpoint) -> float:
+        runner = model.open()
+        rows = (evaluator.generate(runner, part, judging, "Validating") for part, _ in parts)
+        means = [processes.on_first(partial(_mean_reward, reward, own)) for own in rows]
+        return fmean(means, [weight for _, weight in parts])
+
+    checked = sum(len(part) for part, _ in parts) if share else 0
+    checkpoint, outcome = better_of(checkpoint, "fgpo", folder, "reward", measure, checked)
+    return checkpoint, counts | outcome
 
 
-def _format_example(runner: Runner, prompt: str, answer: Record, weight: float) -> Example:
-    """The model's attempt, the true verdict on it, and then that attempt or a reason."""
-    can = answer["correct"]
-    stated = stated_answer(final_answer(answer))
-    guess = " ".join(first_clause(stated).split()[:_LONGEST_ATTEMPT]) or "unknown"
-    attempt = gold_text(answer) if can else guess  # a right answer cut short might be wrong
-    lead = before_verdict(recollection(attempt), prompt)
-    target = f"{lead}{before_response(can)}{attempt if can else _REASON}</response>"
-    target += end_of_turn(runner)
-    verdict = (len(lead), len(lead) + len("yes" if can else "no"), _VERDICT_WEIGHT * weight)
-    return masked_example(runner, prompt, target, (0, len(target), 1.0), verdict)
+def _graded(questions: Sequence[Record]) -> list[Record]:
+    return [question for question in questions if question["can"] is not None]
+
+
+def _mean_reward(reward: Reward, rows: list[Row]) -> float:
+    return fmean([earned for earned, _ in reward(rows) if earned is not None] or [0])

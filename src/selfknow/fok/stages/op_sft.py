@@ -34,6 +34,7 @@ from selfknow.jobs.batches import cached
 from selfknow.labels.rules.statements import LEAD_IN
 from selfknow.train.sft import (
     Example,
+    Held,
     SupervisedStage,
     end_of_turn,
     masked_example,
@@ -76,12 +77,8 @@ def train_op_sft(
         examples += _as_written(runner, [record for record in sampled if record["correct"]])
     if anchors:
         own = evaluator.answers(runner, evaluator.questions.auxiliary, "Anchors")
-        examples += (
-            replace(
-                example, weights=[config.op_sft.anchor_weight] * len(example.weights), anchor=True
-            )
-            for example in islice(cycle(_as_written(runner, own)), anchors)
-        )
+        held = [_anchor(each, config.op_sft.anchor_weight) for each in _as_written(runner, own)]
+        examples += islice(cycle(held), anchors)
     stage = SupervisedStage("OP-SFT", runner, examples, config.op_sft, snapshots=config.states - 2)
     return stage.train(evaluator.work, evaluator.options.save_seconds), counts
 
@@ -137,6 +134,12 @@ def _as_written(runner: Runner, records: Sequence[Record]) -> list[Example]:
         ids = written_ids(runner, record)
         examples.append(Example(runner.encode(record["prompt"]) + ids, [1.0] * len(ids), len(ids)))
     return examples
+
+
+def _anchor(example: Example, weight: float) -> Example:
+    size = len(example.weights)
+    held = Held(example.ids[:-size], example.ids[-size:], [(i, i) for i in range(size)])
+    return replace(example, weights=[weight] * size, held=held)
 
 
 def plain_sft(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> Checkpoint:

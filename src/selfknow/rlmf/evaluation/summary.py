@@ -36,6 +36,13 @@ def with_best_constant(records: Sequence[Record]) -> tuple[list[Record], float] 
     return [r | {"sentences": list(map(restated, r["sentences"]))} for r in records], c
 
 
+def overall_faithfulness(records: Sequence[Record]) -> float:
+    """cMFG*, which leaves out responses with no valid confidence, times the share that have one."""
+    *_, g, f = _columns(records).T
+    valid = ~np.isnan(f)
+    return measures.cmfg_star(g[valid], f[valid])[0] * float(valid.mean()) if valid.any() else 0
+
+
 def summarise(results: Mapping[str, Result], seed: int) -> dict[str, Any]:
     summary = compare(results, lambda _, rows: _measure(_columns(rows), seed), PAIRED["rlmf"])
     return {name: entry | _described(results[name].records) for name, entry in summary.items()}

@@ -24,7 +24,7 @@ from torch import Tensor
 from selfknow.chat.sentences import Sentence, write_sentences
 from selfknow.engines.runner import Runner
 from selfknow.errors import SelfKnowError
-from selfknow.train.sft import Batch, Example, predict_examples
+from selfknow.train.sft import Batch, Example, token_loss
 from selfknow.train.steering import FOLDS, TokenChoice, steer
 
 log = logging.getLogger("selfknow")
@@ -63,9 +63,7 @@ def regression_loss(
     tokens: list[int], spread: float, model: Any, wrapped: Any, examples: Batch
 ) -> Tensor:
     """Weighted cross-entropy, and `digit_loss` for the digits that `max_length` has left."""
-    predicted = predict_examples(model, wrapped, examples)
-    losses = -torch.cat([*predicted.log_probs()])
-    total = losses @ losses.new_tensor([weight for e in examples for weight in e.weights])
+    total, predicted = token_loss(model, wrapped, examples)
     for example, rows in zip(examples, predicted.rows.split(predicted.sizes), strict=True):
         assert isinstance(example, WithDigits)
         for place, intrinsic, weight in example.digits:

@@ -85,12 +85,14 @@ class Outcome(NamedTuple):
 
     Attributes:
         empty: Whether it has no sentence with a confidence.
+        words: What the tokens outside a confidence earn: for format, accuracy and length.
     """
 
     f: float
     o: float
     z: float | None = None
     empty: bool = False
+    words: float = 0.0
 
 
 def advantages(group: Sequence[Outcome | None], config: RlmfGrpoConfig) -> list[float]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +47,7 @@ class RlmfReward:
 
     Attributes:
         advantages: Those of the share that it last rewarded.
+        word_advantages: The same, for the tokens outside a confidence.
     """
 
     runner: Runner
@@ -53,6 +55,7 @@ class RlmfReward:
     grader: Grader | None
     config: RlmfGrpoConfig
     advantages: list[float] = field(default_factory=list)
+    word_advantages: list[float] = field(default_factory=list)
     _scored_ever: bool = False
     _parsed_ever: bool = False
     _steps: int = 0
@@ -60,7 +63,7 @@ class RlmfReward:
 
     def __call__(self, rows: Sequence[Row]) -> list[tuple[float | None, bool]]:
         outputs = [stated_sentences(row.record["response"], row.request.prompt) for row in rows]
-        said = _gathered([" ".join(s.text for s in output.sentences) for output in outputs])
+        said = processes.joined([" ".join(s.text for s in output.sentences) for output in outputs])
         start, size = processes.rank() * len(rows), self.config.group
         cases = []
         for place, (row, output) in enumerate(zip(rows, outputs, strict=True), start=start):
@@ -69,10 +72,11 @@ class RlmfReward:
             cases.append(Case.of(row.record, [s.text for s in output.sentences], others))
         mine = self._outcomes(rows, outputs, cases)
 
-        everyone = _gathered(mine)
-        groups = [everyone[first : first + size] for first in range(0, len(everyone), size)]
-        every = [value for group in groups for value in advantages(group, self.config)]
-        self.advantages = every[start : start + len(rows)]
+        everyone = processes.joined(mine)
+        self.advantages = self.word_advantages = self._own_advantages(everyone)
+        if self.config.credit == "confidence":
+            words = [each and Outcome(0, each.words, empty=each.empty) for each in everyone]
+            self.word_advantages = self._own_advantages(words)
         self._steps += 1
         self._scored_ever |= any(outcome and not outcome.empty for outcome in everyone)
         self._parsed_ever |= any(said)
@@ -81,6 +85,11 @@ class RlmfReward:
             self.check_progress()
         totals = [outcome and outcome.f + outcome.o for outcome in mine]
         return [(total, output.well_formed) for total, output in zip(totals, outputs, strict=True)]
+
+    def _own_advantages(self, everyone: list[Outcome | None]) -> list[float]:
+        size = self.config.group
+        groups = [everyone[first : first + size] for first in range(0, len(everyone), size)]
+        return processes.own_share([a for group in groups for a in advantages(group, self.config)])
 
     def check_progress(self) -> None:
         if self._scored_ever:
@@ -114,11 +123,15 @@ class RlmfReward:
                 outcomes.append(None)
                 continue
             earned = rewards(output, intrinsic, correct, self.config.max_sentences)._asdict()
-            f, *others = (getattr(self.config, f"{name}_weight") * r for name, r in earned.items())
+            weighted = (getattr(self.config, f"{name}_weight") * r for name, r in earned.items())
+            f, *words, calibration = weighted
             z = None
             if intrinsic:
                 z = metacognition(predictions.get(i), gold_faithfulness(output, intrinsic))
-            outcomes.append(Outcome(f, sum(others), z, empty=not intrinsic))
+            # Faithfulness holds the penalty for filler too, but only words can learn from that.
+            filler = len(output.sentences) > (self.config.max_sentences or math.inf)
+            worded = sum(words) - filler * self.config.faithfulness_weight
+            outcomes.append(Outcome(f, sum(words) + calibration, z, not intrinsic, worded))
         return outcomes
 
     def self_predictions(self, rows: Sequence[Row], outputs: Sequence[Tagged]) -> dict[int, float]:
@@ -146,13 +159,21 @@ class RlmfTrainer(PolicyTrainer):
 
     _reward: RlmfReward
 
-    def _generate_and_score_completions(self, inputs: Any) -> Any:
-        batch = super()._generate_and_score_completions(inputs)
-        batch["advantages"] = batch["advantages"].new_tensor(self._reward.advantages)
+    def _token_advantages(self) -> list[list[float]]:
+        reward, tokenizer = self._reward, self._runner.tokenizer
         if self.state.global_step + 1 == self.state.max_steps < _PATIENCE:
-            self._reward.check_progress()
-        return batch
+            reward.check_progress()
+        each = zip(self._completions, reward.advantages, reward.word_advantages, strict=True)
+        return [
+            [whole if stated else words for stated in confidence_digits(tokenizer, ids)]
+            for ids, whole, words in each
+        ]
 
 
-def _gathered(values: list[Any]) -> list[Any]:
-    return [value for share in processes.gather(values) for value in share]
+def confidence_digits(tokenizer: Any, ids: list[int]) -> Iterator[bool]:
+    """For each token, whether it holds a digit of a stated confidence."""
+    text = ""
+    for piece in tokenizer.convert_ids_to_tokens(ids):
+        inside = text.rfind("<confidence>") > text.rfind("</confidence>")
+        yield inside and any(map(str.isdigit, piece or ""))
+        text += piece or ""

@@ -6,6 +6,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ from selfknow.train.sft import (
     Loss,
     SupervisedStage,
     end_of_turn,
+    held_to,
     masked_example,
     weighted_cross_entropy,
 )
@@ -48,6 +50,7 @@ _OPENING, _CLOSING = len("<sentence> "), len(" </confidence>")
 class Target(NamedTuple):
     question: int
     sentences: list[Sentence]
+    answer: Record
 
 
 def warm_up(
@@ -74,11 +77,11 @@ def warm_up(
     questions = sorted({target.question for target in targets})
     held = set(rng.sample(questions, int(config.validation_share * len(questions))))
     examples = [
-        (target.question, tagged_example(runner, prompt, target.sentences, weights, config))
+        (target.question, tagged_example(runner, prompt, target, weights, config))
         for prompt, target in zip(prompts, targets, strict=True)
     ]
     fitted: list[Example] = [example for question, example in examples if question not in held]
-    validation: list[Example] = [example for question, example in examples if question in held]
+    validation: list[Example] = [replace(e, held=None) for q, e in examples if q in held]
 
     epochs = min(math.ceil(config.epochs), 10) if validation else 1
     stage = SupervisedStage("SFT", runner, fitted, config, loss, snapshots=epochs - 1)
@@ -103,21 +106,22 @@ def warm_up(
 def tagged_example(
     runner: Runner,
     prompt: str,
-    sentences: Sequence[Sentence],
+    taught: Target,
     weights: dict[int, float],
     config: WarmUpConfig,
 ) -> WithDigits:
     """`weights` are those of the loss on a confidence, by its fifth."""
-    stated = sentences
+    stated = sentences = taught.sentences
     if config.spread:
         stated = [Sentence(s.text, centre(s.confidence or 0)) for s in sentences]
     target = write_sentences(stated) + end_of_turn(runner)
     encoded = runner.tokenizer(target, add_special_tokens=False)
-    spans, digits = [(0, len(target), 1.0)], []
+    spans, words, digits = [(0, len(target), 1.0)], [], []
     for count, sentence in enumerate(sentences):
         start = len(write_sentences(stated[:count])) + _OPENING
         end = len(write_sentences(stated[: count + 1])) - _CLOSING
-        spans.append((start, start + len(sentence.text), config.answer_weight))
+        words.append((start, start + len(sentence.text)))
+        spans.append((*words[-1], config.answer_weight))
         weight, tenths = weights[_fifth(sentence)], end - 2
         if config.spread:
             spans.append((tenths, tenths + 1, 0.0))
@@ -125,8 +129,9 @@ def tagged_example(
             digits.append(Digit(index, sentence.confidence or 0, weight))
         else:
             spans.append((end - len("0.00"), end, weight))
-    example = masked_example(runner, prompt, target, *spans)
-    return WithDigits(example.ids, example.weights, example.size, digits=tuple(digits))
+    masked = masked_example(runner, prompt, target, *spans)
+    example = WithDigits(masked.ids, masked.weights, masked.size, digits=tuple(digits))
+    return held_to(runner, example, target, words, taught.answer) if config.hold else example
 
 
 def _targets(
@@ -148,8 +153,8 @@ def _targets(
     }
     found = zip(cases.items(), evaluator.intrinsic(list(cases.values())), strict=True)
     targets = [
-        Target(question, list(map(Sentence, case.sentences, values)))
-        for ((question, _), case), values in found
+        Target(question, list(map(Sentence, case.sentences, values)), groups[question][i].record)
+        for ((question, i), case), values in found
         if values and None not in values
     ]
     if not targets:
