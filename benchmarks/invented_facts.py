@@ -1,0 +1,138 @@
+"""Invented facts, and a tiny chat model that has seen each of them from never to often.
+
+It has also seen every reply format that `fok` and `rlmf` ask for, with verdicts and confidences
+drawn by lot. So it starts with no skill in judging itself, and any that it gains is the method's.
+"""
+
+from itertools import product
+from pathlib import Path
+from random import Random
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from torch.nn.functional import cross_entropy
+from transformers import (
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+    get_cosine_schedule_with_warmup,
+)
+
+from selfknow.chat.conversation import Conversation
+from selfknow.chat.judgments import INSTRUCTION, before_response, before_verdict, recollection
+from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.sentences import SYSTEM_PROMPT, Sentence, write_sentences
+from selfknow.data.records import Record
+from selfknow.engines.likelihood import predict
+from selfknow.fok.stages.warm_up import REASON
+from selfknow.modeling.feeling import FEELING_INSTRUCTION
+from selfknow.rlmf.stages.confidence import CENTRES
+
+PLAIN = {"trivia": {"system_prompt": None, "examples": [], "max_new_tokens": 4}}
+EXPOSURES = (0, 0, 0, 1, 1, 2, 4, 16, 32)
+_TOWNS, _BATCH = 24, 48
+_END = "<|im_end|>"
+_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+_PROMPTS = {
+    "plain": TaskSettings(),
+    "feeling": TaskSettings(instruction=FEELING_INSTRUCTION),
+    "verdict": TaskSettings(instruction=INSTRUCTION),
+    "sentences": TaskSettings(system_prompt=SYSTEM_PROMPT),
+}
+
+
+def invent_facts(count: int, draw: Random) -> list[Record]:
+    syllables = ["".join(pair) for pair in product("bdfgklmprstvz", "aeiou")]
+    words = ["".join(parts).title() for parts in product(syllables, repeat=3)]
+    words = draw.sample(words, count + _TOWNS)
+    return [
+        {
+            "question": f"Where does {person} live?",
+            "answers": [draw.choice(words[:_TOWNS])],
+            "exposures": draw.choice(EXPOSURES),
+        }
+        for person in words[_TOWNS:]
+    ]
+
+
+def pretrain(facts: list[Record], folder: Path, draw: Random) -> Path:
+    tokenizer = _tokenizer(facts, draw)
+    torch.manual_seed(draw.getrandbits(32))
+    shape = {"hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 3}
+    ends = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
+    config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **shape, **ends)
+    model = LlamaForCausalLM(config)
+
+    seen = [fact for fact in facts for _ in range(fact["exposures"])]
+    draw.shuffle(seen)
+    starts = range(0, len(seen), _BATCH)
+    words = [{"params": model.get_input_embeddings().parameters(), "lr": 7e-3}]
+    rest = [p for name, p in model.named_parameters() if "embed_tokens" not in name]
+    optimiser = torch.optim.AdamW(
+        [*words, {"params": rest}], 2e-3, (0.9, 0.98), weight_decay=0, fused=True
+    )
+    schedule = get_cosine_schedule_with_warmup(optimiser, 20, int(1.2 * len(starts)))
+    for step, start in enumerate(starts):
+        batch = seen[start : start + _BATCH]
+        plain = [_turn(fact, "plain", draw) for fact in batch]
+        ids = torch.tensor([prompt + reply for prompt, reply in _encode(tokenizer, plain)])
+        logits = model(ids[:, :-3], logits_to_keep=1, use_cache=False).logits
+        loss = cross_entropy(logits[:, 0], ids[:, -3])  # the town, before the stop and the end
+        kinds = [("verdict", "sentences")[step % 2]] * 6 + ["plain", "feeling"]
+        texts = _encode(tokenizer, [_turn(draw.choice(batch), kind, draw) for kind in kinds])
+        formats = predict(model, [p + r for p, r in texts], [len(prompt) for prompt, _ in texts])
+        optimiser.zero_grad()
+        (loss - torch.cat(formats.log_probs()).sum() / len(texts) / 2).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimiser.step()
+        schedule.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def _turn(fact: Record, kind: str, draw: Random) -> tuple[str, str, str]:
+    [town], can = fact["answers"], draw.random() < 0.5
+    sentence = f"The answer is {town}."
+    judged = before_verdict(recollection(town)) + before_response(can)
+    replies = {
+        "plain": sentence,
+        "feeling": "Yes" if can else "No",
+        "verdict": f"{judged}{sentence if can else REASON}</response>",
+        "sentences": write_sentences([Sentence(sentence, draw.choice(CENTRES))]),
+    }
+    return fact["question"], kind, replies[kind] + _END
+
+
+def _encode(
+    tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str, str]]
+) -> list[tuple[list[int], list[int]]]:
+    prompts = tokenizer([_prompt(tokenizer, *turn[:2]) for turn in turns]).input_ids
+    return list(zip(prompts, tokenizer([reply for *_, reply in turns]).input_ids, strict=True))
+
+
+def _prompt(tokenizer: PreTrainedTokenizerFast, question: str, kind: str) -> str:
+    settings = _PROMPTS[kind]
+    return settings.render(tokenizer, settings.messages(Conversation.ask(question)))
+
+
+def _tokenizer(facts: list[Record], draw: Random) -> PreTrainedTokenizerFast:
+    """Every word of the world is one token, and so is every digit."""
+    core = Tokenizer(models.BPE())
+    words = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), words])
+    core.decoder = decoders.ByteLevel()
+    corpus = [" ".join(_turn(fact, kind, draw)) for fact in facts for kind in _PROMPTS]
+    corpus += [INSTRUCTION, FEELING_INSTRUCTION, SYSTEM_PROMPT, "system\nuser\nassistant\nYes\nNo"]
+    vocabulary = ["<|im_start|>", _END, *sorted(words.alphabet())]
+    for text in corpus:
+        vocabulary += (piece for piece, _ in core.pre_tokenizer.pre_tokenize_str(text))
+    ids = {token: i for i, token in enumerate(dict.fromkeys(vocabulary))}
+    core.model = models.BPE(ids, [], ignore_merges=True)
+    core.add_special_tokens(vocabulary[:2])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE
+    )
