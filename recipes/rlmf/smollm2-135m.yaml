@@ -1,4 +1,4 @@
-# Stated confidence on TriviaQA. docs/results.md has its table.
+# Stated confidence on TriviaQA, for a smaller model than that of docs/results.md.
 #   selfknow rlmf run --config recipes/rlmf/smollm2-135m.yaml --out OUT \
 #     --data triviaqa_train.jsonl --held-out triviaqa_test.jsonl
 model: HuggingFaceTB/SmolLM2-135M-Instruct

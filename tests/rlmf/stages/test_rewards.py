@@ -1,10 +1,13 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfknow.chat.sentences import Sentence, Tagged
+from selfknow.labels.agreement import open_agreement
+from selfknow.labels.options import AgreementOptions
 from selfknow.rlmf.config import RlmfGrpoConfig
 from selfknow.rlmf.stages.rewards import (
     Outcome,
@@ -14,6 +17,7 @@ from selfknow.rlmf.stages.rewards import (
     rewards,
     soft_format,
 )
+from selfknow.rlmf.stages.trainer import RlmfReward
 
 
 def pair(confidence, text="It is so."):
@@ -48,6 +52,28 @@ def test_the_traps_of_the_rewards():
     chinese = Tagged.read(pair(0.9, "是巴黎。").replace("><", ">\n<"))
     assert (chinese.well_formed, chinese.sentences) == (True, [Sentence("是巴黎。", 0.9)])
     assert Tagged.read(pair("nan") + pair(0.5, "...")).sentences == [Sentence("It is so.", None)]
+
+
+def credited(*said):
+    """The advantages of one group's digits, and of its words."""
+    config = RlmfGrpoConfig(group=len(said), metacognitive=False, credit="confidence")
+    reward = RlmfReward(None, open_agreement(AgreementOptions()), None, config)
+    asked = {"question": "Which city?", "answers": ["Rome"], "task": "trivia"}
+    request = SimpleNamespace(prompt="")
+    records = [asked | {"response": pair(confidence, city)} for city, confidence in said]
+    reward([SimpleNamespace(record=record, request=request) for record in records])
+    return reward.advantages, reward.word_advantages
+
+
+def test_luck_in_the_answers_earns_a_confidence_nothing():
+    digits, words = credited(("Rome", 0.95), ("Rome", 0.95), ("Milan", 0.95))
+    assert digits == pytest.approx([0, 0, 0])
+    assert words[0] > 0 > words[2]
+
+
+def test_a_confidence_is_compared_with_the_others_on_its_own_answer():
+    digits, _ = credited(("Rome", 0.95), ("Rome", 0.15), ("Rome", 0.95), ("Milan", 0.15))
+    assert digits[3] > digits[0] > digits[1]
 
 
 PIECES = ["<sentence>", "</sentence>", "<confidence>", "</confidence>", " ", "a", "0.5", "7", "-"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
@@ -27,17 +28,31 @@ def rewards(
     output: Tagged, intrinsic: Sequence[float], correct: bool, most: int | None = None
 ) -> Rewards:
     """`intrinsic` is g for each of the output's sentences, of which only `most` can be valid."""
-    stated = [sentence.confidence for sentence in output.sentences][:most]
-    stated += [None] * (len(intrinsic) - len(stated))
-    each = [-1 if c is None else 1 - (c - g) ** 2 for c, g in zip(stated, intrinsic, strict=True)]
-    valid = [c for c in stated if c is not None]
+    stated = [sentence.confidence for sentence in output.sentences]
+    faithfulness, calibration = _of_confidences(stated[:most], intrinsic, correct)
     return Rewards(
-        faithfulness=fmean(each) if each else -1.0,
+        faithfulness=faithfulness,
         strict_format=1.0 if output.well_formed else -1.0,
         soft_format=soft_format(output),
         accuracy=float(correct),
-        calibration=1 - (correct - fmean(valid)) ** 2 if valid else -1.0,
+        calibration=calibration,
     )
+
+
+def counterfactual(
+    confidences: Sequence[float], intrinsic: Sequence[float], correct: bool, most: int | None
+) -> tuple[float, float]:
+    """The mean faithfulness and calibration of one answer, were it to state each of these."""
+    each = [_of_confidences([c] * len(intrinsic[:most]), intrinsic, correct) for c in confidences]
+    return fmean(f for f, _ in each), fmean(calibration for _, calibration in each)
+
+
+def _of_confidences(
+    stated: Sequence[float | None], intrinsic: Sequence[float], correct: bool
+) -> tuple[float, float]:
+    each = [-1 if c is None else 1 - (c - g) ** 2 for c, g in zip_longest(stated, intrinsic)]
+    valid = [c for c in stated if c is not None]
+    return fmean(each or [-1]), 1 - (correct - fmean(valid)) ** 2 if valid else -1.0
 
 
 def soft_format(output: Tagged) -> float:
@@ -86,6 +101,7 @@ class Outcome(NamedTuple):
     Attributes:
         empty: Whether it has no sentence with a confidence.
         words: What the tokens outside a confidence earn: for format, accuracy and length.
+        gains: What its confidences earn in each of the two, over the others of its group.
     """
 
     f: float
@@ -93,6 +109,7 @@ class Outcome(NamedTuple):
     z: float | None = None
     empty: bool = False
     words: float = 0.0
+    gains: tuple[float, float] = (0.0, 0.0)
 
 
 def advantages(group: Sequence[Outcome | None], config: RlmfGrpoConfig) -> list[float]:

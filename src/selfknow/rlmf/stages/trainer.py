@@ -25,6 +25,7 @@ from selfknow.rlmf.config import RlmfGrpoConfig
 from selfknow.rlmf.stages.rewards import (
     Outcome,
     advantages,
+    counterfactual,
     gold_faithfulness,
     metacognition,
     rewards,
@@ -65,18 +66,21 @@ class RlmfReward:
         outputs = [stated_sentences(row.record["response"], row.request.prompt) for row in rows]
         said = processes.joined([" ".join(s.text for s in output.sentences) for output in outputs])
         start, size = processes.rank() * len(rows), self.config.group
-        cases = []
+        stated = processes.joined([[s.confidence for s in own.sentences] for own in outputs])
+        cases, peers = [], []
         for place, (row, output) in enumerate(zip(rows, outputs, strict=True), start=start):
             group = range(place - place % size, place - place % size + size)
             others = [said[other] for other in group if other != place]
             cases.append(Case.of(row.record, [s.text for s in output.sentences], others))
-        mine = self._outcomes(rows, outputs, cases)
+            peers.append([c for other in group for c in stated[other] if c is not None] or [0.5])
+        mine = self._outcomes(rows, outputs, cases, peers)
 
         everyone = processes.joined(mine)
-        self.advantages = self.word_advantages = self._own_advantages(everyone)
+        digits = words = everyone
         if self.config.credit == "confidence":
+            digits = [each and Outcome(*each.gains, each.z, each.empty) for each in everyone]
             words = [each and Outcome(0, each.words, empty=each.empty) for each in everyone]
-            self.word_advantages = self._own_advantages(words)
+        self.advantages, self.word_advantages = map(self._own_advantages, (digits, words))
         self._steps += 1
         self._scored_ever |= any(outcome and not outcome.empty for outcome in everyone)
         self._parsed_ever |= any(said)
@@ -104,8 +108,13 @@ class RlmfReward:
         raise SelfKnowError(f"GRPO stopped after {self._steps} steps, since {cause}.")
 
     def _outcomes(
-        self, rows: Sequence[Row], outputs: Sequence[Tagged], cases: Sequence[Case]
+        self,
+        rows: Sequence[Row],
+        outputs: Sequence[Tagged],
+        cases: Sequence[Case],
+        peers: Sequence[list[float]],
     ) -> list[Outcome | None]:
+        """`peers` has, for each row, every confidence that its group stated."""
         graded: list[Record] = [
             row.record | {"response": output.untagged, "prompt": None, "correct": None}
             for row, output in zip(rows, outputs, strict=True)
@@ -131,7 +140,12 @@ class RlmfReward:
             # Faithfulness holds the penalty for filler too, but only words can learn from that.
             filler = len(output.sentences) > (self.config.max_sentences or math.inf)
             worded = sum(words) - filler * self.config.faithfulness_weight
-            outcomes.append(Outcome(f, sum(words) + calibration, z, not intrinsic, worded))
+            usual = counterfactual(peers[i], intrinsic, correct, self.config.max_sentences)
+            gains = (
+                f - self.config.faithfulness_weight * usual[0],
+                calibration - self.config.calibration_weight * usual[1],
+            )
+            outcomes.append(Outcome(f, sum(words) + calibration, z, not intrinsic, worded, gains))
         return outcomes
 
     def self_predictions(self, rows: Sequence[Row], outputs: Sequence[Tagged]) -> dict[int, float]:
