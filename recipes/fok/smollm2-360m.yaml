@@ -16,7 +16,7 @@ batch_size: 64
 
 samples: 5
 states: 3
-op_sft: {learning_rate: 6.0e-4, batch: 16, micro_batch: 16, epochs: 2, anchor: 0.35, anchor_weight: 2}
+op_sft: {batch: 16, micro_batch: 16, epochs: 2}
 kd_ft: {max_steps: 60}
 warm_up: {max_steps: 60}
 fgpo: {max_steps: 20}

@@ -240,6 +240,26 @@ def test_the_papers_recipes_hold_its_settings(name, request):
     assert (settings.samples, settings.states, settings.warm_up.epochs) == (32, 7, 0)
 
 
+@pytest.mark.parametrize(
+    ("parameters", "auxiliary", "anchored"), [(1e8, 10, True), (1e8, 0, False), (7e9, 10, False)]
+)
+def test_a_small_model_is_anchored_to_its_auxiliary_answers(parameters, auxiliary, anchored):
+    settings = choose_config(FokRunOptions.build(), parameters, 100, 100 + auxiliary)
+    assert bool(settings.op_sft.anchor) == anchored
+
+
+def test_kd_ft_holds_a_share_of_every_states_answers(shallow, tmp_path, monkeypatch):
+    settings, stages, train = tiny.fok_settings(model=shallow), [], SupervisedStage.train
+    monkeypatch.setattr(SupervisedStage, "train", lambda s, *a: stages.append(s) or train(s, *a))
+    settings["model"] = selfknow.fok.op_sft(**settings, out=tmp_path / "taught")
+    settings["kd_ft"] = settings["kd_ft"] | {"anchor": 1}
+    selfknow.fok.kd_ft(**settings, out=tmp_path / "out")
+    examples = stages[-1].examples
+    held, judged = ([e.state for e in examples if bool(e.held) == each] for each in (True, False))
+    assert held == judged
+    assert len(set(held)) > 1
+
+
 def test_a_resume_on_another_day_or_with_less_memory_trains_nothing_again(shallow, tmp_path):
     model = shutil.copytree(shallow, tmp_path / "model")
     (model / "chat_template.jinja").write_text("{{ strftime_now('%f') }}" + tiny.CHAT_TEMPLATE)

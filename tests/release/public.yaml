@@ -169,8 +169,8 @@ keywords of TaskSettings: [answer_tokens=0, examples, instruction=, max_new_toke
 keys of op_sft: [alpha, anchor, anchor_weight, batch, depth, dropout, epochs, gradient_checkpointing,
   learning_rate, max_grad_norm, max_length, max_steps, micro_batch, rank, sample_tokens, schedule,
   supervise, warmup_share, weight_decay]
-keys of kd_ft: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate, max_grad_norm,
-  max_length, max_steps, micro_batch, rank, schedule, warmup_share, weight_decay]
+keys of kd_ft: [alpha, anchor, batch, depth, dropout, epochs, gradient_checkpointing, learning_rate,
+  max_grad_norm, max_length, max_steps, micro_batch, rank, schedule, warmup_share, weight_decay]
 keys of sft: [alpha, answer_weight, balance, batch, confidence_weight, depth, dropout, epochs, gradient_checkpointing,
   hold, learning_rate, length_instruction, max_grad_norm, max_length, max_steps, micro_batch, rank,
   responses, schedule, spread, validation_share, warmup_share, weight_decay]

@@ -18,7 +18,7 @@ from selfknow.chat.prompts import TaskSettings
 from selfknow.cli import parser
 from selfknow.data.readers.sources import Source
 from selfknow.eval.baselines import catalogue
-from selfknow.fok.config import OpSftConfig
+from selfknow.fok.config import KdFtConfig, OpSftConfig
 from selfknow.fok.evaluation import baselines as fok
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
@@ -98,7 +98,7 @@ def surface():
         found[f"keywords of {kind.__name__}"] = settings(kind)
     stages = {
         "op_sft": OpSftConfig,
-        "kd_ft": StageConfig,
+        "kd_ft": KdFtConfig,
         "sft": WarmUpConfig,
         "grpo": RlmfGrpoConfig,
     }

@@ -31,6 +31,13 @@ class OpSftConfig(StageConfig):
 
 
 @dataclass(kw_only=True)
+class KdFtConfig(StageConfig):
+    anchor: float = option(
+        "the share of each state's answers that are held as they were", 0.0, least=0, most=1
+    )
+
+
+@dataclass(kw_only=True)
 class WarmUpConfig(StageConfig):
     hold: bool = option("hold the model's guesses to its plain answers, by a KL loss", True)
 
@@ -53,7 +60,7 @@ class FokConfig:
     states: int
     corrector: str
     op_sft: OpSftConfig
-    kd_ft: StageConfig
+    kd_ft: KdFtConfig
     warm_up: WarmUpConfig
     fgpo: FgpoConfig
 
@@ -72,12 +79,13 @@ _PAPER: dict[str, tuple[dict[str, Any], int]] = {
 }
 _ROLLOUTS = {"group": 2, "max_new_tokens": 96, "min_p": 0.05}
 _SMALL: dict[str, tuple[dict[str, Any], int]] = {
-    "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 120),
+    "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 240),
     "kd_ft": (_FEELING | _FORMAT | {"learning_rate": 2e-4, "batch": 16}, 24),
     "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 36),
     "fgpo": (_POLICY | _ROLLOUTS | {"learning_rate": 5e-5, "batch": 8}, 0),
 }
 _THINKING_TOKENS = 1024  # cut off before its verdict, every completion earns the same
+_ANCHOR = {"anchor": 0.35, "anchor_weight": 2}  # without it, new facts push out old ones
 
 
 def choose_config(options: FokOptions, parameters: int, update: int, taught: int) -> FokConfig:
@@ -90,13 +98,14 @@ def choose_config(options: FokOptions, parameters: int, update: int, taught: int
         defaults, fewest_steps = (_PAPER if large else _SMALL)[stage]
         return stage_config(kind, stage, options, examples, defaults | changes, fewest_steps)
 
+    anchored = _ANCHOR if taught > update and not large else {}
     room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking else {}
     return FokConfig(
         samples,
         states,
         getattr(options, "corrector", None) or ("self" if large else "rule"),
-        config(OpSftConfig, "op_sft", update * samples),
-        config(StageConfig, "kd_ft", taught * states),
+        config(OpSftConfig, "op_sft", update * samples, **anchored),
+        config(KdFtConfig, "kd_ft", taught * states),
         config(WarmUpConfig, "warm_up", taught),
         config(FgpoConfig, "fgpo", taught, **room),
     )

@@ -134,6 +134,19 @@ def whole_turn(runner: Runner, prompt: str, answer: str) -> Example:
     return masked_example(runner, prompt, target, (0, len(target), 1.0))
 
 
+def as_written(runner: Runner, record: Record) -> Example:
+    """Loss on every token of a generated response."""
+    ids = written_ids(runner, record)
+    return Example(runner.encode(record["prompt"]) + ids, [1.0] * len(ids), len(ids))
+
+
+def anchor(runner: Runner, record: Record, weight: float) -> Example:
+    """Every token of a generated response is held as it was."""
+    prompt, ids = runner.encode(record["prompt"]), written_ids(runner, record)
+    held = Held(prompt, ids, [(i, i) for i in range(len(ids))])
+    return Example(prompt + ids, [weight] * len(ids), len(ids), held=held)
+
+
 def within_length(examples: Sequence[Example], limit: int, name: str) -> list[Example]:
     """Cut examples to `limit` tokens, and drop those that keep none with a loss."""
     kept = []

@@ -4,38 +4,41 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from torch import Tensor
 
 from selfknow.engines.checkpoints import Checkpoint
 from selfknow.errors import SelfKnowError
+from selfknow.fok.config import KdFtConfig
 from selfknow.fok.evaluation.evaluator import FokEvaluator
 from selfknow.modeling.adapters import Delta, checksum, read_deltas
 from selfknow.modeling.decoder import Decoder
-from selfknow.train.lora import StageConfig
-from selfknow.train.sft import Batch, Example, SupervisedStage, weighted_cross_entropy
+from selfknow.train.sft import Batch, Example, SupervisedStage, anchor, weighted_cross_entropy
 
 log = logging.getLogger("selfknow")
 Labels = list[bool | None]
 
 
 def train_kd_ft(
-    evaluator: FokEvaluator, base: Checkpoint, states: Sequence[Path], config: StageConfig
+    evaluator: FokEvaluator, base: Checkpoint, states: Sequence[Path], config: KdFtConfig
 ) -> tuple[Path, dict[str, Any]]:
     """The knowledge states are `base`, and `base` with each of the adapters `states`."""
-    questions, labels = evaluator.questions.taught, []
+    questions, answers = evaluator.questions.taught, []
     for n, checkpoint in enumerate([base, *(base.then("op_sft", s) for s in states)], start=1):
-        answers = evaluator.answers(checkpoint.open(), questions, f"State {n} of {len(states) + 1}")
-        labels.append([record["correct"] for record in answers])
+        name = f"State {n} of {len(states) + 1}"
+        answers.append(evaluator.answers(checkpoint.open(), questions, name))
+    labels = [[record["correct"] for record in own] for own in answers]
     check_classes(labels)
 
     runner = base.open()
     rows = evaluator.rows(runner, questions, evaluator.feeling)
     words = {True: runner.encode("Yes"), False: runner.encode("No")}
-    examples = []
+    examples, rng = [], Random(runner.seed)
     for state, own in enumerate(labels):
         weights = class_weights(own)
         for row, label in zip(rows, own, strict=True):
@@ -43,6 +46,8 @@ def train_kd_ft(
                 word = words[label]
                 each = [weights[label] / len(word)] * len(word)
                 examples.append(Example(row.request.prompt_ids + word, each, 1, state))
+        for record in rng.sample(answers[state], round(config.anchor * len(questions))):
+            examples.append(replace(anchor(runner, record, 1.0), size=1, state=state))
     frozen = FrozenStates(runner.model, states)
     stage = SupervisedStage(
         "KΔ-FT", runner, examples, config, frozen.loss, list(map(checksum, states))

@@ -34,12 +34,12 @@ from selfknow.jobs.batches import cached
 from selfknow.labels.rules.statements import LEAD_IN
 from selfknow.train.sft import (
     Example,
-    Held,
     SupervisedStage,
+    anchor,
+    as_written,
     end_of_turn,
     masked_example,
     whole_turn,
-    written_ids,
 )
 
 log = logging.getLogger("selfknow")
@@ -74,10 +74,10 @@ def train_op_sft(
     counts = {"responses": len(sampled), "corrections": len(examples), "dropped": dict(dropped)}
     anchors = round(config.op_sft.anchor * len(examples))
     if config.op_sft.supervise == "ending":
-        examples += _as_written(runner, [record for record in sampled if record["correct"]])
+        examples += [as_written(runner, record) for record in sampled if record["correct"]]
     if anchors:
         own = evaluator.answers(runner, evaluator.questions.auxiliary, "Anchors")
-        held = [_anchor(each, config.op_sft.anchor_weight) for each in _as_written(runner, own)]
+        held = [anchor(runner, record, config.op_sft.anchor_weight) for record in own]
         examples += islice(cycle(held), anchors)
     stage = SupervisedStage("OP-SFT", runner, examples, config.op_sft, snapshots=config.states - 2)
     return stage.train(evaluator.work, evaluator.options.save_seconds), counts
@@ -126,20 +126,6 @@ def _correct(
     prompts = list(map(corrector_prompt, records))
     replies = cached("Correcting", evaluator.work, who, prompts, start, runner.batch_size)
     return [read_correction(reply.value, r) for reply, r in zip(replies, records, strict=True)]
-
-
-def _as_written(runner: Runner, records: Sequence[Record]) -> list[Example]:
-    examples = []
-    for record in records:
-        ids = written_ids(runner, record)
-        examples.append(Example(runner.encode(record["prompt"]) + ids, [1.0] * len(ids), len(ids)))
-    return examples
-
-
-def _anchor(example: Example, weight: float) -> Example:
-    size = len(example.weights)
-    held = Held(example.ids[:-size], example.ids[-size:], [(i, i) for i in range(size)])
-    return replace(example, weights=[weight] * size, held=held)
 
 
 def plain_sft(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> Checkpoint:
