@@ -3,6 +3,7 @@
     python -m benchmarks.world --seed N [--json] [--ablations]
 
 Every figure is of facts that no adapter was trained on. The probe and the validation check are off.
+FGPO and RLMF start with no warm-up, so that what is learnt is learnt from the reward.
 """
 
 import argparse
@@ -30,10 +31,10 @@ from selfknow.rlmf.pipeline import RlmfPipeline
 FACTS, HELD_OUT = 3000, 500
 UPDATE, AUXILIARY = 1000, 100  # half of the update teaches J, which keeps the paper's five to one
 # A model this small needs higher rates than any default gives.
-_SUPERVISED = {"learning_rate": 2e-3}
-_REINFORCED = {"learning_rate": 1e-3, "schedule": "cosine", "validation_share": 0}
+_SUPERVISED = {"learning_rate": 1e-3}
+_REINFORCED = {"learning_rate": 5e-4, "schedule": "cosine", "validation_share": 0}
 FGPO = _REINFORCED | {"batch": 32, "micro_batch": 32, "max_new_tokens": 48, "epochs": 1.5}
-GRPO = _REINFORCED | {"batch": 8, "max_new_tokens": 32, "max_steps": 120}
+GRPO = _REINFORCED | {"batch": 8, "max_new_tokens": 32, "max_steps": 240, "kl": 0.02}
 Figures = dict[str, float]
 
 
@@ -58,12 +59,11 @@ class World:
             **self.settings,
             data=self.facts[:UPDATE],
             auxiliary=self.facts[UPDATE : UPDATE + AUXILIARY],
-            op_sft=_SUPERVISED | {"batch": 32, "epochs": 2},
-            kd_ft=_SUPERVISED | {"batch": 32, "epochs": 2},
+            op_sft=_SUPERVISED | {"batch": 32, "epochs": 8},
+            kd_ft=_SUPERVISED | {"batch": 32, "epochs": 3, "anchor": 0.5},
         )
 
     def fgpo(self, **fgpo: Any) -> FokRunOptions:
-        """With no stage before it, so that FGPO alone teaches the verdict."""
         stages = {"warm_up": {"epochs": 0}, "fgpo": FGPO | fgpo}
         return FokRunOptions.build(**self.settings, data=self.facts, **stages)
 
@@ -99,11 +99,15 @@ def verdicts(run: FokPipeline, **changes: Any) -> Figures:
     }
 
 
-def confidences(run: RlmfPipeline, **changes: Any) -> Figures:
+def reinforced(run: RlmfPipeline, **changes: Any) -> Figures:
     trained, _ = run.reinforced(run.checkpoint, replace(run.config.grpo, **changes))
+    return confidences(run, run.checkpoint, trained)
+
+
+def confidences(run: RlmfPipeline, start: Checkpoint, trained: Checkpoint) -> Figures:
     before, after = (
         run.evaluator.assess(model.open(), run.held_out, run.tagged, "Confidences")
-        for model in (run.checkpoint, trained)
+        for model in (start, trained)
     )
     return {
         "before": overall_faithfulness(before),
@@ -128,14 +132,20 @@ def knowledge_states(run: FokPipeline) -> Figures:
     alone = taught.then("kd_ft", train_kd_ft(evaluator, taught, [], longer)[0])
     evaluator.questions = whole
 
-    def ranking(model: Checkpoint) -> float:
-        records = evaluator.evaluate(model.open(), whole.update[1::2] + whole.held_out, "J", None)
+    before, after, last = (
+        evaluator.evaluate(model.open(), whole.update[1::2] + whole.held_out, "J", None)
+        for model in (taught, run.checkpoint, alone)
+    )
+
+    def ranking(records: list[Record]) -> float:
         return auroc(*([r[key] for r in records] for key in ("correct", "p_answerable")))
 
     return {
-        "before": ranking(taught),
-        "after": ranking(run.checkpoint),
-        "last_state": ranking(alone),
+        "before": ranking(before),
+        "after": ranking(after),
+        "last_state": ranking(last),
+        "accuracy_before": _accuracy(before),
+        "accuracy_after": _accuracy(after),
     }
 
 
@@ -153,10 +163,14 @@ def measure(world: World, ablations: bool) -> dict[str, Figures]:
             found["fgpo_exact"] = verdicts(fok, estimator="exact")
             found["fgpo_as_published"] = verdicts(fok, estimator="sampled")
     with RlmfPipeline.open(world.rlmf()) as rlmf:
-        rlmf.sft()
-        found |= {"rlmf": confidences(rlmf), "plain_rl": confidences(rlmf, metacognitive=False)}
+        found |= {"rlmf": reinforced(rlmf), "plain_rl": reinforced(rlmf, metacognitive=False)}
         if ablations:
-            found["rlmf_as_published"] = confidences(rlmf, credit="all")
+            found["rlmf_as_published"] = reinforced(rlmf, credit="all")
+        start = rlmf.checkpoint
+        rlmf.sft()
+        found["sft"] = confidences(rlmf, start, rlmf.checkpoint)
+        if ablations:
+            found["rlmf_after_sft"] = reinforced(rlmf)
     return found
 
 

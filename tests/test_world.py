@@ -22,7 +22,7 @@ def test_fgpo_answers_where_facts_were_seen_and_declines_where_not(world, exposu
 
 
 def test_rlmf_raises_its_reward(world):
-    with RlmfPipeline.open(world.rlmf(max_steps=20, kl=0.02)) as run:
+    with RlmfPipeline.open(world.rlmf(max_steps=20, learning_rate=1e-3)) as run:
         _, counts = run.reinforced(run.checkpoint, run.config.grpo)
     first, *_, last = counts["history"]
     assert last["reward"] > first["reward"] + 0.5
