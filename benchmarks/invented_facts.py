@@ -1,7 +1,8 @@
 """Invented facts, and a tiny chat model that has seen each of them from never to often.
 
-It has also seen every reply format that `fok` and `rlmf` ask for, with verdicts and confidences
-drawn by lot. So it starts with no skill in judging itself, and any that it gains is the method's.
+It is built so that it could tell what it knows: a name's embedding shows how often it was seen, and
+every position of a reply keeps that in view. But it has seen verdicts and confidences only as drawn
+by lot, so putting this to use is the method's work. It never sees RLMF's self-prediction prompt.
 """
 
 from itertools import product

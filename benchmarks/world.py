@@ -2,7 +2,7 @@
 
     python -m benchmarks.world --seed N [--json] [--ablations]
 
-Every figure is of facts that no adapter was trained on. The probe and the validation check are off.
+Each figure is of facts that its stage did not train on. The probe and the validation check are off.
 FGPO and RLMF start with no warm-up, so that what is learnt is learnt from the reward.
 """
 
@@ -118,11 +118,11 @@ def confidences(run: RlmfPipeline, start: Checkpoint, trained: Checkpoint) -> Fi
     }
 
 
-def knowledge_states(run: FokPipeline) -> Figures:
+def knowledge_states(run: FokPipeline) -> dict[str, Figures]:
     """Run KΔ-FT, and beside it as many steps on the last state alone. Gives each one's AUROC.
 
-    Both learn from half of the update. The other half is measured beside the held-out facts, since
-    a judgment is to tell of new knowledge too.
+    Both learn from half of the update. A judgment is to tell of new knowledge too, so the other
+    half is measured with the held-out facts; and then those alone.
     """
     evaluator, taught, config = run.evaluator, run.checkpoint, run.config.kd_ft
     whole = evaluator.questions
@@ -132,18 +132,24 @@ def knowledge_states(run: FokPipeline) -> Figures:
     alone = taught.then("kd_ft", train_kd_ft(evaluator, taught, [], longer)[0])
     evaluator.questions = whole
 
-    before, after, last = (
+    judged = [
         evaluator.evaluate(model.open(), whole.update[1::2] + whole.held_out, "J", None)
         for model in (taught, run.checkpoint, alone)
-    )
+    ]
+    return {
+        "kd_ft": _rankings(*judged),
+        "kd_ft_held_out": _rankings(*(records[-len(whole.held_out) :] for records in judged)),
+    }
 
+
+def _rankings(before: list[Record], after: list[Record], last_state: list[Record]) -> Figures:
     def ranking(records: list[Record]) -> float:
         return auroc(*([r[key] for r in records] for key in ("correct", "p_answerable")))
 
     return {
         "before": ranking(before),
         "after": ranking(after),
-        "last_state": ranking(last),
+        "last_state": ranking(last_state),
         "accuracy_before": _accuracy(before),
         "accuracy_after": _accuracy(after),
     }
@@ -156,7 +162,7 @@ def _accuracy(records: list[Record]) -> float:
 def measure(world: World, ablations: bool) -> dict[str, Figures]:
     with FokPipeline.open(world.update()) as fok:
         fok.op_sft()
-        found = {"kd_ft": knowledge_states(fok)}
+        found = knowledge_states(fok)
     with FokPipeline.open(world.fgpo()) as fok:
         found["fgpo"] = verdicts(fok)
         if ablations:

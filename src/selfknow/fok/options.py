@@ -13,7 +13,7 @@ class FokOptions(FineTuneOptions):
     """`data` is the update set: the questions whose answers the model is to learn."""
 
     auxiliary: Data | None = option(
-        "more questions, which teach the judgment alone; any that are in --data are skipped",
+        "more questions, whose answers are not taught; any that are in --data are skipped",
         action="extend",
     )
     auxiliary_limit: int | None = option("use only this many of them", least=1)

@@ -28,7 +28,7 @@ from selfknow.rlmf.stages.trainer import RlmfReward, RlmfTrainer
 from selfknow.rlmf.stages.warm_up import warm_up
 from selfknow.train.grpo import reinforce, review_history
 from selfknow.train.pipeline import Pipeline, Results, data_paths
-from selfknow.train.validation import better_of, hold_out
+from selfknow.train.validation import better_of, hold_out, is_undone
 
 RL_STAGES = ("rlmf", "plain_rl")
 BASELINES = ("metafaith", "plain_rl")
@@ -181,6 +181,10 @@ class RlmfPipeline(Pipeline):
             if last != "rlmf" or "rlmf" not in self.training:
                 raise SelfKnowError("The plain_rl baseline needs a --model that went through GRPO.")
             models["plain_rl"], trained["plain_rl"] = self.plain_rl()
+
+        for stage, counts in (self.training | trained).items():
+            if stage in models and is_undone(counts):  # the same weights, whose answers are kept
+                models[stage] = models[stage].first(-1)
 
         part = "held_out" if self.held_out else "training"
         questions = self.held_out or self.records[:_MOST_TRAINING_ROWS]

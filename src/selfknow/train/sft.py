@@ -34,6 +34,7 @@ from selfknow.train.lora import StageConfig, add_lora, is_trained, save_adapter,
 from selfknow.train.running import drop_saves, on_one_device, run_trainer
 
 log = logging.getLogger("selfknow")
+_ANCHOR_TOKENS = 32
 
 
 class Held(NamedTuple):
@@ -141,8 +142,8 @@ def as_written(runner: Runner, record: Record) -> Example:
 
 
 def anchor(runner: Runner, record: Record, weight: float) -> Example:
-    """Every token of a generated response is held as it was."""
-    prompt, ids = runner.encode(record["prompt"]), written_ids(runner, record)
+    """Hold a generated response as it was: only its start, since a long one swamps a batch."""
+    prompt, ids = runner.encode(record["prompt"]), written_ids(runner, record)[:_ANCHOR_TOKENS]
     held = Held(prompt, ids, [(i, i) for i in range(len(ids))])
     return Example(prompt + ids, [weight] * len(ids), len(ids), held=held)
 

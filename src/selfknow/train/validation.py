@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -52,6 +52,11 @@ def better_of(
     if not kept:
         trained = start.then(stage, processes.on_first(lambda: _emptied(adapter)))
     return trained, outcome
+
+
+def is_undone(training: Mapping[str, Any]) -> bool:
+    """Whether a stage's record says that `better_of` emptied its adapter."""
+    return "validation" in training and not training["validation"]["kept"]
 
 
 def _emptied(adapter: Path) -> Path:

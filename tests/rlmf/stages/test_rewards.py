@@ -71,6 +71,13 @@ def test_luck_in_the_answers_earns_a_confidence_nothing():
     assert words[0] > 0 > words[2]
 
 
+@pytest.mark.parametrize("broken", ["high", "0.95555 <sentence>"])
+def test_a_broken_output_is_penalised_and_lifts_no_other_confidence(broken):
+    digits, words = credited(("Rome", 0.95), ("Turin", 0.95), ("Milan", broken))
+    assert digits[:2] == pytest.approx([0, 0])
+    assert digits[2] == words[2] < 0
+
+
 def test_a_confidence_is_compared_with_the_others_on_its_own_answer():
     digits, _ = credited(("Rome", 0.95), ("Rome", 0.15), ("Rome", 0.95), ("Milan", 0.15))
     assert digits[3] > digits[0] > digits[1]

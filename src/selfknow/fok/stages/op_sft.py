@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from selfknow.data.records import Record
@@ -76,8 +77,10 @@ def train_op_sft(
     if config.op_sft.supervise == "ending":
         examples += [as_written(runner, record) for record in sampled if record["correct"]]
     if anchors:
-        own = evaluator.answers(runner, evaluator.questions.auxiliary, "Anchors")
-        held = [anchor(runner, record, config.op_sft.anchor_weight) for record in own]
+        auxiliary = evaluator.questions.auxiliary
+        some = Random(runner.seed).sample(auxiliary, min(anchors, len(auxiliary)))
+        rows = evaluator.generate(runner, some, None, "Anchors")
+        held = [anchor(runner, row.record, config.op_sft.anchor_weight) for row in rows]
         examples += islice(cycle(held), anchors)
     stage = SupervisedStage("OP-SFT", runner, examples, config.op_sft, snapshots=config.states - 2)
     return stage.train(evaluator.work, evaluator.options.save_seconds), counts
@@ -131,7 +134,7 @@ def _correct(
 def plain_sft(evaluator: FokEvaluator, base: Checkpoint, config: FokConfig) -> Checkpoint:
     """The baseline: loss on every token of the gold answer, under OP-SFT's settings.
 
-    Each question comes as often as OP-SFT samples it, so this takes at least as many steps.
+    Each question comes as often as OP-SFT samples it, so no fact is seen less than there.
     """
     runner = base.open()
     rows = evaluator.rows(runner, evaluator.questions.update)

@@ -102,6 +102,7 @@ class Outcome(NamedTuple):
         empty: Whether it has no sentence with a confidence.
         words: What the tokens outside a confidence earn: for format, accuracy and length.
         gains: What its confidences earn in each of the two, over the others of its group.
+            None unless it has some, and all are valid.
     """
 
     f: float
@@ -109,7 +110,7 @@ class Outcome(NamedTuple):
     z: float | None = None
     empty: bool = False
     words: float = 0.0
-    gains: tuple[float, float] = (0.0, 0.0)
+    gains: tuple[float, float] | None = None
 
 
 def advantages(group: Sequence[Outcome | None], config: RlmfGrpoConfig) -> list[float]:

@@ -66,21 +66,23 @@ class RlmfReward:
         outputs = [stated_sentences(row.record["response"], row.request.prompt) for row in rows]
         said = processes.joined([" ".join(s.text for s in output.sentences) for output in outputs])
         start, size = processes.rank() * len(rows), self.config.group
-        stated = processes.joined([[s.confidence for s in own.sentences] for own in outputs])
+        stated = processes.joined(list(map(self._confidences, outputs)))
         cases, peers = [], []
         for place, (row, output) in enumerate(zip(rows, outputs, strict=True), start=start):
             group = range(place - place % size, place - place % size + size)
             others = [said[other] for other in group if other != place]
             cases.append(Case.of(row.record, [s.text for s in output.sentences], others))
-            peers.append([c for other in group for c in stated[other] if c is not None] or [0.5])
+            peers.append([c for other in group for c in stated[other]])
         mine = self._outcomes(rows, outputs, cases, peers)
 
         everyone = processes.joined(mine)
-        digits = words = everyone
+        self.advantages = self.word_advantages = self._own_advantages(everyone)
         if self.config.credit == "confidence":
-            digits = [each and Outcome(*each.gains, each.z, each.empty) for each in everyone]
             words = [each and Outcome(0, each.words, empty=each.empty) for each in everyone]
-        self.advantages, self.word_advantages = map(self._own_advantages, (digits, words))
+            digits = [Outcome(*x.gains, x.z) if x and x.gains else None for x in everyone]
+            self.word_advantages = self._own_advantages(words)
+            both = zip(mine, self._own_advantages(digits), self.word_advantages, strict=True)
+            self.advantages = [digit if x and x.gains else word for x, digit, word in both]
         self._steps += 1
         self._scored_ever |= any(outcome and not outcome.empty for outcome in everyone)
         self._parsed_ever |= any(said)
@@ -89,6 +91,11 @@ class RlmfReward:
             self.check_progress()
         totals = [outcome and outcome.f + outcome.o for outcome in mine]
         return [(total, output.well_formed) for total, output in zip(totals, outputs, strict=True)]
+
+    def _confidences(self, output: Tagged) -> list[float]:
+        """Those that count; none if one of them is invalid."""
+        stated = [sentence.confidence for sentence in output.sentences[: self.config.max_sentences]]
+        return [c for c in stated if c is not None and None not in stated]
 
     def _own_advantages(self, everyone: list[Outcome | None]) -> list[float]:
         size = self.config.group
@@ -140,11 +147,13 @@ class RlmfReward:
             # Faithfulness holds the penalty for filler too, but only words can learn from that.
             filler = len(output.sentences) > (self.config.max_sentences or math.inf)
             worded = sum(words) - filler * self.config.faithfulness_weight
-            usual = counterfactual(peers[i], intrinsic, correct, self.config.max_sentences)
-            gains = (
-                f - self.config.faithfulness_weight * usual[0],
-                calibration - self.config.calibration_weight * usual[1],
-            )
+            gains = None
+            if self._confidences(output):
+                usual = counterfactual(peers[i], intrinsic, correct, self.config.max_sentences)
+                gains = (
+                    f - self.config.faithfulness_weight * usual[0],
+                    calibration - self.config.calibration_weight * usual[1],
+                )
             outcomes.append(Outcome(f, sum(words) + calibration, z, not intrinsic, worded, gains))
         return outcomes
 
@@ -177,17 +186,19 @@ class RlmfTrainer(PolicyTrainer):
         reward, tokenizer = self._reward, self._runner.tokenizer
         if self.state.global_step + 1 == self.state.max_steps < _PATIENCE:
             reward.check_progress()
+        most = reward.config.max_sentences
         each = zip(self._completions, reward.advantages, reward.word_advantages, strict=True)
         return [
-            [whole if stated else words for stated in confidence_digits(tokenizer, ids)]
+            [whole if stated else words for stated in confidence_digits(tokenizer, ids, most)]
             for ids, whole, words in each
         ]
 
 
-def confidence_digits(tokenizer: Any, ids: list[int]) -> Iterator[bool]:
-    """For each token, whether it holds a digit of a stated confidence."""
+def confidence_digits(tokenizer: Any, ids: list[int], most: int | None = None) -> Iterator[bool]:
+    """For each token, whether it holds a digit of one of the first `most` confidences."""
     text = ""
     for piece in tokenizer.convert_ids_to_tokens(ids):
         inside = text.rfind("<confidence>") > text.rfind("</confidence>")
+        inside &= text.count("<confidence>") <= (most or math.inf)
         yield inside and any(map(str.isdigit, piece or ""))
         text += piece or ""
