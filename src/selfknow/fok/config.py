@@ -81,7 +81,7 @@ _ROLLOUTS = {"group": 2, "max_new_tokens": 96, "min_p": 0.05}
 _SMALL: dict[str, tuple[dict[str, Any], int]] = {
     "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 240),
     "kd_ft": (_FEELING | _FORMAT | {"learning_rate": 2e-4, "batch": 16}, 24),
-    "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 36),
+    "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 54),
     "fgpo": (_POLICY | _ROLLOUTS | {"learning_rate": 5e-5, "batch": 8}, 0),
 }
 _THINKING_TOKENS = 1024  # cut off before its verdict, every completion earns the same

@@ -49,7 +49,8 @@ def warm_up(
     """Each example is the model's own answer, the true verdict, and then that answer or a reason.
 
     A right answer to an update question is trained on. Any other is only held as it was, since
-    training on a guess would make it look like knowledge.
+    training on a guess would make it look like knowledge. A wrong one comes again, with loss only
+    on what follows a yes, since the right ones are too few to teach repeating the attempt.
     """
     weights = class_weights([question["can"] for question in questions])
     guesses = evaluator.grade(answers, list(map(_guess, answers)))
@@ -69,6 +70,10 @@ def warm_up(
             span = start, start + 1 + len(said.rstrip("."))
             example = held_to(runner, example, target, [span], answer)
         examples.append(example)
+        if not can:
+            copied = f"{lead}{before_response(True)}{said}</response>{end_of_turn(runner)}"
+            rest = len(lead) + len("yes"), len(copied), 1.0
+            examples.append(masked_example(runner, prompt, copied, rest))
     stage = SupervisedStage("Warm-up", runner, examples, config)
     return stage.train(evaluator.work, evaluator.options.save_seconds)[-1]
 
