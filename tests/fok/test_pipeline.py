@@ -248,6 +248,11 @@ def test_a_small_model_is_anchored_to_its_auxiliary_answers(parameters, auxiliar
     assert bool(settings.op_sft.anchor) == anchored
 
 
+def test_only_an_anchored_update_is_gone_over_more_often():
+    alone, anchored = (choose_config(FokRunOptions.build(), 1e8, 96, n).op_sft for n in (96, 288))
+    assert (alone.epochs, anchored.epochs) == (2.5, 5)
+
+
 def test_kd_ft_holds_a_share_of_every_states_answers(shallow, tmp_path, monkeypatch):
     settings, stages, train = tiny.fok_settings(model=shallow), [], SupervisedStage.train
     monkeypatch.setattr(SupervisedStage, "train", lambda s, *a: stages.append(s) or train(s, *a))

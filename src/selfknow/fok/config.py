@@ -79,7 +79,7 @@ _PAPER: dict[str, tuple[dict[str, Any], int]] = {
 }
 _ROLLOUTS = {"group": 2, "max_new_tokens": 96, "min_p": 0.05}
 _SMALL: dict[str, tuple[dict[str, Any], int]] = {
-    "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 240),
+    "op_sft": (_KNOWLEDGE | {"learning_rate": 6e-4, "batch": 8}, 120),
     "kd_ft": (_FEELING | _FORMAT | {"learning_rate": 2e-4, "batch": 16}, 24),
     "warm_up": (_FORMAT | {"learning_rate": 5e-4, "batch": 8}, 54),
     "fgpo": (_POLICY | _ROLLOUTS | {"learning_rate": 5e-5, "batch": 8}, 0),
@@ -94,17 +94,20 @@ def choose_config(options: FokOptions, parameters: int, update: int, taught: int
     samples = options.samples or (16 if large else 4)
     states = options.states or (7 if large else 4)
 
-    def config(kind: type[T], stage: str, examples: int, **changes: Any) -> T:
+    def config(kind: type[T], stage: str, examples: int, longer: int = 1, **changes: Any) -> T:
         defaults, fewest_steps = (_PAPER if large else _SMALL)[stage]
-        return stage_config(kind, stage, options, examples, defaults | changes, fewest_steps)
+        return stage_config(
+            kind, stage, options, examples, defaults | changes, longer * fewest_steps
+        )
 
     anchored = _ANCHOR if taught > update and not large else {}
+    longer = 2 if anchored else 1  # with no anchor, more steps would only risk more forgetting
     room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking else {}
     return FokConfig(
         samples,
         states,
         getattr(options, "corrector", None) or ("self" if large else "rule"),
-        config(OpSftConfig, "op_sft", update * samples, **anchored),
+        config(OpSftConfig, "op_sft", update * samples, longer, **anchored),
         config(KdFtConfig, "kd_ft", taught * states),
         config(WarmUpConfig, "warm_up", taught),
         config(FgpoConfig, "fgpo", taught, **room),
