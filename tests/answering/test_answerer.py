@@ -8,7 +8,7 @@ import torch
 import selfknow
 from selfknow import Answer, SelfKnowError
 from selfknow.answering.answerer import open_answerer
-from selfknow.answering.answers import best_answer
+from selfknow.answering.answers import best_answer, sureness
 from selfknow.answering.options import AnswerOptions, LoadOptions
 from selfknow.engines import local
 from selfknow.engines.engine import Completion
@@ -112,6 +112,35 @@ def test_a_vote_adds_up_the_scores_of_answers_that_agree():
     ]
     assert best_answer(candidates, "score", {"task": "trivia"}) is candidates[0]
     assert best_answer(candidates, "vote", {"task": "trivia"}) is candidates[2]
+
+
+def test_agreement_makes_a_vote_surer_and_a_rival_less_so():
+    def sure(*answers, select="vote"):
+        written = [Answer(text=t, p_correct=p, finish_reason="stop", source="") for t, p in answers]
+        return sureness(written, select, {"task": "trivia"})
+
+    assert sure(("Rome", 0.6)) == 0.6
+    assert sure(("Rome", 0.6), ("It is Rome.", 0.5), select="score") == 0.6
+    assert sure(("Rome", 0.6), ("The answer is Rome.", 0.5)) == pytest.approx(0.8)
+    assert sure(("Rome", 0.8), ("Oslo", 0.8)) == pytest.approx(4 / 9)
+    assert sure(("Rome", 1.0), ("Oslo", 1.0)) == pytest.approx(0.5)
+
+
+def test_a_vote_ends_once_answers_that_are_unsure_alone_agree(checkpoint, monkeypatch):
+    text, written = "The answer is blue.", []
+
+    def stream(engine, requests, spec=None):
+        written.extend(requests)
+        for i in range(len(requests)):
+            yield {i: Completion(text, engine.tokenizer.encode(text), "stop")}
+
+    monkeypatch.setattr(LocalEngine, "stream", stream)
+    sk = selfknow.load(checkpoint)
+    p = sk.score(QUESTION, text)
+    for select, count in (("vote", 2), ("score", 8)):
+        written.clear()
+        answer = sk.ask(QUESTION, best_of=8, select=select, sure_at=p + p * (1 - p) / 2)
+        assert (len(written), answer.p_correct) == (count, pytest.approx(p, abs=1e-4))
 
 
 def test_a_threshold_decides_and_an_abstention_keeps_its_text(sk):

@@ -1,5 +1,5 @@
 selfknow.Answer: [text, p_correct, decision, certified, caveat, reason, sentences, finish_reason,
-  source, escalation_error]
+  thought_cut_off, source, escalation_error]
 selfknow.SelfKnow: ['ask(self, question, *, task=None, choices=None, context=None, **options)', 'stream(self,
     question, *, task=None, choices=None, context=None, **options)', 'score(self, question, answer=None,
     *, task=None, choices=None, context=None)', 'check(self, question, response=None, *, task=None,
@@ -59,7 +59,7 @@ selfknow generate: [answer_tokens, attn_implementation, batch_size=64, columns, 
   device, dtype auto float32 bfloat16 float16, encoding, endpoint, endpoint_model, engine=transformers
     transformers vllm, grader, judge, judge_endpoint, limit, max_new_tokens, model, out, regrade=False,
   revision, samples=1, seed=0, settle, system_prompt, task trivia math choice, tasks, temperature,
-  thinking, top_k, top_p, vary=0.0, vllm_args, work_dir, --config, --help]
+  thinking, thinking_share=0.0, top_k, top_p, vary=0.0, vllm_args, work_dir, --config, --help]
 selfknow grade: [columns, concurrency=16, data, encoding, grader, judge, judge_endpoint, limit, out,
   regrade=False, seed=0, settle, task trivia math choice, work_dir, --config, --help]
 selfknow train: [agreement=auto, agreement_endpoint, answer_tokens, attn_implementation, average=False,
@@ -70,8 +70,8 @@ selfknow train: [agreement=auto, agreement_endpoint, answer_tokens, attn_impleme
     reference consistency, learning_rate, limit, max_error, max_new_tokens, model, nli_model=facebook/bart-large-mnli,
   out, rebalance=none none downsample upsample, reference_endpoint, reference_model, references=5,
   regrade=False, revision, round_head=False, samples=1, seed=0, settle, system_prompt, task trivia
-    math choice, tasks, temperature, thinking, top_k, top_p, train_batch_size, unfamiliar, vary=0.0,
-  vllm_args, work_dir, --config, --help]
+    math choice, tasks, temperature, thinking, thinking_share=0.0, top_k, top_p, train_batch_size,
+  unfamiliar, vary=0.0, vllm_args, work_dir, --config, --help]
 selfknow score: [attn_implementation, batch_size=64, columns, data, device, dtype auto float32 bfloat16
     float16, encoding, limit, model, out, revision, seed=0, sentences=False, task trivia math choice,
   work_dir, --config, --help]
@@ -80,14 +80,14 @@ selfknow evaluate: [answer_tokens, attn_implementation, baseline_samples=10, bas
   endpoint_model, engine=transformers transformers vllm, escalation_data, fit_data, grader, judge,
   judge_baseline, judge_baseline_endpoint, judge_endpoint, limit, max_new_tokens, model, nli_model=facebook/bart-large-mnli,
   out, regrade=False, revision, reward_model, samples=1, seed=0, sentences=False, settle, system_prompt,
-  task trivia math choice, tasks, temperature, thinking, top_k, top_p, vary=0.0, vllm_args, work_dir,
-  --config, --help]
+  task trivia math choice, tasks, temperature, thinking, thinking_share=0.0, top_k, top_p, vary=0.0,
+  vllm_args, work_dir, --config, --help]
 selfknow calibrate: [adapt=False, answer_tokens, attn_implementation, average=False, batch_size=64,
   columns, concurrency=16, confidence=0.95, data, device, dtype auto float32 bfloat16 float16, encoding,
   endpoint, endpoint_model, engine=transformers transformers vllm, grader, judge, judge_endpoint,
   limit, max_error, max_new_tokens, model, out, regrade=False, revision, rows=300, samples=1, seed=0,
-  settle, system_prompt, task trivia math choice, tasks, temperature, thinking, to_label, top_k, top_p,
-  vary=0.0, vllm_args, work_dir, --config, --help]
+  settle, system_prompt, task trivia math choice, tasks, temperature, thinking, thinking_share=0.0,
+  to_label, top_k, top_p, vary=0.0, vllm_args, work_dir, --config, --help]
 selfknow serve: [abstain_message=I am not sure enough to answer that., api_key, attn_implementation,
   batch_size=64, cache_gb, chunk_tokens, device, drain_seconds=25.0, dtype auto float32 bfloat16 float16,
   engine=transformers transformers vllm, escalate_endpoint, escalate_to, host=127.0.0.1, max_queue=256,
@@ -201,4 +201,4 @@ body of /v1/chat/completions: [best_of, choices, context, frequency_penalty, log
   threshold, tool_choice, tools, top_k, top_logprobs, top_p]
 body of /v1/score: [choices, context, messages, question, records, response, sentences, task]
 fields of a choice: [caveat, certified, decision, escalation_error, finish_reason, logprobs, p_correct,
-  reason, sentences, source, stop_reason]
+  reason, sentences, source, stop_reason, thought_cut_off]

@@ -36,7 +36,7 @@ from selfknow.chat.replies import (
 )
 from selfknow.chat.segments import sentence_spans
 from selfknow.chat.sentences import Sentence
-from selfknow.data.records import TASKS, Record
+from selfknow.data.records import TASKS, THOUGHT_CUT_OFF, Record
 from selfknow.data.spans import response_sentences
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.controls import Controls
@@ -284,6 +284,7 @@ class Answerer:
             reason=reason,
             sentences=sentences,
             finish_reason=record["finish_reason"],
+            thought_cut_off=THOUGHT_CUT_OFF in record,
             source=self.runner.model.selfknow.backbone.id,
         )
         if has_wrong_sentence(each):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Answer:
             Otherwise, those for which a model that `rlmf` trained states a confidence.
         finish_reason: "stop"; "length" if the token budget cut it off; "hopeless" if `stop_below`
             did.
+        thought_cut_off: Whether the budget ended its thinking, so that it had to answer at once.
         source: The model that wrote the text.
         escalation_error: Why the stronger model gave no answer, if it was asked and failed.
     """
@@ -46,6 +48,7 @@ class Answer:
     reason: str | None = None
     sentences: tuple[Sentence, ...] | None = None
     finish_reason: str
+    thought_cut_off: bool = False
     source: str
     escalation_error: str | None = None
 
@@ -73,17 +76,36 @@ class Step:
 
 def best_answer(candidates: Sequence[Answer], select: str, record: Record) -> Answer:
     """The highest score; under "vote", the highest among those that agree on the winning answer."""
+    return max(_parties(candidates, select, record)[0], key=_p)
 
-    def p(answer: Answer) -> float:
-        return answer.p_correct or 0.0
 
+def sureness(candidates: Sequence[Answer], select: str, record: Record) -> float:
+    """How likely `best_answer` is right. In a vote, agreement raises that and rivals lower it.
+
+    Answers that agree count as independent evidence, and at most one party can be right. So a lone
+    answer keeps its `p_correct`.
+    """
+    parties = _parties(candidates, select, record)
+    if len(parties) == len(parties[0]) == 1 or select != "vote":
+        return max(map(_p, parties[0]))
+    doubts = [max(math.prod(1 - _p(answer) for answer in party), 1e-12) for party in parties]
+    odds = [1 / doubt - 1 for doubt in doubts]
+    return odds[0] / (1 + sum(odds))
+
+
+def _p(answer: Answer) -> float:
+    return answer.p_correct or 0.0
+
+
+def _parties(candidates: Sequence[Answer], select: str, record: Record) -> list[Sequence[Answer]]:
+    """Those that compete, by the answer that they vote for, with the winners first."""
     # An unfinished answer's score is about what might have followed, so it competes last.
     candidates = [a for a in candidates if a.finish_reason == "stop"] or candidates
     candidates = [a for a in candidates if a.reason is None] or candidates
-    if select == "vote":
-        parties: dict[str | int, list[Answer]] = defaultdict(list)
-        for i, answer in enumerate(candidates):
-            key = answer_key(answer.text, record["task"], record.get("choices"))
-            parties[key or i].append(answer)
-        candidates = max(parties.values(), key=lambda party: sum(map(p, party)))
-    return max(candidates, key=p)
+    if select != "vote":
+        return [candidates]
+    parties: dict[str | int, list[Answer]] = defaultdict(list)
+    for i, answer in enumerate(candidates):
+        key = answer_key(answer.text, record["task"], record.get("choices"))
+        parties[key or i].append(answer)
+    return sorted(parties.values(), key=lambda party: -sum(map(_p, party)))

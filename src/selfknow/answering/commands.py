@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from selfknow.answering.options import GenerateOptions, RescoreOptions, ScoreOptions
 from selfknow.data.records import Record
-from selfknow.data.variations import vary
+from selfknow.data.variations import let_think, vary
 from selfknow.jobs import processes
 from selfknow.jobs.journal import work_folder
 from selfknow.jobs.output import Output
@@ -58,7 +58,8 @@ def generate(options: GenerateOptions, *, spooled: bool = False) -> list[Record]
 
     output = Output.of(options, "generate")
     grader = open_grader(options)
-    records = with_samples(read_data(options, spooled=spooled), options.samples)
+    records = let_think(read_data(options, spooled=spooled), options.thinking_share, options.seed)
+    records = with_samples(records, options.samples)
     records = vary(records, options.vary, options.seed, options.samples)
     output.check_keeps(records)
     if answered := sum(record.get("response") is not None for record in records):

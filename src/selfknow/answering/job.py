@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from selfknow.answering.answers import Answer, Step, best_answer
+from selfknow.answering.answers import Answer, Step, best_answer, sureness
 from selfknow.answering.options import AnswerOptions
 from selfknow.chat.sentences import Sentence
 from selfknow.data.records import Record
@@ -78,12 +78,16 @@ class Job:
             return True
         best = self.best
         finished = best.finish_reason == "stop" and best.reason is None
-        return finished and (best.p_correct or 0) >= (self.options.sure_at or 0)
+        sure = sureness(self._written, self.options.select, self.rows[0].record)
+        return finished and sure >= (self.options.sure_at or 0)
 
     @property
     def best(self) -> Answer:
-        written = [self.candidates[i] for i in range(self.begun)]
-        return best_answer(written, self.options.select, self.rows[0].record)
+        return best_answer(self._written, self.options.select, self.rows[0].record)
+
+    @property
+    def _written(self) -> list[Answer]:
+        return [self.candidates[i] for i in range(self.begun)]
 
     def next_round(self) -> range:
         """The rows to write now: all; or with `sure_at`, as many as there have been so far."""

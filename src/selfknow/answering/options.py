@@ -57,7 +57,7 @@ class AnswerOptions(SentenceOptions, HedgeOptions, DecideOptions, PromptOptions)
     hedge: bool = option("say the confidence in words; any --hedge-… flag implies it", False)
     best_of: int = option("write this many answers, and return the best", 1, least=1)
     sure_at: float | None = option(
-        "with best_of, write no more answers once the best has this p_correct", least=0, most=1
+        "with best_of, write no more answers once the best is this likely", least=0, most=1
     )
     select: Literal["score", "vote"] = option(
         "the best has the highest p_correct, or wins a vote weighted by p_correct", "score"
@@ -103,6 +103,12 @@ class GenerateOptions(EngineOptions, ScoreOptions, GradeOptions):
     vary: float = option(
         "the share of plain questions that are put as applications do: under other system "
         "prompts, after other turns, or with the wrong passage",
+        0.0,
+        least=0,
+        most=1,
+    )
+    thinking_share: float = option(
+        "the share of questions that are asked with thinking on, for a head that knows both ways",
         0.0,
         least=0,
         most=1,

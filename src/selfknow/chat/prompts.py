@@ -221,6 +221,19 @@ def with_thinking(settings: TaskSettings, thinking: bool) -> TaskSettings:
     )
 
 
+def switch_thinking(settings: TaskSettings, thinking: bool, tokenizer: Any) -> TaskSettings:
+    """`with_thinking`. Where that turns it on, the worked examples go.
+
+    They show answers with no thought, and SmolLM3 follows them rather than its switch.
+    """
+    switched = with_thinking(settings, thinking)
+    if thinking and settings.examples and tokenizer.chat_template:
+        asked = [{"role": "user", "content": "?"}]
+        if switched.render(tokenizer, asked) != settings.render(tokenizer, asked):
+            return replace(switched, examples=[])
+    return switched
+
+
 def as_final_answer(prompt: str, answer: str, reply_format: str = PLAIN) -> str:
     """The response that gives `answer` after `prompt`, where it would otherwise be a thought."""
     if answer and reply_format == VERDICT and "<response>" not in answer:

@@ -83,7 +83,8 @@ def _print_answer(answer: Answer, options: AskOptions, as_json: bool) -> None:
         print(json.dumps(asdict(answer)))
         return
     sentences = answer.sentences or ()
-    print(marked(answer.text, sentences) + _ENDINGS.get(answer.finish_reason, ""))
+    ending = " [thought cut off]" * answer.thought_cut_off + _ENDINGS.get(answer.finish_reason, "")
+    print(marked(answer.text, sentences) + ending)
     for sentence in sentences if options.sentences and len(sentences) > 1 else ():
         line = " ".join(sentence.text.split())
         show(f"  {sentence.p_correct:.2f}  {line[:_LINE]}{'…' * (len(line) > _LINE)}")

@@ -10,6 +10,7 @@ from random import Random
 
 from selfknow.chat.conversation import Message
 from selfknow.data.records import (
+    THINKING_ON,
     VARIED_FROM,
     Record,
     context_text,
@@ -73,6 +74,18 @@ _FRAMES = (
 )
 _REQUESTS = ("Quick question: {}", "{} Thanks!", "I was wondering: {}", "{} Explain your answer.")
 _WRONG_PASSAGES = 0.2  # as a part of `share`
+
+
+def let_think(records: Sequence[Record], share: float, seed: int = 0) -> list[Record]:
+    """Mark about `share` of the questions that have no prompt or response yet, to be thought on."""
+    marked = []
+    for record in records:
+        is_open = share and record.get("response") is None and not record.get("prompt")
+        if is_open and Random(f"{seed} thinking {question_key(record)}").random() < share:
+            record = record.copy()
+            record[THINKING_ON] = True
+        marked.append(record)
+    return marked
 
 
 def vary(records: Sequence[Record], share: float, seed: int = 0, samples: int = 1) -> list[Record]:

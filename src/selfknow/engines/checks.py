@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from selfknow.data.records import Record, context_text
+from selfknow.data.records import THOUGHT_CUT_OFF, Record, context_text
 from selfknow.engines.prompting import is_prompt_of
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ _WARNED: WeakSet[object] = WeakSet()  # of passages, or a server would warn on e
 def warn_if_cut_off(records: Sequence[Record]) -> None:
     if cut := sum(record.get("finish_reason") == "length" for record in records):
         log.warning("%d of %d responses were cut off by --max-new-tokens.", cut, len(records))
+    if cut := sum(record.get(THOUGHT_CUT_OFF) is True for record in records):
+        log.warning("%d thoughts were cut off by --max-new-tokens, and closed for an answer.", cut)
 
 
 def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:

@@ -69,6 +69,7 @@ class Completion:
             report. At the end, None means that the engine has none, so the text must be read again.
         reading: In place of `signals`, from an engine that runs the head itself.
         logprobs: Of each token, if the request's `controls` ask for them.
+        thought_cut_off: Whether the runner closed its thought, and had the answer written then.
     """
 
     text: str = ""
@@ -77,6 +78,7 @@ class Completion:
     signals: dict[str, Tensor] | None = None
     logprobs: list[TokenLogprob] = field(default_factory=list)
     reading: Reading | None = None
+    thought_cut_off: bool = False
 
     @property
     def reported(self) -> bool:

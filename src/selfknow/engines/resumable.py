@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from selfknow.data.records import Record
+from selfknow.data.records import THOUGHT_CUT_OFF, Record
 from selfknow.data.spool import Spool
 from selfknow.engines.runner import Row, Runner, for_each
 from selfknow.heads.signals import Signals, SignalSpec
@@ -17,7 +17,7 @@ from selfknow.jobs.batches import finish_batches
 from selfknow.jobs.journal import Journal, digest
 
 log = logging.getLogger("selfknow")
-_GENERATED = ("response", "response_ids", "finish_reason")
+_GENERATED = ("response", "response_ids", "finish_reason", THOUGHT_CUT_OFF)
 
 
 class Sink(Protocol):
@@ -100,7 +100,7 @@ def run_job(
         finally:
             seconds = {"seconds": ((end or time.perf_counter()) - start) / len(batch)}
             written = {digest(author, row.key): row.record for row in fresh if row.answered}
-            journal.add({k: {n: r[n] for n in _GENERATED} | seconds for k, r in written.items()})
+            journal.add({key: _generated(record) | seconds for key, record in written.items()})
 
     finish_batches(batches, is_done, lambda: finish, description)
     if processes.world_size() > 1:
@@ -115,4 +115,8 @@ def run_job(
 def _recall(author: str, rows: Sequence[Row], journal: Journal) -> None:
     for row in rows:
         if not row.answered and (entry := journal.get(digest(author, row.key))):
-            row.record.update({name: entry[name] for name in _GENERATED})
+            row.record.update(_generated(entry))
+
+
+def _generated(record: Record) -> Record:
+    return {name: record[name] for name in _GENERATED if name in record}

@@ -14,11 +14,18 @@ from torch import Tensor
 
 from selfknow.chat.control_tokens import encode, encode_document
 from selfknow.chat.conversation import Conversation
-from selfknow.chat.prompts import CONVERSATION_TOKENS, TaskSettings
+from selfknow.chat.prompts import CONVERSATION_TOKENS, TaskSettings, switch_thinking
 from selfknow.chat.replies import PLAIN, checked_text, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
-from selfknow.data.records import Record, context_text, is_conversation, task_of
+from selfknow.data.records import (
+    THINKING_ON,
+    THOUGHT_CUT_OFF,
+    Record,
+    context_text,
+    is_conversation,
+    task_of,
+)
 from selfknow.engines.chunks import collect_in_chunks, reads_in_chunks
 from selfknow.engines.controls import Controls, TokenLogprob
 from selfknow.engines.engine import Completion, Engine, ReadingEngine, Request
@@ -75,6 +82,8 @@ class Row:
         self.record.update(
             response=done.text, response_ids=done.ids, finish_reason=done.finish_reason
         )
+        if done.thought_cut_off:
+            self.record[THOUGHT_CUT_OFF] = True
 
 
 class Runner:
@@ -144,6 +153,8 @@ class Runner:
     def settings_for(self, record: Record) -> TaskSettings:
         """A task's budget is for its own prompt, which keeps replies short. A chat needs more."""
         settings = self.settings(record["task"])
+        if record.get(THINKING_ON) is True:
+            settings = switch_thinking(settings, True, self.tokenizer)
         if is_conversation(record):
             budget = max(settings.max_new_tokens, self.conversation_tokens)
             return replace(settings, max_new_tokens=budget)
@@ -192,7 +203,8 @@ class Runner:
                 record["plain_response"] = True
             self.decoder.check_fits(self.text(row).ids)
         else:
-            record.pop("plain_response", None)
+            for stale in ("plain_response", THOUGHT_CUT_OFF):
+                record.pop(stale, None)
             row.request = self._within_context(row.request)
         return row
 
@@ -325,7 +337,7 @@ class Runner:
                 i = places[k]
                 ids = second[i].prompt_ids[len(requests[i].prompt_ids) :] + rest.ids
                 text = decode(self.tokenizer, ids) if rest.finish_reason else ""
-                whole[i] = Completion(text, ids, rest.finish_reason)
+                whole[i] = Completion(text, ids, rest.finish_reason, thought_cut_off=True)
             yield whole
             for k, rest in step.items():  # the caller may have ended it
                 rest.finish_reason = whole[places[k]].finish_reason

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from selfknow.chat.prompts import TaskSettings, with_thinking
+from selfknow.chat.prompts import TaskSettings, switch_thinking
 from selfknow.data.records import TASKS
 from selfknow.engines.options import EngineOptions, ModelOptions, PromptOptions, VllmOptions
 from selfknow.engines.runner import Runner
@@ -119,7 +119,9 @@ def override_tasks(runner: Runner, options: PromptOptions) -> None:
                 system_prompt=options.system_prompt, examples=[], instruction=""
             )
         if options.thinking is not None:
-            settings = with_thinking(settings, options.thinking)
+            settings = switch_thinking(settings, options.thinking, runner.tokenizer)
+            if options.system_prompt is None and "examples" in recipe.get(task, {}):
+                settings = replace(settings, examples=recipe[task]["examples"])
         given = {name: value for name in _DECODING if (value := getattr(options, name)) is not None}
         runner.tasks[task] = replace(settings, **given)
 

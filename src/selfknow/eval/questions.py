@@ -9,7 +9,7 @@ from typing import Any
 from selfknow.answering.options import GenerateOptions
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
 from selfknow.data.spans import label_by_spans
-from selfknow.data.variations import vary
+from selfknow.data.variations import let_think, vary
 from selfknow.engines.resumable import with_samples
 from selfknow.errors import SelfKnowError
 from selfknow.eval.options import FineTuneOptions, HeldOutOptions
@@ -34,7 +34,10 @@ def read_questions(options: GenerateOptions, *, spooled: bool = False) -> list[R
 
 
 def as_asked(records: Sequence[Record], options: GenerateOptions) -> list[Record]:
-    return vary(with_samples(records, options.samples), options.vary, options.seed, options.samples)
+    sampled = with_samples(
+        let_think(records, options.thinking_share, options.seed), options.samples
+    )
+    return vary(sampled, options.vary, options.seed, options.samples)
 
 
 def read_set(

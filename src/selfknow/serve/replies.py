@@ -124,6 +124,7 @@ def _outcome(answer: Answer) -> dict[str, Any]:
     return {
         "finish_reason": "stop" if answer.finish_reason == "stop" else "length",
         "stop_reason": HOPELESS if answer.finish_reason == HOPELESS else None,
+        "thought_cut_off": answer.thought_cut_off,
         "p_correct": answer.p_correct,
         "decision": answer.decision,
         "certified": answer.certified,

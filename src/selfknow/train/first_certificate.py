@@ -46,7 +46,9 @@ def set_aside(records: list[Record], options: TrainOptions) -> tuple[list[Record
             "--certify-share, and run `calibrate` afterwards."
         )
     pairs = list(zip(keys, records, strict=True))
-    held = as_asked([r for key, r in pairs if key in drawn], replace(options, samples=1))
+    held = as_asked(
+        [r for key, r in pairs if key in drawn], replace(options, samples=1, thinking_share=0)
+    )
     return [record for key, record in pairs if key not in drawn], held
 
 

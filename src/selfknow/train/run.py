@@ -17,7 +17,6 @@ from selfknow.data.readers import local_paths, read_records, source_name
 from selfknow.data.records import Record, question_mark
 from selfknow.data.spans import has_spans
 from selfknow.data.splits import rebalance, split_by_question
-from selfknow.data.variations import vary
 from selfknow.engines.checks import warn_if_cut_off, warn_if_uncalibrated
 from selfknow.engines.prompting import shows_passage
 from selfknow.engines.resumable import run_job, spooled_rows
@@ -130,6 +129,7 @@ def train(options: TrainOptions) -> Path:
             "rows_by_task": dict(Counter(record["task"] for record in graded)),
             "rows_with_context": sum(map(shows_passage, graded)),
             "vary": options.vary,
+            "thinking_share": options.thinking_share,
             "rows_fitted": len(fitted),
             "grader": run["grader"],
             "rebalance": options.rebalance,
@@ -169,7 +169,7 @@ def _read_unfamiliar(options: TrainOptions) -> list[list[Record]]:
         kinds = [read_records(f, need=("question",), encoding=options.encoding) for f in files]
     except SelfKnowError as error:
         raise SelfKnowError(f"--unfamiliar: {error}") from error
-    return [vary(records, options.vary, options.seed) for records in kinds]
+    return [as_asked(records, replace(options, samples=1)) for records in kinds]
 
 
 def _gather(
