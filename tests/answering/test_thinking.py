@@ -1,12 +1,10 @@
 """A model that thinks: its switch, and thoughts that never end."""
 
-import json
-
-import pytest
 import tiny
 
 import selfknow
 from selfknow.cli.main import main
+from selfknow.jobs.run_file import read_run
 from selfknow.modeling.decoder import Decoder
 
 QUESTION = "What colour is the box?"
@@ -55,7 +53,7 @@ def test_records_keep_the_mark_when_a_run_is_resumed(backbone, tmp_path, caplog)
 
 
 def test_a_share_of_questions_is_asked_as_the_thinking_flag_would(backbone):
-    options = {"model": backbone, "data": tiny.questions(20), "tasks": {"trivia": BRIEF}}
+    options = {"model": backbone, "data": tiny.questions(20), **BRIEF}
     mixed = selfknow.generate(**options, thinking_share=0.5)
     ways = {way: selfknow.generate(**options, thinking=way) for way in (False, True)}
     marks = [row.get("thinking_on", False) for row in mixed]
@@ -64,10 +62,22 @@ def test_a_share_of_questions_is_asked_as_the_thinking_flag_would(backbone):
         assert all(row[name] == ways[mark][i][name] for name in ("prompt", "response"))
 
 
-def test_rows_that_think_do_not_count_towards_a_certificate(checkpoint, tmp_path):
-    data = tmp_path / "new.jsonl"
-    data.write_text(json.dumps({"question": "What colour is a new kite?", "answers": ["red"]}))
-    with pytest.raises(selfknow.SelfKnowError, match="1 with a prompt that is not the checkpoint"):
-        selfknow.calibrate(
-            model=checkpoint, data=data, thinking_share=1, max_error=0.5, out=tmp_path / "out"
-        )
+def test_a_mark_from_an_earlier_run_turns_nothing_on(backbone):
+    [marked] = [row | {"thinking_on": "TRUE"} for row in tiny.questions(1)]
+    [row] = selfknow.generate(model=backbone, data=[marked], **BRIEF)
+    assert row["prompt"] == prompts(backbone) and "thinking_on" not in row
+
+
+def test_the_examples_in_a_run_file_go_as_the_default_ones_do(backbone, tmp_path):
+    selfknow.generate(model=backbone, data=tiny.questions(1), out=tmp_path / "a.jsonl", **BRIEF)
+    stored = read_run(tmp_path / "a.jsonl")["tasks"]
+    assert stored["trivia"]["examples"]
+    assert "Mars" not in prompts(
+        backbone, thinking=True, tasks={"trivia": stored["trivia"] | BRIEF}
+    )
+
+
+def test_evaluate_counts_thoughts_that_were_cut_off(checkpoint, tmp_path):
+    options = {"data": tiny.questions(4), "thinking_share": 1, "out": tmp_path / "results"}
+    results = selfknow.evaluate(model=checkpoint, **options, max_new_tokens=2, answer_tokens=40)
+    assert results["counts"]["cut_off"] == 4

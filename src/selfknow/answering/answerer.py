@@ -148,6 +148,7 @@ class Answerer:
                     caveat="The guarantee does not cover the stronger model's answer.",
                     sentences=() if doubted[i].options.sentences else None,
                     finish_reason=reply.finish_reason,
+                    thought_cut_off=reply.thought_cut_off,
                     source=name,
                 )
         return answers

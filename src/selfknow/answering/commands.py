@@ -123,7 +123,8 @@ def _warn_if_reprompted(runner: Runner, rows: Sequence[Row]) -> None:
         )
     }
     names = [name for name in _PROMPT if name in changed]
-    if names and not runner.model.selfknow.results.get("vary"):
+    results = runner.model.selfknow.results
+    if names and not (results.get("vary") or results.get("thinking_share")):
         log.warning(
             "This run uses prompts other than the checkpoint's own (it changes %s), and a head is "
             "calibrated for one prompt, so p_correct may be off.",

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from selfknow.chat.control_tokens import escape_message
 from selfknow.chat.conversation import Conversation
 from selfknow.chat.replies import final_answer, final_text
-from selfknow.data.records import Record
+from selfknow.data.records import THOUGHT_CUT_OFF, Record
 from selfknow.engines.checks import warn_if_uncalibrated
 from selfknow.engines.client import Client
 from selfknow.engines.options import ModelOptions
@@ -32,6 +32,7 @@ class Reply(NamedTuple):
     text: str
     finish_reason: str
     p_correct: float | None = None
+    thought_cut_off: bool = False
 
 
 Result = Reply | SelfKnowError
@@ -117,7 +118,12 @@ def _run(runner: Runner, budget: int | None, records: Sequence[Record]) -> list[
         warn_if_uncalibrated(runner, rows)
         scores = runner.map(partial(p_correct_of, runner), rows)
     return [
-        Reply(final_answer(row.record), row.record["finish_reason"], None if math.isnan(p) else p)
+        Reply(
+            final_answer(row.record),
+            row.record["finish_reason"],
+            None if math.isnan(p) else p,
+            THOUGHT_CUT_OFF in row.record,
+        )
         for row, p in zip(rows, scores, strict=True)
     ]
 

@@ -69,6 +69,11 @@ def task_of(record: Mapping[str, Any], default: str | None = None) -> str:
     return task
 
 
+def is_cut_off(record: Record) -> bool:
+    """Whether a budget ended the response, or its thought."""
+    return record.get("finish_reason") == "length" or bool(record.get(THOUGHT_CUT_OFF))
+
+
 def is_conversation(record: Mapping[str, Any]) -> bool:
     """Whether it has a system turn or earlier turns."""
     return len(record.get("messages") or ()) > 1

@@ -80,10 +80,12 @@ def let_think(records: Sequence[Record], share: float, seed: int = 0) -> list[Re
     """Mark about `share` of the questions that have no prompt or response yet, to be thought on."""
     marked = []
     for record in records:
-        is_open = share and record.get("response") is None and not record.get("prompt")
-        if is_open and Random(f"{seed} thinking {question_key(record)}").random() < share:
+        is_open = share or THINKING_ON in record
+        if is_open and record.get("response") is None and not record.get("prompt"):
             record = record.copy()
-            record[THINKING_ON] = True
+            record.pop(THINKING_ON, None)
+            if Random(f"{seed} thinking {question_key(record)}").random() < share:
+                record[THINKING_ON] = True
         marked.append(record)
     return marked
 

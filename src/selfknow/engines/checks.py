@@ -50,7 +50,8 @@ def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:
         return is_prompt_of(runner.tokenizer, row.request.prompt, row.record, settings)
 
     brought = [r for r in rows if r.request.messages is None and r.record.get("question")]
-    one_prompt = runner.tokenizer.chat_template and not results.get("vary")
+    varied = results.get("vary") or results.get("thinking_share")
+    one_prompt = runner.tokenizer.chat_template and not varied
     if one_prompt and not all(map(is_own, brought[:_PROMPTS_CHECKED])):
         log.warning(
             "The rows bring prompts other than the checkpoint's own, and a head is calibrated for "

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from selfknow.chat.control_tokens import encode, encode_document
 from selfknow.chat.conversation import Conversation
-from selfknow.chat.prompts import CONVERSATION_TOKENS, TaskSettings, switch_thinking
+from selfknow.chat.prompts import CONVERSATION_TOKENS, TaskSettings
 from selfknow.chat.replies import PLAIN, checked_text, format_asked
 from selfknow.chat.thoughts import end_of_thought, join_channels
 from selfknow.chat.turns import common_length
@@ -95,6 +95,7 @@ class Runner:
         engine_name: The model's name on the server, if `engine` is one.
 
     Attributes:
+        thinking_tasks: In place of `tasks`, for the rows that --thinking-share has marked.
         conversation_tokens: The least budget for a reply in a conversation.
         controls: For every row that it makes.
         chunk_tokens: The most that `read_ahead` reads in a pass; 0 for no limit.
@@ -114,6 +115,7 @@ class Runner:
     ) -> None:
         self.model, self.tokenizer = model, tokenizer
         self.tasks = dict(tasks or {})
+        self.thinking_tasks: dict[str, TaskSettings] = {}
         self.engine = engine or LocalEngine(model, tokenizer)
         self.engine_name, self.batch_size, self.seed = engine_name, batch_size, seed
         self.conversation_tokens = CONVERSATION_TOKENS
@@ -153,8 +155,8 @@ class Runner:
     def settings_for(self, record: Record) -> TaskSettings:
         """A task's budget is for its own prompt, which keeps replies short. A chat needs more."""
         settings = self.settings(record["task"])
-        if record.get(THINKING_ON) is True:
-            settings = switch_thinking(settings, True, self.tokenizer)
+        if record.get(THINKING_ON):
+            settings = self.thinking_tasks.get(record["task"], settings)
         if is_conversation(record):
             budget = max(settings.max_new_tokens, self.conversation_tokens)
             return replace(settings, max_new_tokens=budget)

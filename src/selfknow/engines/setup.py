@@ -81,6 +81,10 @@ def open_generating_runner(options: EngineOptions, *, signals: bool = True, **lo
     else:
         runner = open_runner(options, **load)
     runner.seed = options.seed
+    if getattr(options, "thinking_share", 0):
+        thinker = Runner(runner.model, runner.tokenizer)
+        override_tasks(thinker, replace(options, thinking=True))
+        runner.thinking_tasks = thinker.tasks
     override_tasks(runner, options)
     if options.endpoint:
         from selfknow.engines.remote import RemoteEngine
@@ -108,7 +112,7 @@ def override_tasks(runner: Runner, options: PromptOptions) -> None:
     if options.max_new_tokens is not None:
         runner.conversation_tokens = 0
     for task in TASKS:
-        settings = runner.settings(task)
+        settings = own = runner.settings(task)
         try:
             settings = settings.changed(**recipe.get(task, {}))
         except TypeError as error:
@@ -119,9 +123,10 @@ def override_tasks(runner: Runner, options: PromptOptions) -> None:
                 system_prompt=options.system_prompt, examples=[], instruction=""
             )
         if options.thinking is not None:
+            examples = settings.examples
             settings = switch_thinking(settings, options.thinking, runner.tokenizer)
-            if options.system_prompt is None and "examples" in recipe.get(task, {}):
-                settings = replace(settings, examples=recipe[task]["examples"])
+            if examples != own.examples:  # the recipe's own
+                settings = replace(settings, examples=examples)
         given = {name: value for name in _DECODING if (value := getattr(options, name)) is not None}
         runner.tasks[task] = replace(settings, **given)
 

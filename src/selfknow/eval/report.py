@@ -11,7 +11,7 @@ import numpy as np
 
 from selfknow.chat.replies import final_answer
 from selfknow.chat.sentences import Sentence, pieces
-from selfknow.data.records import SENTENCE_SCORES, Record, gold_answers, question_text
+from selfknow.data.records import SENTENCE_SCORES, Record, gold_answers, is_cut_off, question_text
 from selfknow.data.spans import sentence_labels
 from selfknow.eval import metrics, plots
 from selfknow.eval.decisions import decisions_note
@@ -115,7 +115,7 @@ def _mistakes(records: Sequence[Record], comparison: Comparison) -> list[dict[st
                 "question": _shorten(question_text(record), 400),
                 "response": _marked(record),
                 "gold": _shorten("; ".join(gold_answers(record)), 200),
-                "cut_off": record.get("finish_reason") == "length",
+                "cut_off": is_cut_off(record),
             }
         )
     return mistakes

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selfknow.chat.conversation import Conversation
-from selfknow.data.records import SOURCE, Record, question_key, question_text, task_of
+from selfknow.data.records import SOURCE, Record, is_cut_off, question_key, question_text, task_of
 from selfknow.errors import SelfKnowError
 from selfknow.eval import metrics
 from selfknow.eval.estimates import Estimate, estimate, with_intervals
@@ -133,7 +133,7 @@ def summarise(
     at the top level. The result holds JSON values only.
     """
     table = ScoreMatrix(records, methods)
-    cut_off = np.array([r.get("finish_reason") == "length" for r in records], dtype=bool)
+    cut_off = np.array(list(map(is_cut_off, records)), dtype=bool)
     echoes = np.array(
         [echoes_question(question_text(r), r.get("response") or "") for r in records], dtype=bool
     )

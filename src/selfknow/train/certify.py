@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,7 @@ def certify(options: CalibrateOptions) -> dict[str, Any]:
     if options.max_error is not None or not options.adapt:
         check_max_error(options.max_error)
     options.required("data")
+    options = replace(options, thinking_share=0)  # training's recipe may hold one
     amendment = CertificateWriter(options.model, options.revision, options.out, options.adapt)
     check_outside(options.work_dir, amendment.out)
     grader = open_grader(options)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from selfknow.answering.decisions import changed_decoding, changed_settings, prompts_as
 from selfknow.answering.provenance import foreign_origin, foreign_server, generation_runs
-from selfknow.data.records import THINKING_ON, question_key, question_mark
+from selfknow.data.records import question_key, question_mark
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
 from selfknow.labels.rules import is_gradable
@@ -52,7 +52,7 @@ def choose_rows(
             left_out["trained_on"] += 1
         elif is_gold_free(row.record) and not (options.regrade and is_gradable(row.record)):
             left_out["gold_free"] += 1
-        elif row.record.get(THINKING_ON) or not prompts_as(runner, row, settings):
+        elif not prompts_as(runner, row, settings):
             left_out["other_prompt"] += 1
         elif changed_decoding(runner, row, settings):
             left_out["repeats"] += 1

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from selfknow.chat.conversation import message_text
-from selfknow.data.records import FORMAT_VERSION, TASKS, canonical
+from selfknow.data.records import FORMAT_VERSION, TASKS, THINKING_ON, THOUGHT_CUT_OFF, canonical
 from selfknow.errors import SelfKnowError
 
 T = TypeVar("T")
@@ -282,6 +282,8 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "response": _to_response,
     "response_ids": _to_token_ids,
     "finish_reason": to_text,
+    THINKING_ON: to_label,
+    THOUGHT_CUT_OFF: to_label,
     "correct": to_label,
     "p_correct": _to_probability,
     "format_version": to_integer,

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from selfknow.chat.replies import final_answer, final_text
-from selfknow.data.records import question_text
+from selfknow.data.records import THINKING_ON, question_text
 from selfknow.engines.resumable import run_job
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
@@ -105,7 +105,8 @@ def _sample(
     keys, draws = [], {}
     for row in rows:
         task, messages = {"task": row.record["task"]}, row.request.messages
-        asked = runner.row(task | {"prompt": row.request.prompt}).request
+        thinks = {THINKING_ON: row.record.get(THINKING_ON)}
+        asked = runner.row(task | thinks | {"prompt": row.request.prompt}).request
         settings = replace(asked.settings, temperature=1.0, top_p=0.95, top_k=50)
         seed = int(digest(messages or asked.prompt, runner.seed)[:7], 16)
         keys.append(key := digest(asked.prompt_ids, asdict(settings), seed))
