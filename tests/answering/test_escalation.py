@@ -91,7 +91,7 @@ def test_another_family_answers_too(tmp_path):
     AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
     reply, failure = open_escalator(str(tmp_path), None).answer([{"messages": TALK}, TOO_LONG], 4)
-    assert reply.text and reply[1:] == ("length", None)
+    assert reply.text and reply[1:] == ("length", None, False)
     assert isinstance(failure, SelfKnowError)
 
 
