@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from selfknow.answering.options import GenerateOptions, RescoreOptions, ScoreOptions
 from selfknow.data.records import Record
-from selfknow.data.variations import let_think, vary
 from selfknow.jobs import processes
 from selfknow.jobs.journal import work_folder
 from selfknow.jobs.output import Output
@@ -51,16 +50,15 @@ def grade(options: GradeOptions, *, spooled: bool = False) -> list[Record]:
 
 def generate(options: GenerateOptions, *, spooled: bool = False) -> list[Record]:
     from selfknow.answering.provenance import describe_origin
+    from selfknow.answering.questions import as_asked
     from selfknow.engines.checks import warn_if_cut_off  # torch, which `grade` spares
-    from selfknow.engines.resumable import run_job, spooled_rows, with_samples
+    from selfknow.engines.resumable import run_job, spooled_rows
     from selfknow.engines.setup import open_generating_runner
     from selfknow.modeling.shipped import locate
 
     output = Output.of(options, "generate")
     grader = open_grader(options)
-    records = let_think(read_data(options, spooled=spooled), options.thinking_share, options.seed)
-    records = with_samples(records, options.samples)
-    records = vary(records, options.vary, options.seed, options.samples)
+    records = as_asked(read_data(options, spooled=spooled), options)
     output.check_keeps(records)
     if answered := sum(record.get("response") is not None for record in records):
         log.warning("%d rows have a response already, and keep it.", answered)
@@ -114,6 +112,7 @@ def _score(
 
 def _warn_if_reprompted(runner: Runner, rows: Sequence[Row]) -> None:
     from selfknow.answering.decisions import changed_settings
+    from selfknow.engines.checks import knows_one_prompt
 
     changed = {
         name
@@ -123,8 +122,7 @@ def _warn_if_reprompted(runner: Runner, rows: Sequence[Row]) -> None:
         )
     }
     names = [name for name in _PROMPT if name in changed]
-    results = runner.model.selfknow.results
-    if names and not (results.get("vary") or results.get("thinking_share")):
+    if names and knows_one_prompt(runner):
         log.warning(
             "This run uses prompts other than the checkpoint's own (it changes %s), and a head is "
             "calibrated for one prompt, so p_correct may be off.",

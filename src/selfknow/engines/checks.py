@@ -25,6 +25,12 @@ def warn_if_cut_off(records: Sequence[Record]) -> None:
         log.warning("%d thoughts were cut off by --max-new-tokens, and closed for an answer.", cut)
 
 
+def knows_one_prompt(runner: Runner) -> bool:
+    """Whether the head's training put every question of a task in the same way."""
+    results = runner.model.selfknow.results
+    return not (results.get("vary") or results.get("thinking_share"))
+
+
 def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:
     """Say so if the rows have a task, passage or prompt that the head was not calibrated for."""
     known = runner.model.selfknow.tasks
@@ -50,8 +56,7 @@ def warn_if_uncalibrated(runner: Runner, rows: Sequence[Row]) -> None:
         return is_prompt_of(runner.tokenizer, row.request.prompt, row.record, settings)
 
     brought = [r for r in rows if r.request.messages is None and r.record.get("question")]
-    varied = results.get("vary") or results.get("thinking_share")
-    one_prompt = runner.tokenizer.chat_template and not varied
+    one_prompt = runner.tokenizer.chat_template and knows_one_prompt(runner)
     if one_prompt and not all(map(is_own, brought[:_PROMPTS_CHECKED])):
         log.warning(
             "The rows bring prompts other than the checkpoint's own, and a head is calibrated for "

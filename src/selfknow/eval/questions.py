@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from selfknow.answering.options import GenerateOptions
+from selfknow.answering.questions import as_asked
 from selfknow.data.records import Record, gold_answers, question_key, question_text, task_of
 from selfknow.data.spans import label_by_spans
-from selfknow.data.variations import let_think, vary
-from selfknow.engines.resumable import with_samples
 from selfknow.errors import SelfKnowError
 from selfknow.eval.options import FineTuneOptions, HeldOutOptions
 from selfknow.labels.labelling import check_gradable, read_data
@@ -31,13 +30,6 @@ def read_questions(options: GenerateOptions, *, spooled: bool = False) -> list[R
     records = read_data(options, spooled=spooled, sourced=True)
     label_by_spans(records)
     return records
-
-
-def as_asked(records: Sequence[Record], options: GenerateOptions) -> list[Record]:
-    sampled = with_samples(
-        let_think(records, options.thinking_share, options.seed), options.samples
-    )
-    return vary(sampled, options.vary, options.seed, options.samples)
 
 
 def read_set(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from selfknow.answering.decisions import is_partly_wrong, unfamiliarity
+from selfknow.answering.questions import as_asked
 from selfknow.chat.conversation import Conversation
 from selfknow.data.readers import source_name
 from selfknow.data.records import Record
@@ -20,7 +21,7 @@ from selfknow.engines.readings import head_reader, score_rows
 from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.questions import as_asked, read_questions
+from selfknow.eval.questions import read_questions
 from selfknow.hub.amend import CertificateWriter
 from selfknow.jobs import processes
 from selfknow.jobs.journal import check_outside, work_folder

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
+from selfknow.answering.questions import as_asked
 from selfknow.data.records import Record, question_key
 from selfknow.engines.runner import Row, Runner
 from selfknow.errors import SelfKnowError
-from selfknow.eval.questions import as_asked
 from selfknow.labels.rules import Grader, is_gradable
 from selfknow.train.certify import certify_rows, check_max_error
 from selfknow.train.held_out import choose_rows

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from selfknow.answering.provenance import describe_origin
+from selfknow.answering.questions import as_asked
 from selfknow.data.readers import local_paths, read_records, source_name
 from selfknow.data.records import Record, question_mark
 from selfknow.data.spans import has_spans
@@ -24,7 +25,7 @@ from selfknow.engines.runner import Row, Runner
 from selfknow.engines.setup import open_generating_runner
 from selfknow.errors import SelfKnowError
 from selfknow.eval.baselines.trained import probe_spec
-from selfknow.eval.questions import as_asked, read_questions
+from selfknow.eval.questions import read_questions
 from selfknow.heads.base import Head
 from selfknow.heads.correctness import CorrectnessHead
 from selfknow.heads.gnosis.head import GnosisHead
