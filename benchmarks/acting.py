@@ -23,6 +23,7 @@ from selfknow.engines.setup import open_generating_runner
 from selfknow.eval import metrics
 from selfknow.eval.baselines.trained import probe_features, probe_spec
 from selfknow.eval.baselines.training_free import TOKEN_STATISTICS
+from selfknow.heads.signals import Signals
 from selfknow.jobs import processes
 from selfknow.labels.labelling import label, read_data
 from selfknow.labels.rules import answer_key
@@ -49,6 +50,11 @@ class Trial:
         label(records, None, self.options, work)
         graded = [row for row in rows if row.record["correct"] is not None]
         return Examples(self.runner, graded, spec, cache)
+
+    def score_so_far(self, signals: Signals) -> torch.Tensor:
+        """What `stream` shows, within the first sentence."""
+        head, block = self.model.require_head(), self.model.selfknow
+        return block.adapted(block.calibrator(head.read_both(head.state_after(signals))[:, 1]))
 
     def scores(
         self, examples: Examples, indices: ArrayLike | None = None, readers: dict | None = None
@@ -130,7 +136,11 @@ def prefixes(trial: Trial) -> Table:
     lengths = [examples.response_length(i) for i in range(len(y))]
     for name, share in (("Before the first token", 0), ("Halfway", 0.5), ("At the end", 1)):
         cut = examples.add_prefixes([(i, int(share * n)) for i, n in enumerate(lengths)])
-        p, baseline = trial.scores(examples, cut).values()
+        readers = {
+            "Head": trial.score_so_far if share < 1 else trial.model.score_signals,
+            "Baseline": TOKEN_STATISTICS["mean_log_prob"].read,
+        }
+        p, baseline = trial.scores(examples, cut, readers).values()
         low, high = metrics.auroc_interval(y, p)
         rows.append(
             {

@@ -38,7 +38,8 @@ def measure(
 ) -> dict[str, object]:
     """The best token statistic is picked on these very rows, which favours it."""
     y, head = examples.labels.numpy()[indices], trial.model.require_head()
-    readers = {"Head": trial.model.score_signals, "Probe": head.probe_logits}
+    ours = trial.score_so_far if indices[0] in examples.cuts else trial.model.score_signals
+    readers = {"Head": ours, "Probe": head.probe_logits}
     readers |= {name: reader.read for name, reader in TOKEN_STATISTICS.items()}
     scores = trial.scores(examples, indices.tolist(), readers)
     statistics = [scores.pop(name) for name in TOKEN_STATISTICS]

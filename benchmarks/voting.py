@@ -138,7 +138,7 @@ def write_traces(trial: Trial) -> list[list[Trace]]:
         signals, state, logits = examples.signals(indices), head.start(len(indices)), []
         for step in signals.split(1):
             state = head.update(state, step)
-            logits.append(head.read(state))
+            logits.append(head.read_both(state))
         scores = block.adapted(block.calibrator(torch.stack(logits, dim=1))).cpu().numpy()
         entropies, traces = signals.token_confidence[..., ENTROPY].cpu().numpy(), {}
         for place, (i, end) in enumerate(zip(indices, signals.rows.tolist(), strict=True)):
@@ -147,7 +147,8 @@ def write_traces(trial: Trial) -> list[list[Trace]]:
                 final_answer(row.record), row.record["task"], row.record.get("choices")
             )
             key *= row.record["finish_reason"] == "stop"
-            traces[i] = Trace(row, key, scores[place, 1:end], entropies[place, 1:end])
+            so_far = np.append(scores[place, 1 : end - 1, 1], scores[place, end - 1, 0])[: end - 1]
+            traces[i] = Trace(row, key, so_far, entropies[place, 1:end])
         return traces
 
     order = sorted(range(len(records)), key=examples.tokens)

@@ -156,6 +156,13 @@ def marked_records(count=80, seed=0):
     return records
 
 
+def score_so_far(model, ids):
+    """From a fresh pass over a response that goes on."""
+    head = model.correctness_head
+    logits = head.read_both(head.state_after(model.signals(ids)))
+    return model.selfknow.calibrator(logits[0, 1]).item()
+
+
 def dictate(monkeypatch, tokenizer, text):
     """Make a model write `text` in reply to one request after another."""
     ids = itertools.cycle([*tokenizer.encode(text), tokenizer.eos_token_id])

@@ -39,7 +39,8 @@ def test_each_streamed_score_is_that_of_its_prefix_with_no_second_pass(checkpoin
     assert (len(steps), fed) == (12, ids.numel())
     start = prompt.input_ids.shape[1]
     for count, step in enumerate(steps, start=1):
-        later = sk.model.score(ids[:, : start + count]).item()
+        prefix = ids[:, : start + count]
+        later = tiny.score_so_far(sk.model, prefix) if count < 12 else sk.model.score(prefix).item()
         assert step.p_correct == pytest.approx(later, abs=1e-4)
         assert (step.answer is None) == (count < 12)
     asked = sk.ask(QUESTION, max_new_tokens=12)

@@ -68,9 +68,9 @@ def test_a_score_ignores_padding_and_batch_and_is_the_streamed_one(backbone_of, 
         assert_close(sk.model.score(*tiny.padded(texts, side)), alone, **SAME)
     assert [a.p_correct for a in sk.ask(QUESTIONS)] == pytest.approx(alone.tolist(), abs=1e-4)
     so_far = [step.p_correct for step in sk.stream(QUESTIONS[0])]
-    ends = range(len(prompts[0]) + 1, len(prompts[0]) + len(so_far) + 1)
-    stored = [sk.model.score(written[0][:, :end]).item() for end in ends]
-    assert so_far == pytest.approx(stored, abs=1e-4)
+    ends = range(len(prompts[0]) + 1, len(prompts[0]) + len(so_far))
+    stored = [tiny.score_so_far(sk.model, written[0][:, :end]) for end in ends]
+    assert so_far == pytest.approx([*stored, alone[0].item()], abs=1e-4)
 
 
 def test_a_long_text_does_not_rescale_the_positions_of_a_short_one(tmp_path):

@@ -226,7 +226,7 @@ class Answerer:
 
     def _go_on(self, candidate: Candidate, done: Completion) -> Events:
         """Give up on an unfinished response, or show what is new of it."""
-        job, p, row, scorer = candidate.job, candidate.p_correct, candidate.row, candidate.scorer
+        job, p, row, scorer = candidate.job, candidate.p_so_far, candidate.row, candidate.scorer
         so_far, ended = decode(self.runner.tokenizer, done.ids), tuple[Sentence, ...]()
         prompt, safe = row.request.prompt, without_begun_stop(so_far, row.request.controls.stop)
         text = settled_text(safe, prompt, format_of(row.record))
@@ -236,8 +236,7 @@ class Answerer:
         if done.reported and p is not None and p < (job.options.stop_below or 0):
             done.text, done.finish_reason = so_far, HOPELESS
             row.answer(done)
-            whole, each = candidate.finish(done.ids)
-            return self._settle(job, candidate.index, min(p, whole or 0), each)
+            return self._settle(job, candidate.index, p, candidate.finish(done.ids)[1])
         ended = ended if job.options.sentences else ()
         if not job.stream:
             return []
@@ -315,9 +314,14 @@ class Answerer:
         ended = answer.sentences or () if job.options.sentences else ()
         job.tool_calls = tool_calls(self.runner, row)
         if job.tool_calls:
-            ended, source = (), answer.source
+            ended = ()
             answer = Answer(
-                text="", p_correct=None, caveat=_CALL, finish_reason="stop", source=source
+                text="",
+                p_correct=None,
+                caveat=_CALL,
+                finish_reason="stop",
+                thought_cut_off=answer.thought_cut_off,
+                source=answer.source,
             )
         thought = thinking_text(row.record["response"], row.request.prompt)
         step = job.show(answer.text, answer.p_correct, ended, answer)

@@ -28,7 +28,8 @@ class Candidate:
     Attributes:
         state: The head's, unless the engine runs the head.
         logit: None before the first reading, and for good once one has `failed`.
-        logits: What it was, by the number of tokens written, if a stop may cut them.
+        prefix_logit: In its place while the response goes on.
+        logits: What `logit` was, by the number of tokens written, if a stop may cut them.
     """
 
     job: Job
@@ -37,6 +38,7 @@ class Candidate:
     scorer: SentenceScorer | None
     state: State | None = None
     logit: float | None = None
+    prefix_logit: float = 0.0
     failed: bool = False
     logits: dict[int, float | None] = field(default_factory=dict)
 
@@ -49,6 +51,11 @@ class Candidate:
         return None if self.logit is None else self.block.adapted(self._p_head).item()
 
     @property
+    def p_so_far(self) -> float | None:
+        p = self.block.calibrator(torch.tensor(self.prefix_logit))
+        return None if self.logit is None else self.block.adapted(p).item()
+
+    @property
     def _p_head(self) -> Tensor:
         return self.block.calibrator(torch.tensor(self.logit))
 
@@ -57,6 +64,7 @@ class Candidate:
             self.row.record[UNFAMILIARITY] = reading.unfamiliarity
         self.failed |= not math.isfinite(reading.logit)
         self.logit = None if self.failed else reading.logit
+        self.prefix_logit = reading.prefix_logit
         if self.scorer and reading.encoded is not None:
             self.scorer.add(reading.encoded)
 
@@ -77,11 +85,12 @@ def run_head(model: SelfKnowMixin, reports: Sequence[tuple[Candidate, dict[str, 
     with torch.autocast(head.device.type, enabled=False):
         encoded = by_sentence.encode(signals, state["rows"]) if by_sentence else None
         state = head.update(state, signals)
-        logits = head.read(state).tolist()
+        logits = head.read_both(state).tolist()
         starting = any(candidate.state is None for candidate, _ in reports)
         distances = head.unfamiliarity(signals) if starting else None
     for i, (candidate, _) in enumerate(reports):
         distance = 0.0 if distances is None else distances[i].item()
         rows = None if encoded is None else encoded[i, : signals.rows[i]]
-        candidate.note(model, Reading(logits[i], distance, rows))
+        logit, prefix_logit = logits[i]
+        candidate.note(model, Reading(logit, prefix_logit, distance, rows))
         candidate.state = {name: values[i : i + 1] for name, values in state.items()}

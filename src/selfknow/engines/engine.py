@@ -42,11 +42,13 @@ class Reading(NamedTuple):
 
     Attributes:
         logit: Were the response to end here. NaN if its score has failed.
+        prefix_logit: Were it to go on.
         unfamiliarity: It means something in the first reading only.
         encoded: `SentenceHead.encode` of the rows, if the head has that part.
     """
 
     logit: float
+    prefix_logit: float
     unfamiliarity: float
     encoded: Tensor | None
 
@@ -54,7 +56,8 @@ class Reading(NamedTuple):
     def of_columns(cls, rows: Tensor) -> Reading:
         """From [rows, columns], where the fields stand side by side. One bad row fails it."""
         logit = rows[-1, 0].item() if rows.isfinite().all() else float("nan")
-        return cls(logit, rows[0, 1].item(), rows[:, 2:] if rows.shape[1] > 2 else None)
+        encoded = rows[:, 3:] if rows.shape[1] > 3 else None
+        return cls(logit, rows[-1, 1].item(), rows[0, 2].item(), encoded)
 
 
 @dataclass(eq=False)

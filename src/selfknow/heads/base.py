@@ -40,9 +40,16 @@ class Head(nn.Module):
         """The state after the rows of `signals`, which follow those that it has seen."""
         return {"logit": self(signals)}
 
+    def state_after(self, signals: Signals) -> State:
+        return self.update(self.start(len(signals.rows)), signals)
+
     def read(self, state: State) -> Tensor:
         """The logits, were the responses to end here."""
         return state["logit"]
+
+    def read_both(self, state: State) -> Tensor:
+        """[batch, 2]: `read`, then the logits that the responses, which go on, will end right."""
+        return self.read(state)[:, None].expand(-1, 2)
 
     def unfamiliarity(self, signals: Signals) -> Tensor | None:
         """[batch], over 1 for a prompt unlike those of training; None if the head cannot tell.

@@ -49,7 +49,8 @@ class CorrectnessHead(Head):
 
     The probe is linear in the response's mean state at `probe_layer`. The wide model is linear in
     summaries of every signal. The networks read the response token by token. Training moves `mix`
-    away from the probe only as far as held-out rows justify.
+    away from the probe only as far as held-out rows justify. A response that goes on has a mix of
+    its own, since the probe has seen only finished ones and is far off on a few tokens.
 
     The state has a fixed size: running sums, and the newest row, which reads otherwise while it is
     the last and so is not yet in them.
@@ -64,6 +65,7 @@ class CorrectnessHead(Head):
         familiarity_rank: That of its `Familiarity`, if it has one.
         detectors: How many that has.
         by_sentence: Whether it has a `SentenceHead`.
+        prefix_mix: The parts' weights for a response that goes on, then a bias. By default, `mix`.
     """
 
     kind = "selfknow"
@@ -86,6 +88,7 @@ class CorrectnessHead(Head):
         familiarity_rank: int | None = None,
         detectors: int = 1,
         by_sentence: bool = False,
+        prefix_mix: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         hidden_layers, attention_layers = sorted({*hidden_layers}), sorted({*attention_layers})
@@ -122,6 +125,9 @@ class CorrectnessHead(Head):
         self.sentences: SentenceHead | None = None
         if by_sentence:
             self.set_sentences(SentenceHead(self.layout))
+        if prefix_mix:
+            probe, wide, networks, bias = map(float, prefix_mix)
+            self.settings["prefix_mix"] = [probe, wide, networks, bias]
 
     @classmethod
     def for_backbone(cls, shape: BackboneShape, **settings: Any) -> Self:
@@ -137,7 +143,7 @@ class CorrectnessHead(Head):
         return cls(**own | settings)
 
     def forward(self, signals: Signals) -> Tensor:
-        return self.read(self.update(self.start(len(signals.rows)), signals))
+        return self.read(self.state_after(signals))
 
     def start(self, batch: int) -> State:
         newest = self.token_mean.new_zeros(batch, self.layout.token_size)
@@ -165,6 +171,18 @@ class CorrectnessHead(Head):
         return state
 
     def read(self, state: State) -> Tensor:
+        return self.read_parts(state) @ self.mix
+
+    def read_both(self, state: State) -> Tensor:
+        parts = self.read_parts(state)
+        ended = going_on = parts @ self.mix
+        if prefix_mix := self.settings.get("prefix_mix"):
+            *weights, bias = prefix_mix
+            going_on = sum(w * part for w, part in zip(weights, parts.T, strict=True)) + bias
+        return torch.stack([ended, going_on], dim=1)
+
+    def read_parts(self, state: State) -> Tensor:
+        """[batch, 3], the logits that are mixed."""
         # Being the last sets one feature, whose column is all that the embedding lacks.
         embedded = state["embedded"] + self.networks.embed.weight[:, -1] * self.token_scale[-1]
         last, any_rows = as_last(state["newest"]), state["rows"] > 0
@@ -173,9 +191,7 @@ class CorrectnessHead(Head):
         place = self.spec.hidden_layers.index(self.settings["probe_layer"])
         summary = self._standard_summary(summarise(state, width, place))
         networks = self.networks.read(state).mean(dim=1, keepdim=True)
-        return (
-            torch.cat([self.probe(summary[:, :width]), self.wide(summary), networks], 1) @ self.mix
-        )
+        return torch.cat([self.probe(summary[:, :width]), self.wide(summary), networks], dim=1)
 
     def unfamiliarity(self, signals: Signals) -> Tensor | None:
         return None if self.familiarity is None else self.familiarity(self.prompt_states(signals))

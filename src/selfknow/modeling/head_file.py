@@ -67,7 +67,7 @@ def read_head(source: str, block: SelfKnowConfig, hub: Mapping[str, Any]) -> Hea
             head = _KINDS[kind](**block.head["settings"])
             if SignalSpec.from_dict(block.head["signals"]) != head.spec:
                 raise KeyError("they do not give the stored signals")
-        except (TypeError, KeyError) as error:
+        except (TypeError, KeyError, ValueError) as error:
             raise SelfKnowError(
                 f"The head's settings in {source} are damaged ({error}). {_RESTORE}"
             ) from error

@@ -18,6 +18,7 @@ from selfknow.jobs import processes
 from selfknow.modeling.wrapper import SelfKnowMixin
 from selfknow.train.examples import Examples
 from selfknow.train.platt import fit_calibrator
+from selfknow.train.prefixes import calibrate_prefixes
 from selfknow.train.sentences import fit_whole
 
 log = logging.getLogger("selfknow")
@@ -48,6 +49,12 @@ def calibrate_head(
     )
     model.selfknow.calibrator = calibrators.pop("head")
     model.selfknow.baseline_calibrators = calibrators
+
+    if isinstance(head, CorrectnessHead):
+        head.settings["prefix_mix"] = calibrate_prefixes(
+            head, model.selfknow.calibrator, examples, held_out
+        )
+        model.set_head(head)
 
     y = (y >= 0.5).astype(y.dtype)  # some labels are soft
     p = model.selfknow.calibrator(scores["head"]).numpy()

@@ -64,6 +64,7 @@ from selfknow.train.trainer import Schedule, train_by_gradient
 
 log = logging.getLogger("selfknow")
 GNOSIS_SCHEDULE = Schedule(epochs=2, learning_rate=1e-4, train_batch_size=36)
+_FITTED_SETTINGS = ("by_sentence", "familiarity_rank", "detectors", "prefix_mix")
 _RECORDS, _CALIBRATION = "records.jsonl", "calibration.jsonl"  # kept in the work folder
 
 
@@ -261,7 +262,7 @@ def _most_trusted(records: Sequence[Record], held_out: list[int]) -> list[int]:
 
 def new_head(shape: BackboneShape, tokenizer: Any, options: TrainOptions) -> Head:
     settings = dict(options.head_settings or {})
-    for fitted in ("by_sentence", "familiarity_rank", "detectors"):  # training adds these
+    for fitted in _FITTED_SETTINGS:
         settings.pop(fitted, None)
     torch.manual_seed(options.seed)
     try:

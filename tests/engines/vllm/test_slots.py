@@ -26,6 +26,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 def make_slots(count, device=DEVICE):
     torch.manual_seed(0)
     small = {"parameters": 9000, "question_marks": MARKS, "familiarity_rank": 2}
+    small["prefix_mix"] = [0.0, 0.7, 0.2, -0.5]
     head = CorrectnessHead.for_backbone(BackboneShape(8, 8, 2, tuple(range(8))), **small)
     head.set_sentences(SentenceHead(head.layout))
     for buffer in head.familiarity.buffers():
@@ -55,6 +56,8 @@ class Asked:
         signals.token_sources = sources[None].to(DEVICE)
         found = Reading.of_columns(torch.stack(self.readings))
         assert found.logit == pytest.approx(head(signals).item(), abs=1e-4)
+        going_on = head.read_both(head.state_after(signals))[0, 1].item()
+        assert found.prefix_logit == pytest.approx(going_on, abs=1e-4)
         assert found.unfamiliarity == pytest.approx(head.unfamiliarity(signals).item(), rel=1e-4)
         expected = head.sentences.encode(signals, rows * 0)[0]
         torch.testing.assert_close(found.encoded, expected, atol=1e-4, rtol=1e-4)

@@ -122,8 +122,8 @@ class Slots:
         state = head.update({key: values[index] for key, values in self._state.items()}, read)
         for key, values in self._state.items():
             values[index] = state[key]
-        logits, distances = head.read(state), head.unfamiliarity(read)
-        columns = [torch.stack([logits, logits * 0 if distances is None else distances], dim=1)]
+        logits, distances = head.read_both(state), head.unfamiliarity(read)
+        columns = [logits, logits[:, :1] * 0 if distances is None else distances[:, None]]
         if head.sentences:
             columns.append(head.sentences.encode(read, rows)[:, 0])
         return signals, torch.cat(columns, dim=1).where(new[:, None], torch.nan)
