@@ -126,3 +126,14 @@ def test_conversations_that_were_cut_shorter_than_ask_would_are_not_certified(ch
     selfknow.generate(model=checkpoint, data=chats, vary=1, max_new_tokens=8, out=out)
     with pytest.raises(selfknow.SelfKnowError, match="the budget in a conversation"):
         selfknow.calibrate(model=checkpoint, data=out, max_error=0.5, out=tmp_path / "sure")
+
+
+def test_a_conversation_that_makes_the_model_think_is_not_certified(parts, monkeypatch):
+    chat = {"messages": [{"role": "system", "content": "/think"}, USER]}
+    runner, block = Runner(*parts), parts[0].selfknow
+    row = runner.row(dict(chat))
+    tasks = {row.conversation.kind: row.request.settings}
+    monkeypatch.setattr(block, "certificate", replace(block.certificate, tasks=tasks))
+    assert threshold(parts, chat) == (0.6, None)
+    thought = threshold(parts, chat | {"response": "<think>\nHm.\n</think>\n\nRed."})
+    assert thought == (0.8, "The threshold was certified without thinking.")

@@ -121,6 +121,13 @@ def test_the_score_so_far_remembers_a_wrong_sentence(sk, says):
     assert stopped.finish_reason == "hopeless" and len(stopped.text) < blue.end + 6
 
 
+def test_a_sentence_that_was_given_up_has_the_score_of_its_answer(sk, says):
+    says(RED)
+    stopped = sk.ask(QUESTION, sentences=True, stop_below=1)
+    assert stopped.finish_reason == "hopeless"
+    assert [sentence.p_correct for sentence in stopped.sentences] == [stopped.p_correct]
+
+
 def test_token_ids_with_a_tokenizer_score_as_check_does(sk):
     texts = [f"{RED} {RED} {BLUE}", RED]
     prompt = sk.model.build_prompt(sk.tokenizer, QUESTION)

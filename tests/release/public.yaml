@@ -186,7 +186,7 @@ keys of fgpo: [alpha, batch, depth, dropout, epochs, gradient_checkpointing, gro
   top_k, top_p, use_vllm, validation_share, vllm_memory, warmup_share, weight_decay]
 keys of a data source: [columns, config, encoding, limit, path, shuffle, skip, split, task]
 head_settings of selfknow: [attention_layers, by_sentence, detectors, familiarity_rank, hidden_layers,
-  parameters, probe_layer, question_marks]
+  parameters, prefix_mix, probe_layer, question_marks]
 head_settings of gnosis: [attention_width, grid, hidden_width, map_layers, positions]
 baselines of evaluate: [chain_of_embedding, judge, lexical_consistency, logit_entropy, max_entropy,
   mean_entropy, mean_log_prob, mean_top_prob, min_log_prob, p_true, probe, reward, semantic_consistency,

@@ -1,6 +1,7 @@
 """The parameters that applications send, on a tiny model."""
 
 import json
+from dataclasses import replace
 from typing import Literal
 
 import pydantic
@@ -96,6 +97,14 @@ def test_a_random_model_writes_what_the_schema_allows(served):
     assert all(type(c.message.parsed) is Box and 0 < c.p_correct < 1 for c in reply.choices)
     reply = served.chat(QUESTION, response_format={"type": "json_object"}, max_tokens=4)
     assert reply.choices[0].message.content.startswith("{")
+
+
+def test_json_has_room_under_a_head_that_may_think(served, runner, says, monkeypatch):
+    either_way = replace(runner.settings("trivia"), max_new_tokens=600, answer_tokens=4)
+    monkeypatch.setitem(runner.tasks, "trivia", either_way)
+    says(text := '{"a": "one box, and another, and a third"}')
+    reply = served.chat(QUESTION, response_format={"type": "json_object"})
+    assert reply.choices[0].message.content == text
 
 
 def test_tags_within_json_are_text(served, says):

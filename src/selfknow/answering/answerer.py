@@ -236,7 +236,9 @@ class Answerer:
         if done.reported and p is not None and p < (job.options.stop_below or 0):
             done.text, done.finish_reason = so_far, HOPELESS
             row.answer(done)
-            return self._settle(job, candidate.index, p, candidate.finish(done.ids)[1])
+            each = candidate.finish(done.ids)[1]
+            each = [p] if len(each) == 1 else each
+            return self._settle(job, candidate.index, min([p, *each]), each)
         ended = ended if job.options.sentences else ()
         if not job.stream:
             return []
@@ -348,12 +350,11 @@ def _leave_own_prompts(runner: Runner) -> None:
     """Worked examples and a budget for one line do not suit a call of a tool, or JSON."""
     for task in TASKS:
         own = runner.settings(task)
-        settings = replace(
-            own.changed(system_prompt=None, examples=[], instruction="", prefill=""),
-            max_new_tokens=max(own.max_new_tokens, CONVERSATION_TOKENS),
-        )
+        settings = own.changed(system_prompt=None, examples=[], instruction="", prefill="")
         if runner.controls.grammar:
             settings = answering_at_once(settings, runner.tokenizer)
+        budget = max(settings.max_new_tokens, CONVERSATION_TOKENS)
+        settings = replace(settings, max_new_tokens=budget)
         if runner.controls.tools:
             settings = with_tools(runner, settings, runner.controls.tools)
         runner.tasks[task] = settings

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from selfknow.chat.prompts import TaskSettings
+from selfknow.chat.replies import PLAIN, format_of, thinking_text
 from selfknow.data.records import SENTENCE_SCORES, UNFAMILIARITY, Record, question_text
 from selfknow.engines.prompting import is_prompt_of
 from selfknow.engines.runner import Row, Runner
@@ -101,6 +102,8 @@ def _departure(runner: Runner, row: Row, certified: dict[str, TaskSettings]) -> 
         return f"The threshold was certified for {' and '.join(certified)}, and this is {kind}."
     if not prompts_as(runner, row, settings):
         return "The threshold was certified under another prompt."
+    if _thought_unasked(row, settings):
+        return "The threshold was certified without thinking."
     if changed := changed_decoding(runner, row, settings):
         text, budgets = runner.text(row), (settings, row.request.settings)
         short = text.end - text.start < min(each.max_new_tokens for each in budgets)
@@ -108,6 +111,14 @@ def _departure(runner: Runner, row: Row, certified: dict[str, TaskSettings]) -> 
             changed = [name for name in changed if name not in _BUDGETS]
     names = " and ".join(changed)
     return f"The threshold was certified under another {names}." if changed else None
+
+
+def _thought_unasked(row: Row, settings: TaskSettings) -> bool:
+    """A conversation can overrule the switch: SmolLM3 thinks at "/think" in its system turn."""
+    record, off = row.record, settings.template_kwargs.get("enable_thinking") is False
+    if not off or row.conversation.is_bare or format_of(record) != PLAIN:
+        return False
+    return bool(thinking_text(record.get("response") or "", row.request.prompt).strip())
 
 
 def prompts_as(runner: Runner, row: Row, settings: TaskSettings) -> bool:

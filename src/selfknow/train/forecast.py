@@ -59,7 +59,7 @@ def _trial(runner: Runner, row: Row) -> tuple[float, float]:
 
 def _likely_length(row: Row) -> float:
     settings, usual = row.request.settings, _USUAL[row.record["task"]]
-    if settings.answer_tokens:  # it thinks first
+    if settings.answer_tokens and settings.template_kwargs.get("enable_thinking") is not False:
         return settings.max_new_tokens / 2
     usual = usual if row.conversation.is_bare else max(usual, _IN_A_CONVERSATION)
     return min(usual, settings.max_new_tokens)

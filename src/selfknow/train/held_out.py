@@ -84,7 +84,7 @@ def _check_settings(runner: Runner, tasks: set[str]) -> None:
             raise SelfKnowError(
                 f"A threshold is certified for the checkpoint's own prompt and decoding, which "
                 f"`ask` uses, and this run changes {', '.join(changed)} for {task}. Leave that "
-                "out, or train a head with it."
+                "out, or train a head that asks so by default."
             )
 
 
