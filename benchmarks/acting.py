@@ -56,6 +56,15 @@ class Trial:
         head, block = self.model.require_head(), self.model.selfknow
         return block.adapted(block.calibrator(head.read_both(head.state_after(signals))[:, 1]))
 
+    def scores_by_step(self, signals: Signals, rows: int) -> torch.Tensor:
+        """[batch, steps, 2]: `Head.read_both` as probabilities, after each `rows` more."""
+        head, block = self.model.require_head(), self.model.selfknow
+        state, logits = head.start(len(signals.rows)), []
+        for step in signals.split(rows):
+            state = head.update(state, step)
+            logits.append(head.read_both(state))
+        return block.adapted(block.calibrator(torch.stack(logits, dim=1)))
+
     def scores(
         self, examples: Examples, indices: ArrayLike | None = None, readers: dict | None = None
     ) -> dict[str, np.ndarray]:
@@ -69,6 +78,17 @@ class Trial:
             "Scoring",
         )
         return dict(zip(readers, table.T.numpy(), strict=True))
+
+
+def trial_parser(description: str | None) -> argparse.ArgumentParser:
+    """The flags that every `Trial` takes."""
+    parser = argparse.ArgumentParser(description=description)
+    for flag in ("--data", "--work-dir"):
+        parser.add_argument(flag, required=True)
+    for flag in ("--model", "--task", "--dtype"):
+        parser.add_argument(flag)
+    parser.add_argument("--limit", type=int)
+    return parser
 
 
 def foils(trial: Trial) -> Table:
@@ -162,14 +182,9 @@ def mean_with_interval(values: np.ndarray) -> str:
 
 if __name__ == "__main__":
     parts = {"foils": foils, "best-of": best_of, "prefixes": prefixes}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = trial_parser(__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    for flag in ("--data", "--work-dir"):
-        parser.add_argument(flag, required=True)
-    for flag in ("--model", "--task", "--dtype"):
-        parser.add_argument(flag)
-    for flag in ("--limit", "--batch-size"):
-        parser.add_argument(flag, type=int)
+    parser.add_argument("--batch-size", type=int)
     flags = vars(parser.parse_args())
     chosen = flags.pop("parts")
     trial = Trial(GenerateOptions.build(**flags))

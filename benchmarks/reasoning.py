@@ -5,12 +5,11 @@
 `--rival` names another head on the same backbone. It resumes from WORK.
 """
 
-import argparse
 from collections.abc import Mapping
 
 import numpy as np
 
-from benchmarks.acting import Table, Trial
+from benchmarks.acting import Table, Trial, trial_parser
 from benchmarks.timing import print_table
 from selfknow.answering.options import GenerateOptions
 from selfknow.data.records import is_cut_off
@@ -80,12 +79,8 @@ def ranking(trial: Trial, rival: Trial | None, shares: list[float], counts: list
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--data", "--work-dir"):
-        parser.add_argument(flag, required=True)
-    for flag in ("--model", "--rival", "--task", "--dtype"):
-        parser.add_argument(flag)
-    parser.add_argument("--limit", type=int)
+    parser = trial_parser(__doc__)
+    parser.add_argument("--rival")
     parser.add_argument("--thinking", action="store_true", default=None)
     parser.add_argument("--shares", type=float, nargs="*", default=[], help="of each response")
     parser.add_argument("--tokens", type=int, nargs="*", default=[], help="of each response")

@@ -6,14 +6,13 @@ Each question is answered without thinking and with it. Where the rule ends a th
 answers again from there. It resumes from WORK.
 """
 
-import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from benchmarks.acting import Table, Trial, mean_with_interval
+from benchmarks.acting import Table, Trial, mean_with_interval, trial_parser
 from benchmarks.timing import print_table
 from selfknow.answering.options import GenerateOptions
 from selfknow.chat.thoughts import end_of_thought
@@ -32,14 +31,9 @@ STEADY = 3  # looks in a row that must be high
 @torch.no_grad()
 def steady_scores(trial: Trial, examples: Examples) -> list[dict[int, float]]:
     """For each response, the least of the last few looks, by the tokens written."""
-    head, block = trial.model.require_head(), trial.model.selfknow
 
     def read(indices: Sequence[int]) -> dict[int, dict[int, float]]:
-        state, logits = head.start(len(indices)), []
-        for step in examples.signals(indices).split(EVERY):
-            state = head.update(state, step)
-            logits.append(head.read_both(state)[:, 1])
-        scores = block.adapted(block.calibrator(torch.stack(logits, dim=1))).tolist()
+        scores = trial.scores_by_step(examples.signals(indices), EVERY)[..., 1].tolist()
         return {
             i: {  # the first row of the signals is the prompt's
                 looks * EVERY - 1: min(own[looks - STEADY : looks])
@@ -112,12 +106,7 @@ def compare(trial: Trial, levels: Sequence[float]) -> Table:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--data", "--work-dir"):
-        parser.add_argument(flag, required=True)
-    for flag in ("--model", "--task", "--dtype"):
-        parser.add_argument(flag)
-    parser.add_argument("--limit", type=int)
+    parser = trial_parser(__doc__)
     parser.add_argument("--levels", type=float, nargs="+", default=[0.8], help="that count as high")
     flags = vars(parser.parse_args())
     levels = flags.pop("levels")

@@ -6,7 +6,6 @@ The greedy answer and seven samples are written once, with their score after eac
 is then replayed on them, ours through the `Job` that `ask` uses. It resumes from WORK.
 """
 
-import argparse
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks.acting import CANDIDATES, Table, Trial, mean_with_interval
+from benchmarks.acting import CANDIDATES, Table, Trial, mean_with_interval, trial_parser
 from benchmarks.timing import print_table
 from selfknow.answering.answers import HOPELESS, Answer
 from selfknow.answering.job import Job
@@ -124,22 +123,15 @@ def write_traces(trial: Trial) -> list[list[Trace]]:
     """Those of each question."""
     questions = read_data(trial.options)
     records = with_samples(questions, CANDIDATES)
-    examples, block, head = (
-        trial.examples(records),
-        trial.model.selfknow,
-        trial.model.require_head(),
-    )
+    examples = trial.examples(records)
     if len(examples.rows) != CANDIDATES * len(questions) or trial.model.sentence_head:
         raise SelfKnowError(
             "It needs questions with gold and no response, and a head that scores no sentences."
         )
 
     def read(indices: Sequence[int]) -> dict[int, Trace]:
-        signals, state, logits = examples.signals(indices), head.start(len(indices)), []
-        for step in signals.split(1):
-            state = head.update(state, step)
-            logits.append(head.read_both(state))
-        scores = block.adapted(block.calibrator(torch.stack(logits, dim=1))).cpu().numpy()
+        signals = examples.signals(indices)
+        scores = trial.scores_by_step(signals, 1).cpu().numpy()
         entropies, traces = signals.token_confidence[..., ENTROPY].cpu().numpy(), {}
         for place, (i, end) in enumerate(zip(indices, signals.rows.tolist(), strict=True)):
             row = examples.rows[i]
@@ -194,10 +186,5 @@ def compare(questions: Sequence[Sequence[Trace]]) -> Table:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--data", "--work-dir"):
-        parser.add_argument(flag, required=True)
-    for flag in ("--model", "--task", "--dtype"):
-        parser.add_argument(flag)
-    parser.add_argument("--limit", type=int)
+    parser = trial_parser(__doc__)
     print_table(*compare(write_traces(Trial(GenerateOptions.build(**vars(parser.parse_args()))))))
